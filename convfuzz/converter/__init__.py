@@ -1,0 +1,1 @@
+"""ONNX to Paddle. Knows nothing of fuzzing."""

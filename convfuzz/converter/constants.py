@@ -1,0 +1,130 @@
+"""Constants that are exact both eagerly and in an export.
+
+An export stores a Python scalar in `x * 0.1` as float32, cannot load an inline NaN, and rounds
+inline integers past 2**53. So lowerings make every constant here, and what cannot be inlined
+becomes a parameter.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter import dtypes
+from convfuzz.converter.dtypes import DType
+
+_INLINE_DTYPES = (paddle.bool, paddle.int32, paddle.int64, paddle.float32, paddle.float64)
+
+
+@dataclass
+class Trace:
+    """What has been stored while a static program is built."""
+
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)
+    _by_array: dict[int, Tensor] = field(default_factory=dict)
+    # The tensor is held so that its id is not reused.
+    _values: dict[int, tuple[Tensor, np.ndarray]] = field(default_factory=dict)
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        dtype = dtypes.from_numpy(array.dtype)
+        if array.size == 1 and dtype in _INLINE_DTYPES and _inlines_exactly(array.item()):
+            tensor = _C_ops.full(list(array.shape), float(array.item()), dtype, paddle.CPUPlace())
+        elif (tensor := self._by_array.get(id(array))) is None:
+            tensor = self._by_array[id(array)] = self._parameter(array, dtype)
+        self._values[id(tensor)] = tensor, array
+        return tensor
+
+    def value(self, tensor: Tensor) -> np.ndarray | None:
+        return self._values.get(id(tensor), (None, None))[1]
+
+    def _parameter(self, array: np.ndarray, dtype: DType) -> Tensor:
+        # Paddle loads parameters in the order of their names.
+        name = f"convfuzz_constant_{len(self.parameters):07}"
+        self.parameters[name] = dtypes.paddle_bits(array)
+
+        def placeholder(*_: Any) -> Tensor:
+            return _C_ops.empty(list(array.shape), dtype, paddle.CPUPlace())
+
+        # Each call copies all parameters of the start-up program, so each gets a new one.
+        previous = paddle.pir.core.switch_startup_program(paddle.static.Program())
+        try:
+            return paddle.pir.core.create_parameter(
+                dtype, list(array.shape), name, initializer=placeholder, trainable=False
+            )
+        finally:
+            paddle.pir.core.switch_startup_program(previous)
+
+
+def _inlines_exactly(value: float) -> bool:
+    return abs(value) <= 2**53  # False for NaN and the infinities too.
+
+
+_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+@contextmanager
+def _mode(trace: Trace | None) -> Iterator[None]:
+    was_eager, token = paddle.in_dynamic_mode(), _trace.set(trace)
+    (paddle.disable_static if trace is None else paddle.enable_static)()
+    try:
+        yield
+    finally:
+        (paddle.disable_static if was_eager else paddle.enable_static)()
+        _trace.reset(token)
+
+
+@contextmanager
+def traced_into(program: Any) -> Iterator[Trace]:
+    """Within this block, Paddle calls add ops to the static `program`."""
+    trace = Trace()
+    with _mode(trace), paddle.static.program_guard(program, paddle.static.Program()):
+        yield trace
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Within this block, Paddle calls compute at once, even during a trace."""
+    if paddle.in_dynamic_mode():
+        yield
+    else:
+        with _mode(None):
+            yield
+
+
+def tracing() -> bool:
+    """Whether lowerings are building an export, where values and some sizes are unknown."""
+    return _trace.get() is not None
+
+
+def constant_array(array: np.ndarray) -> Tensor:
+    trace = _trace.get()
+    return dtypes.tensor_of(array) if trace is None else trace.constant(array)
+
+
+def constant(value: Any, dtype: DType = paddle.int64) -> Tensor:
+    """A tensor that holds exactly this number, or these nested lists of numbers."""
+    return constant_array(np.array(value, dtypes.to_numpy(dtype)))
+
+
+def like(x: Tensor, value: Tensor | float) -> Tensor:
+    """A number or a tensor, as a tensor of the dtype of `x`."""
+    if isinstance(value, bool | int | float):
+        return constant(value, x.dtype)
+    return dtypes.cast(value, x.dtype)
+
+
+def known(x: Tensor) -> Any:
+    """The values of `x` as a number or nested lists; None if only the exported model will know.
+
+    For choosing a shape or a fast path. Results must still be computed from `x` by Paddle ops.
+    """
+    trace = _trace.get()
+    array = dtypes.array_of(x) if trace is None else trace.value(x)
+    return None if array is None else array.tolist()

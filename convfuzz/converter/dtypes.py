@@ -1,0 +1,109 @@
+"""The ten dtypes that ONNX and Paddle share, and arrays to tensors and back."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import paddle
+from onnx import TensorProto
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter.errors import UnsupportedError
+
+DType = Any
+"""A `paddle.dtype`."""
+
+MAX_RANK = 9
+
+_BY_ONNX: dict[int, DType] = {
+    TensorProto.BOOL: paddle.bool,
+    TensorProto.INT8: paddle.int8,
+    TensorProto.UINT8: paddle.uint8,
+    TensorProto.INT16: paddle.int16,
+    TensorProto.INT32: paddle.int32,
+    TensorProto.INT64: paddle.int64,
+    TensorProto.FLOAT16: paddle.float16,
+    TensorProto.BFLOAT16: paddle.bfloat16,
+    TensorProto.FLOAT: paddle.float32,
+    TensorProto.DOUBLE: paddle.float64,
+}
+_ONNX = {dtype: number for number, dtype in _BY_ONNX.items()}
+_NUMPY = {
+    dtype: np.dtype(ml_dtypes.bfloat16 if dtype == paddle.bfloat16 else str(dtype).split(".")[1])
+    for dtype in _ONNX
+}
+_BY_NUMPY = {kind: dtype for dtype, kind in _NUMPY.items()}
+
+FLOATS = frozenset({paddle.float16, paddle.bfloat16, paddle.float32, paddle.float64})
+
+WIDER: dict[DType, DType] = {
+    paddle.bool: paddle.int32,
+    paddle.int8: paddle.int32,
+    paddle.uint8: paddle.int32,
+    paddle.int16: paddle.int32,
+    paddle.float16: paddle.float32,
+    paddle.bfloat16: paddle.float32,
+}
+"""For each dtype that many CPU kernels lack, one that holds all its values and has them."""
+
+
+def has_dtype(onnx_type: int) -> bool:
+    return onnx_type in _BY_ONNX
+
+
+def onnx_name(onnx_type: int) -> str:
+    known = onnx_type in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(onnx_type).lower() if known else f"number {onnx_type}"
+
+
+def from_onnx(onnx_type: int) -> DType:
+    if onnx_type not in _BY_ONNX:
+        raise UnsupportedError(f"Paddle has no dtype {onnx_name(onnx_type)}")
+    return _BY_ONNX[onnx_type]
+
+
+def to_onnx(dtype: DType) -> int:
+    return _ONNX[dtype]
+
+
+def from_numpy(kind: np.dtype) -> DType:
+    if kind not in _BY_NUMPY:
+        raise UnsupportedError(f"Paddle has no dtype {kind.name}")
+    return _BY_NUMPY[kind]
+
+
+def to_numpy(dtype: DType) -> np.dtype:
+    return _NUMPY[dtype]
+
+
+def is_float(x: Tensor) -> bool:
+    return x.dtype in FLOATS
+
+
+def cast(x: Tensor, dtype: DType) -> Tensor:
+    return x if x.dtype == dtype else _C_ops.cast(x, dtype)
+
+
+def widened(x: Tensor) -> Tensor:
+    """`x` as int32, int64, float32 or float64, with the same values."""
+    return cast(x, WIDER.get(x.dtype, x.dtype))
+
+
+def paddle_bits(array: np.ndarray) -> np.ndarray:
+    """The array as Paddle wants it: contiguous, and with bfloat16 passed off as uint16."""
+    dtype = from_numpy(array.dtype)
+    if array.ndim > MAX_RANK:
+        raise UnsupportedError(f"Paddle has no tensors of rank {array.ndim}; its limit is 9")
+    array = np.asarray(array, order="C")
+    return array.view(np.uint16) if dtype == paddle.bfloat16 else array
+
+
+def tensor_of(array: np.ndarray) -> Tensor:
+    """An eager tensor that holds a copy of the array."""
+    return paddle.to_tensor(paddle_bits(array))
+
+
+def array_of(tensor: Tensor) -> np.ndarray:
+    return np.asarray(tensor.numpy(), order="C").view(_NUMPY[tensor.dtype])

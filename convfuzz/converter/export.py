@@ -1,0 +1,119 @@
+"""Saves a model as a static program that stock Paddle Inference runs."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter import dtypes
+from convfuzz.converter.constants import traced_into
+from convfuzz.converter.errors import UnsupportedError
+from convfuzz.converter.layer import ConvertedModel
+from convfuzz.converter.loading import ModelSource
+from convfuzz.converter.partial import Known
+from convfuzz.converter.preparation import prepared
+
+NAMES_FORMAT = 1
+
+
+def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str]) -> None:
+    """Write model.json, names.json and, if there are weights, model.pdiparams into `directory`.
+
+    `model` is a `ModelProto`, a path, or a layer from `convert`, whose current weights are saved.
+    """
+    if isinstance(model, ConvertedModel):
+        source = model.prepared
+        arrays = {value: dtypes.array_of(x) for value, x in model.stored_values().items()}
+    else:
+        source = prepared(model)
+        arrays = {v: v.const_value.numpy() for v in source.plan.captured if v.const_value}
+    stored = {value: Known(array, value in source.weights) for value, array in arrays.items()}
+    graph = source.plan.graph
+    names = _distinct([value.name or "" for value in (*graph.inputs, *graph.outputs)])
+    input_names, output_names = names[: len(graph.inputs)], names[len(graph.inputs) :]
+
+    program = paddle.static.Program()
+    with traced_into(program) as trace:
+        inputs = [_feed(v, name) for v, name in zip(graph.inputs, input_names, strict=True)]
+        for index, result in enumerate(source.plan.run(inputs, stored)):
+            _fetch(result, graph.outputs[index], output_names[index], index)
+    used = _prune(program.global_block())
+
+    folder = Path(directory)
+    folder.mkdir(parents=True, exist_ok=True)
+    paddle.core.serialize_pir_program(program, str(folder / "model.json"), True, False, True)
+    _save_parameters({name: trace.parameters[name] for name in used}, folder / "model.pdiparams")
+    mapping = {
+        "format": NAMES_FORMAT,
+        "inputs": _pairs(graph.inputs, input_names),
+        "outputs": _pairs(graph.outputs, output_names),
+    }
+    text = json.dumps(mapping, indent=2, ensure_ascii=False)
+    (folder / "names.json").write_text(text + "\n", encoding="utf-8")
+
+
+def _distinct(names: Sequence[str]) -> list[str]:
+    """The names, with a suffix on repeats: Paddle keeps inputs and outputs in one namespace."""
+    taken, seen, result = set(names), set(), []
+    for name in names:
+        if name in seen:
+            while name in taken:
+                name += "_"
+        taken.add(name)
+        seen.add(name)
+        result.append(name)
+    return result
+
+
+def _pairs(values: Sequence[ir.Value], names: Sequence[str]) -> list[dict[str, str | None]]:
+    return [{"onnx": v.name, "paddle": name} for v, name in zip(values, names, strict=True)]
+
+
+def _feed(value: ir.Value, name: str) -> Tensor:
+    if not isinstance(value.type, ir.TensorType):
+        raise UnsupportedError(f"Paddle Inference takes only tensors, which input {name!r} is not")
+    if value.shape is None:
+        raise UnsupportedError(f"an export must know the rank of input {name!r}; declare its shape")
+    shape = [size if isinstance(size, int) and size >= 0 else -1 for size in value.shape]
+    return _C_ops.data(name, shape, dtypes.from_onnx(value.type.dtype), paddle.base.core.Place())
+
+
+def _fetch(result: Any, value: ir.Value, name: str, index: int) -> None:
+    if not isinstance(result, paddle.pir.Value) or not result.is_dense_tensor_type():
+        raise UnsupportedError(
+            f"Paddle Inference returns only tensors, which output {value.name!r} is not"
+        )
+    # Without the copy, an output that is an input, a parameter or another output does not load.
+    _C_ops.fetch(_C_ops.assign(result), name, index).persistable = True
+
+
+def _prune(block: Any) -> list[str]:
+    """Remove the ops that no output depends on. Returns the names of the parameters left."""
+    parameters = []
+    for op in reversed(block.ops):
+        name = op.name()
+        # An in-place op, whose name ends in an underscore, has an effect beyond its results.
+        kept = name in ("pd_op.data", "pd_op.fetch") or name.endswith("_") or not op.num_results()
+        if not kept and not list(op.blocks()) and all(r.use_empty() for r in op.results()):
+            block.remove_op(op)
+        elif name == "builtin.parameter":
+            parameters.append(op.attrs()["parameter_name"])
+    return sorted(parameters)
+
+
+def _save_parameters(parameters: dict[str, np.ndarray], path: Path) -> None:
+    if not parameters:
+        path.unlink(missing_ok=True)
+        return
+    tensors = [paddle.base.core.DenseTensor() for _ in parameters]
+    for tensor, array in zip(tensors, parameters.values(), strict=True):
+        tensor.set(array, paddle.CPUPlace())
+    paddle.base.core.save_combine_func(tensors, list(parameters), str(path), True, False, False)

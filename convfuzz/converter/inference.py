@@ -1,0 +1,27 @@
+"""Runs a saved model on Paddle Inference, under the settings that an export needs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+import paddle.inference
+
+from convfuzz.converter import dtypes
+
+
+def predictor(folder: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+    weights = folder / "model.pdiparams"
+    config = paddle.inference.Config(
+        str(folder / "model.json"), str(weights) if weights.exists() else ""
+    )
+    config.disable_onednn()
+    config.delete_pass("common_subexpression_elimination_pass")
+    config.disable_glog_info()
+    loaded = paddle.inference.create_predictor(config)
+
+    def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return [dtypes.array_of(y) for y in loaded.run([dtypes.tensor_of(x) for x in inputs])]
+
+    return run

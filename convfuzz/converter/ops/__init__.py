@@ -1,0 +1,1 @@
+"""Lowerings by op family. The registry imports every module here."""

@@ -1,0 +1,140 @@
+"""Ops that make a constant, read a shape, or give the same elements another shape."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import Tensor
+
+from convfuzz.converter import dtypes, moves
+from convfuzz.converter.constants import constant, constant_array
+from convfuzz.converter.dims import (
+    Dim,
+    Ints,
+    Sym,
+    at,
+    axis_flags,
+    broadcast,
+    checked_axis,
+    dims,
+    equals,
+    greatest,
+    pick,
+    product,
+    scalar,
+    static,
+    vector,
+    without,
+)
+from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.registry import lowers
+
+
+@lowers("Constant", versions=(1, 25))
+def constant_(
+    *,
+    value: np.ndarray | None = None,
+    value_float: float | None = None,
+    value_floats: list[float] | None = None,
+    value_int: int | None = None,
+    value_ints: list[int] | None = None,
+) -> Tensor:
+    if value is not None:
+        return constant_array(value)
+    if value_float is not None or value_floats is not None:
+        return constant(value_floats if value_float is None else value_float, paddle.float32)
+    if value_int is not None or value_ints is not None:
+        return constant(value_ints if value_int is None else value_int)
+    raise UnsupportedError("string and sparse constants are not supported")
+
+
+@lowers("ConstantOfShape", versions=(9, 25))
+def constant_of_shape(shape: Ints, *, value: np.ndarray | None = None) -> Tensor:
+    _check_sizes(shape)
+    fill = constant(0, paddle.float32) if value is None else constant_array(value.reshape(()))
+    return dtypes.cast(moves.expand(dtypes.widened(fill), shape), fill.dtype)
+
+
+def _check_sizes(shape: list[Dim]) -> None:
+    if any(not isinstance(size, Sym) and size < 0 for size in shape):
+        raise ModelError("a size is negative")
+
+
+@lowers("Identity", versions=(1, 25), widen=False)
+def identity(data: Any) -> Any:
+    return data
+
+
+@lowers("Shape", versions=(1, 25), widen=False)
+def shape_(data: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    return vector(dims(data)[start:end])
+
+
+@lowers("Size", versions=(1, 25), widen=False)
+def size_(data: Tensor) -> Tensor:
+    return scalar(product(dims(data)))
+
+
+@lowers("Reshape", versions=(5, 25))
+def reshape(data: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
+    old = dims(data)
+    if not allowzero:
+        if any(equals(size, 0) for size in shape[len(old) :]):
+            raise ModelError("a 0 in the shape has no dimension of the input to copy")
+        shape[: len(old)] = [pick(new == 0, was, new) for new, was in zip(shape, old, strict=False)]
+    if sum(equals(size, -1) for size in shape) > 1:
+        raise ModelError("the shape has more than one -1")
+    # With exactly one -1 among the sizes, their product is minus that of the others.
+    rest = product(old) // greatest(-product(shape), 1)
+    if any(equals(size, -1) for size in shape):
+        return moves.reshape(data, [rest if equals(size, -1) else size for size in shape])
+    return moves.reshape(data, [pick(size == -1, rest, size) for size in shape])
+
+
+@lowers("Flatten", versions=(1, 25))
+def flatten(data: Tensor, *, axis: int) -> Tensor:
+    if axis != data.ndim:
+        axis = checked_axis(axis, data.ndim)
+    shape = dims(data)
+    return moves.reshape(data, [product(shape[:axis]), product(shape[axis:])])
+
+
+@lowers("Unsqueeze", versions=(1, 25))
+def unsqueeze(data: Tensor, axes: Ints) -> Tensor:
+    # ONNX counts the axes in the output.
+    old = [*dims(data), 1]
+    shape: list[Dim] = []
+    used: Dim = 0
+    for added in axis_flags(axes, data.ndim + len(axes)):
+        shape.append(pick(added, 1, at(old, used)))
+        used += 1 - added
+    return moves.reshape(data, shape)
+
+
+@lowers("Squeeze", versions=(1, 25))
+def squeeze(data: Tensor, axes: Ints | None = None) -> Tensor:
+    shape = dims(data)
+    if axes is None:
+        what = "every size of the input of a Squeeze without axes, since they decide its rank"
+        return moves.reshape(data, [size for size in shape if static(size, what) != 1])
+    flags = axis_flags(axes, data.ndim)
+    for flag, size in zip(flags, shape, strict=True):
+        if equals(flag, 1) and not isinstance(size, Sym) and size != 1:
+            raise ModelError(f"cannot squeeze an axis of size {size}")
+    return moves.reshape(data, without(shape, flags, len(axes)))
+
+
+@lowers("Transpose", versions=(1, 25))
+def transpose(data: Tensor, *, perm: list[int] | None = None) -> Tensor:
+    order = list(range(data.ndim))
+    if perm is not None and sorted(perm) != order:
+        raise ModelError(f"perm {perm} is not a permutation of {data.ndim} axes")
+    return moves.transpose(data, order[::-1] if perm is None else perm)
+
+
+@lowers("Expand", versions=(8, 13))
+def expand(data: Tensor, shape: Ints) -> Tensor:
+    _check_sizes(shape)
+    return moves.expand(data, broadcast(dims(data), shape))

@@ -1,0 +1,102 @@
+"""Runs a graph's nodes in order: at once on eager tensors, or into the program being exported."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import onnx_ir as ir
+
+from convfuzz.converter import dtypes
+from convfuzz.converter.constants import tracing
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.expansion import TensorKind, expanded
+from convfuzz.converter.partial import Known, followed, materialized
+from convfuzz.converter.passes.fold_constants import folded
+from convfuzz.converter.step import Step
+
+Values = dict[ir.Value, Any]
+
+
+class Plan:
+    """A sorted graph, ready to run."""
+
+    def __init__(self, graph: ir.Graph, opset: int) -> None:
+        self.graph = graph
+        self._nodes = [_PlannedNode(Step(node, opset)) for node in graph]
+        last_reader = {value: node for node in self._nodes for value in node.reads}
+        made = {*graph.inputs, *(output for node in graph for output in node.outputs)}
+        self.captured = [v for v in dict.fromkeys([*last_reader, *graph.outputs]) if v not in made]
+        """The initializers and outer-scope values that the graph reads."""
+        outputs = set(graph.outputs)
+        for value, node in last_reader.items():
+            if value not in outputs:
+                node.releases.append(value)
+
+    def run(self, inputs: Sequence[Any], outer: Mapping[ir.Value, Any]) -> list[Any]:
+        """The graph's outputs. `outer` has every value in `captured`."""
+        if len(inputs) != len(self.graph.inputs):
+            raise ModelError(f"expected {len(self.graph.inputs)} inputs, but got {len(inputs)}")
+        values: Values = {value: outer[value] for value in self.captured}
+        values.update(zip(self.graph.inputs, inputs, strict=True))
+        for node in self._nodes:
+            values.update(zip(node.step.node.outputs, node.run(values), strict=False))
+            for value in node.releases:
+                del values[value]
+        return [materialized(values[output]) for output in self.graph.outputs]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute as a lowering receives it: call it with the subgraph's inputs."""
+
+    plan: Plan
+    outer: Values
+
+    @property
+    def graph(self) -> ir.Graph:
+        return self.plan.graph
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.plan.run(inputs, self.outer)
+
+
+class _PlannedNode:
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self._plans = {
+            name: Plan(attribute.as_graph(), step.opset)
+            for name, attribute in step.node.attributes.items()
+            if attribute.type == ir.AttributeType.GRAPH
+        }
+        self._bodies: dict[tuple[TensorKind | None, ...], Plan] = {}
+        self.reads = [value for value in step.node.inputs if value is not None]
+        self.reads += [value for plan in self._plans.values() for value in plan.captured]
+        self.releases: list[ir.Value] = []
+
+    def run(self, values: Values) -> list[Any]:
+        step = self.step
+        inputs = [None if value is None else values[value] for value in step.node.inputs]
+        if tracing() and (results := self._ahead_of_time(inputs)) is not None:
+            return results
+        subgraphs = {name: Subgraph(plan, values) for name, plan in self._plans.items()}
+        return step.call(inputs, subgraphs, None if step.lowering.function else self._body)
+
+    def _ahead_of_time(self, inputs: list[Any]) -> list[Any] | None:
+        """The results, if they need no op in the exported program."""
+        if (result := followed(self.step.info.op, inputs, self.step.attributes)) is not None:
+            return [result]
+        if all(
+            value is None or (isinstance(value, Known) and not value.weight) for value in inputs
+        ):
+            arrays = folded(self.step, [value and value.array for value in inputs])
+            return None if arrays is None else [Known(array) for array in arrays]
+        return None
+
+    def _body(self, *inputs: Any) -> tuple[Any, ...]:
+        kinds = tuple(None if x is None else (dtypes.to_onnx(x.dtype), (*x.shape,)) for x in inputs)
+        if kinds not in self._bodies:
+            self._bodies = {kinds: Plan(*expanded(self.step, kinds))}
+        results = iter(self._bodies[kinds].run([x for x in inputs if x is not None], {}))
+        return tuple(next(results) if wanted else None for wanted in self.step.info.wanted)

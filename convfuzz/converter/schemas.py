@@ -1,0 +1,51 @@
+"""What the converter reads from an op's ONNX schema."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import onnx
+from onnx.defs import OpSchema
+
+
+@dataclass(frozen=True)
+class Signature:
+    schema: OpSchema
+    version: int
+    defaults: dict[str, onnx.AttributeProto]
+    input_types: tuple[str, ...]
+    output_types: tuple[str, ...]
+    """Type variables. A variadic last one repeats; "" is one whose operands may differ."""
+    only_bool: frozenset[str]
+
+    def input_type(self, index: int) -> str:
+        return self.input_types[min(index, len(self.input_types) - 1)]
+
+    def output_type(self, index: int) -> str:
+        return self.output_types[min(index, len(self.output_types) - 1)]
+
+
+def _type_variables(parameters: Sequence[OpSchema.FormalParameter]) -> tuple[str, ...]:
+    variadic = OpSchema.FormalParameterOption.Variadic
+    return tuple(
+        "" if p.option == variadic and not p.is_homogeneous else p.type_str for p in parameters
+    )
+
+
+@functools.cache
+def signature(op: str, opset: int) -> Signature | None:
+    """The signature of `op` in this opset, or None if it has no such op."""
+    try:
+        schema = onnx.defs.get_schema(op, opset)
+    except onnx.defs.SchemaError:
+        return None
+    return Signature(
+        schema,
+        schema.since_version,
+        {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type},
+        _type_variables(schema.inputs),
+        _type_variables(schema.outputs),
+        frozenset(p.type_str for p in schema.inputs if set(p.types) == {"tensor(bool)"}),
+    )

@@ -1,0 +1,133 @@
+"""One node bound to its lowering: arguments in, results out."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+from onnx import TensorProto, helper, numpy_helper
+
+from convfuzz.converter import dtypes, registry
+from convfuzz.converter.constants import constant_array, known, tracing
+from convfuzz.converter.dims import int_of, ints_of, only
+from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.partial import Known, Sizes, materialized
+from convfuzz.converter.schemas import signature
+
+_POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
+_VARIADIC = inspect.Parameter.VAR_POSITIONAL
+
+
+class Step:
+    """A node whose op has a lowering, which `support.require_support` has made sure of."""
+
+    def __init__(self, node: ir.Node, opset: int) -> None:
+        found = signature(node.op_type, opset)
+        lowering = registry.find(node.op_type, found.version) if found else None
+        if found is None or lowering is None:
+            raise UnsupportedError(f"there is no lowering of {node.op_type} at opset {opset}")
+        self.node, self.opset, self.signature, self.lowering = node, opset, found, lowering
+        self.attributes = {
+            name: _plain(helper.get_attribute_value(default))
+            for name, default in found.defaults.items()
+        } | {name: _attribute_value(attribute) for name, attribute in node.attributes.items()}
+        self.info = registry.Node(
+            node.op_type, found.version, tuple(bool(output.name) for output in node.outputs)
+        )
+
+    def __str__(self) -> str:
+        name = self.node.name or next((o.name for o in self.node.outputs if o.name), "")
+        return f"{self.info.op} {self.info.version} node {name!r}"
+
+    def call(
+        self,
+        inputs: Sequence[Any],
+        subgraphs: Mapping[str, Any] | None = None,
+        body: Callable[..., Any] | None = None,
+    ) -> list[Any]:
+        """The node's results. `body` stands in for the lowering of an op that is expanded."""
+        try:
+            return self._call(inputs, subgraphs or {}, body or self.lowering.function)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{self}: {error}") from error
+        except MemoryError:
+            raise
+        except Exception as error:
+            raise ModelError(f"{self}: {error}") from error
+
+    def _call(
+        self, inputs: Sequence[Any], subgraphs: Mapping[str, Any], function: Any
+    ) -> list[Any]:
+        parameters, marks = self.lowering.parameters, self.lowering.marks
+        names = [name for name, p in parameters.items() if p.kind == _POSITIONAL]
+        variadic = not parameters or any(p.kind == _VARIADIC for p in parameters.values())
+        bound: dict[str, Any] = {}
+        arguments: list[Any] = []
+        for index, value in enumerate(inputs):
+            mark = marks.get(names[index]) if index < len(names) else None
+            variable = self.signature.input_type(index)
+            if value is None:
+                arguments.append(None)
+            elif mark:
+                arguments.append(_integers(value, mark))
+            else:
+                arguments.append(self._operand(materialized(value), variable, bound))
+        keywords = {k: v for k, v in (self.attributes | dict(subgraphs)).items() if k in parameters}
+        if "node" in parameters:
+            keywords["node"] = self.info
+        while not variadic and arguments and arguments[-1] is None:
+            arguments.pop()
+        results = function(*arguments, **keywords)
+        results = list(results) if isinstance(results, tuple) else [results]
+        if self.lowering.widen:
+            for index, result in enumerate(results):
+                dtype = bound.get(self.signature.output_type(index))
+                if dtype is not None and hasattr(result, "dtype"):
+                    results[index] = dtypes.cast(result, dtype)
+        return results
+
+    def _operand(self, value: Any, variable: str, bound: dict[str, Any]) -> Any:
+        if not hasattr(value, "dtype"):
+            return value
+        if variable and bound.setdefault(variable, value.dtype) != value.dtype:
+            first, second = (dtypes.to_numpy(d).name for d in (bound[variable], value.dtype))
+            raise ModelError(f"operands must have one dtype, but are {first} and {second}")
+        if not self.lowering.widen or variable in self.signature.only_bool:
+            return value
+        if tracing() and value.dtype in dtypes.WIDER and _small(value):
+            # A cast would hide the value of a constant from `known`.
+            values, wide = known(value), dtypes.to_numpy(dtypes.WIDER[value.dtype])
+            if values is not None:
+                return constant_array(np.array(values, wide).reshape(value.shape))
+        return dtypes.widened(value)
+
+
+def _small(value: Any) -> bool:
+    return value.ndim <= 1 and all(0 <= size <= 32 for size in value.shape)
+
+
+def _integers(value: Any, mark: str) -> Any:
+    if isinstance(value, Known):
+        values = [int(item) for item in value.array.ravel().tolist()]
+    elif isinstance(value, Sizes):
+        return list(value.values) if mark == "ints" else only(value.values)
+    else:
+        return ints_of(value) if mark == "ints" else int_of(value)
+    return values if mark == "ints" else only(values)
+
+
+def _attribute_value(attribute: ir.Attr) -> Any:
+    if attribute.type == ir.AttributeType.TENSOR:
+        return attribute.as_tensor().numpy()
+    return _plain(attribute.value)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, TensorProto):
+        return numpy_helper.to_array(value)
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
