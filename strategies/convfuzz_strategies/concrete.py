@@ -1,0 +1,60 @@
+"""Cases made from a given model rather than drawn: a stored finding, or a user's own model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.schemas import attribute_value, opset_of, schema
+from convfuzz_strategies.view import NodeView, Tensor
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The graph's inputs without its initializers."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    return [info for info in model.graph.input if info.name not in weights]
+
+
+def known_tensors(model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> dict[str, Tensor]:
+    """The inputs and constants of the main graph."""
+    graph, tensors = model.graph, {}
+    listed = {info.name: info for info in graph.input}
+    for name, array in feeds.items():
+        dims = listed[name].type.tensor_type.shape.dim
+        symbolic = tuple(axis for axis, dim in enumerate(dims) if not dim.HasField("dim_value"))
+        tensors[name] = Tensor(name, array, "input", symbolic)
+    for stored in graph.initializer:
+        form = "listed" if stored.name in listed else "initializer"
+        tensors[stored.name] = Tensor(stored.name, numpy_helper.to_array(stored), form)
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+            array = numpy_helper.to_array(node.attribute[0].t)
+            tensors[node.output[0]] = Tensor(node.output[0], array, "constant")
+    return tensors
+
+
+def view_of(node: onnx.NodeProto, opset: int, tensors: Mapping[str, Tensor]) -> NodeView | None:
+    """None for a node that no default-domain schema describes."""
+    found = None if node.domain not in ("", "ai.onnx") else schema(node.op_type, opset)
+    if found is None or (node.input and not found.inputs):
+        return None
+    inputs = []
+    for index, name in enumerate(node.input):
+        tensor = tensors.get(name)
+        if tensor and not found.input_slot(index).differentiable:
+            tensor = Tensor(name, tensor.array, tensor.form, tensor.symbolic, parameter=True)
+        inputs.append(tensor)
+    attributes = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
+    return NodeView(found, opset, attributes, tuple(inputs), tuple(node.output))
+
+
+def case_of(model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> Case:
+    """The views of its nodes lack the operands that other nodes compute."""
+    tensors, opset = known_tensors(model, feeds), opset_of(model)
+    nodes = [node for node in model.graph.node if node.op_type != "Constant"]
+    views = (view_of(node, opset, tensors) for node in nodes or model.graph.node)
+    return Case(model, dict(feeds), tuple(filter(None, views)))

@@ -1,0 +1,124 @@
+"""Collects drawn tensors and nodes, and assembles them into a case."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from convfuzz_strategies import names
+from convfuzz_strategies.choices import Answers, Choice, Chooser
+from convfuzz_strategies.schemas import ir_version, onnx_type, opset_of
+from convfuzz_strategies.view import NodeView, Tensor
+
+SEEDS = range(1 << 16)
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """A model and its inputs. A drawn model's outputs have no type until an oracle has run it."""
+
+    model: onnx.ModelProto
+    feeds: dict[str, np.ndarray]
+    nodes: tuple[NodeView, ...]
+    """The nodes under test, without those that only make or unpack their operands."""
+    choices: Sequence[Choice] = ()
+    answers: Answers = field(default_factory=dict)
+    data: dict[str, np.ndarray] = field(default_factory=dict)
+    """The values of each filled tensor, under the label that would replace them."""
+
+    @functools.cached_property
+    def serialized(self) -> bytes:
+        return self.model.SerializeToString()
+
+    @property
+    def opset(self) -> int:
+        return opset_of(self.model)
+
+
+@dataclass(frozen=True)
+class Block:
+    """What one recipe drew."""
+
+    nodes: list[onnx.NodeProto]
+    reads: list[Tensor]
+    results: list[str]
+    view: NodeView
+
+
+class GraphDraw:
+    def __init__(self, chooser: Chooser, opset: int, dtypes: Sequence[str], grown: bool) -> None:
+        self.chooser, self.opset, self.dtypes = chooser, opset, dtypes
+        self.grown = grown
+        """Whether nodes feed each other, so that values must stay moderate."""
+        self.blocks: list[Block] = []
+        self.pool: dict[str, Tensor] = {}
+        """The tensors that a further node may read, by a label that survives reduction."""
+        self.data: dict[str, np.ndarray] = {}
+        self.seed = chooser.pick("seed", SEEDS)
+        self._style = chooser.pick("names", names.STYLES, names.WEIGHTS)
+        self._counts: collections.Counter[str] = collections.Counter()
+
+    def name(self, stem: str) -> str:
+        """A new tensor name. Stems are letters only."""
+        self._counts[stem] += 1
+        plain = f"{stem}{self._counts[stem] - 1}"
+        return names.styled(self._style, plain, self._counts.total() - 1)
+
+    def case(self, outputs: Sequence[str]) -> Case:
+        tensors = (tensor for block in self.blocks for tensor in block.reads)
+        nodes = [node for block in self.blocks for node in block.nodes]
+        model, feeds = assembled(nodes, tensors, outputs, self.opset)
+        views = tuple(block.view for block in self.blocks)
+        return Case(model, feeds, views, self.chooser.choices, self.chooser.answers, self.data)
+
+
+def alone(block: Block) -> Case:
+    """The block as a case of its own, with what other blocks compute for it as inputs."""
+    made = {name for node in block.nodes for name in node.output}
+    tensors = [
+        replace(t, form="input") if t.form == "computed" and t.name not in made else t
+        for t in block.reads
+    ]
+    return Case(*assembled(block.nodes, tensors, block.results, block.view.opset), (block.view,))
+
+
+def assembled(
+    nodes: Iterable[onnx.NodeProto], tensors: Iterable[Tensor], outputs: Iterable[str], opset: int
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    model = onnx.ModelProto(ir_version=ir_version(opset))
+    model.opset_import.add(domain="", version=opset)
+    graph, feeds = model.graph, {}
+    graph.name = "case"
+    for name, tensor in {tensor.name: tensor for tensor in tensors}.items():
+        if tensor.form == "input":
+            feeds[name] = tensor.array
+        if tensor.form in ("input", "listed"):
+            _declare(graph.input.add(name=name), tensor)
+        if tensor.form in ("initializer", "listed"):
+            graph.initializer.append(numpy_helper.from_array(tensor.array, name))
+        if tensor.form == "constant":
+            value = numpy_helper.from_array(tensor.array)
+            graph.node.append(helper.make_node("Constant", [], [name], value=value))
+    graph.node.extend(nodes)
+    for name in outputs:
+        graph.output.add(name=name)
+    return model, feeds
+
+
+def _declare(info: onnx.ValueInfoProto, tensor: Tensor) -> None:
+    declared = info.type.tensor_type
+    declared.elem_type = onnx_type(tensor.dtype)
+    declared.shape.SetInParent()
+    stem = "".join(c for c in tensor.name if c.isascii() and c.isalnum())
+    for axis, size in enumerate(tensor.shape):
+        if axis in tensor.symbolic:
+            # Two axes share a name only if they have the same size.
+            declared.shape.dim.add(dim_param=f"n{size}_{stem}_{axis}")
+        else:
+            declared.shape.dim.add(dim_value=size)

@@ -1,0 +1,25 @@
+"""Tensor names as exporters and people write them."""
+
+from __future__ import annotations
+
+STYLES = ("plain", "numbers", "paths", "alike", "keywords", "prose")
+WEIGHTS = (45, 1, 1, 1, 1, 1)
+
+_KEYWORDS = ("input", "class", "self", "paddle", "lambda", "None", "output", "def")
+_ALIKE = ("t.{}", "t_{}", "t/{}", "t:{}")
+
+
+def styled(style: str, plain: str, serial: int) -> str:
+    """The name of the tensor with this serial number in its model. No two are equal."""
+    match style:
+        case "numbers":
+            return str(serial)
+        case "paths":
+            return f"/block.0/{plain}_output:0"
+        case "alike":  # These collide once punctuation is replaced by underscores.
+            return _ALIKE[serial % len(_ALIKE)].format(serial // len(_ALIKE))
+        case "keywords" if serial < len(_KEYWORDS):
+            return _KEYWORDS[serial]
+        case "prose":
+            return f"größe 输入 {plain}"
+    return plain

@@ -1,0 +1,89 @@
+"""The recipe of each op, and what the comparator needs to know of the op."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from convfuzz_strategies import ops
+from convfuzz_strategies.view import NodeView
+
+if TYPE_CHECKING:
+    from convfuzz_strategies.node import NodeDraw
+
+Draw = Callable[["NodeDraw"], None]
+Rounding = Literal["exact", "pointwise", "sums"]
+
+
+@dataclass(frozen=True)
+class FreeResult:
+    """For results that the spec does not fix to one value: random numbers, or an unsorted top k.
+
+    Count, dtype and shape are still compared with the oracles'.
+    """
+
+    check: Callable[[NodeView, Sequence[np.ndarray]], str | None]
+    """Says what is wrong with the results, or returns None."""
+    when: Callable[[NodeView], bool] = lambda node: True
+
+
+@dataclass(frozen=True)
+class Recipe:
+    op: str
+    family: str
+    draw: Draw
+    rounding: Rounding
+    leaves_out: Mapping[str, str]
+    free: FreeResult | None
+
+
+_RECIPES: dict[str, Recipe] = {}
+
+
+def recipe(
+    *names: str,
+    rounding: Rounding = "pointwise",
+    leaves_out: Mapping[str, str] | None = None,
+    free: FreeResult | None = None,
+) -> Callable[[Draw], Draw]:
+    """Register a function as the recipe of every version of these ops.
+
+    `rounding` says how float results come about. "exact": they are copied, chosen or otherwise
+    free of rounding error. "pointwise": each is a short formula. "sums": each depends on many
+    elements, in an order that the spec leaves open, so tolerances follow the tensor's scale.
+
+    `leaves_out` maps each kind of case that is never drawn to the reason why the spec gives it no
+    defined result. The docs list these.
+    """
+
+    def register(draw: Draw) -> Draw:
+        family = draw.__module__.rpartition(".")[2]
+        for op in names:
+            if op in _RECIPES:
+                raise ValueError(f"{op} has two recipes")
+            _RECIPES[op] = Recipe(op, family, draw, rounding, leaves_out or {}, free)
+        return draw
+
+    return register
+
+
+@functools.cache
+def recipes() -> Mapping[str, Recipe]:
+    for module in pkgutil.iter_modules(ops.__path__):
+        importlib.import_module(f"{ops.__name__}.{module.name}")
+    return dict(sorted(_RECIPES.items()))
+
+
+def rounding_of(op: str) -> Rounding:
+    return recipes()[op].rounding if op in recipes() else "sums"
+
+
+def free_result(node: NodeView) -> FreeResult | None:
+    free = recipes()[node.op].free if node.op in recipes() else None
+    return free if free and free.when(node) else None

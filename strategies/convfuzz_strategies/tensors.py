@@ -1,0 +1,134 @@
+"""Draws the operands of one node: their source, dtype, values, and form in the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from convfuzz_strategies import values
+from convfuzz_strategies.choices import Rejected
+from convfuzz_strategies.graph import GraphDraw
+from convfuzz_strategies.operands import Wanted
+from convfuzz_strategies.registry import Rounding
+from convfuzz_strategies.schemas import FLOATS, schema
+from convfuzz_strategies.view import Tensor
+
+_DTYPE_WEIGHTS = {"float32": 10, "float64": 3, "int64": 4, "int32": 3, "float16": 2, "bfloat16": 1}
+_FIRST_FORMS = {"input": 27, "initializer": 2, "constant": 2, "listed": 1}
+_DATA_FORMS = {"input": 10, "initializer": 7, "constant": 2, "listed": 1}
+_PARAMETER_FORMS = {"initializer": 9, "input": 7, "constant": 3, "listed": 1}
+
+
+class TensorDraw:
+    def __init__(self, graph: GraphDraw, prefix: str, rounding: Rounding) -> None:
+        self._graph, self._chooser, self._prefix = graph, graph.chooser, prefix
+        self._rounding = rounding
+        self._bound: dict[str, str] = {}
+        self._own: dict[str, Tensor] = {}
+        self.nodes: list[onnx.NodeProto] = []
+        self.reads: list[Tensor] = []
+        self.drawn: list[Tensor] = []
+        """The data among `reads`."""
+
+    def dtype(self, variable: str, allowed: Sequence[str]) -> str:
+        if variable not in self._bound:
+            weights = [_DTYPE_WEIGHTS.get(dtype, 2) for dtype in allowed]
+            self._bound[variable] = self._chooser.pick(self._dtype_label(), allowed, weights)
+        if self._bound[variable] not in allowed:
+            raise Rejected(f"{variable} is already {self._bound[variable]}")
+        return self._bound[variable]
+
+    def _dtype_label(self) -> str:
+        return f"{self._prefix}dtype{len(self._bound) or ''}"
+
+    def data(self, name: str, variable: str, allowed: Sequence[str], wanted: Wanted) -> Tensor:
+        label = self._prefix + name
+        tensor = self._reused(label, variable, allowed, wanted)
+        if tensor is None:
+            dtype = self.dtype(variable, allowed)
+            array = self.array(label, dtype, wanted)
+            form = self._form(label, dtype, _DATA_FORMS if self.drawn else _FIRST_FORMS)
+            symbolic = self._symbolic(label, array.ndim) if form == "input" else ()
+            tensor = self._own[label] = Tensor(self._graph.name("x"), array, form, symbolic)
+        self.reads.append(tensor)
+        self.drawn.append(tensor)
+        return tensor
+
+    def parameter(self, name: str, array: np.ndarray) -> Tensor:
+        form = self._form(self._prefix + name, array.dtype.name, _PARAMETER_FORMS)
+        self.reads.append(Tensor(self._graph.name("p"), array, form, parameter=True))
+        return self.reads[-1]
+
+    def constant(self, array: np.ndarray) -> Tensor:
+        self.reads.append(Tensor(self._graph.name("c"), array, "initializer", parameter=True))
+        return self.reads[-1]
+
+    def add(self, op: str, inputs: Sequence[Tensor | str], **attributes: Any) -> str:
+        names = [value if isinstance(value, str) else value.name for value in inputs]
+        self.nodes.append(helper.make_node(op, names, [self._graph.name("t")], **attributes))
+        return self.nodes[-1].output[0]
+
+    def _reused(
+        self, label: str, variable: str, allowed: Sequence[str], wanted: Wanted
+    ) -> Tensor | None:
+        """An earlier tensor that serves as this operand, if one is drawn."""
+        dtypes = [d for d in allowed if self._bound.get(variable, d) == d]
+        known = self._graph.pool | self._own
+        sources = [key for key, t in known.items() if t.dtype in dtypes and wanted.accepts(t.array)]
+        if not sources:
+            return None
+        weights = [1 + 3 * (known[key].form == "computed") for key in sources]
+        if not self._graph.grown:
+            fresh = 24 * len(sources)
+        elif any(tensor.form == "computed" for tensor in self.drawn):
+            fresh = sum(weights)
+        else:
+            fresh, weights[-1] = 0, sum(weights) + weights[-1]
+        source = self._chooser.pick(f"{label}.source", [None, *sources], [fresh, *weights])
+        if source is None:
+            return None
+        tensor = known[source]
+        # With these, the node keeps its operand when the source is cut out of the graph.
+        if variable not in self._bound:
+            self._chooser.imply(self._dtype_label(), tensor.dtype)
+            self._bound[variable] = tensor.dtype
+        self._chooser.imply(f"{label}.rank", tensor.rank)
+        self._chooser.imply(f"{label}.data", tensor.array)
+        for axis, size in enumerate(tensor.shape):
+            self._chooser.imply(f"{label}.size[{axis}]", size)
+        return tensor
+
+    def array(self, label: str, dtype: str, wanted: Wanted) -> np.ndarray:
+        shape = wanted.draw_shape(self._chooser, label)
+        without: frozenset[str] = frozenset()
+        if self._graph.grown:
+            without = values.NON_FINITE | values.EXTREME
+        elif self._rounding == "sums" and dtype in FLOATS:
+            # Whether a partial sum overflows depends on the order, which the spec leaves open.
+            without = frozenset({"limits"})
+        profile = self._chooser.pick(f"{label}.values", *values.profiles(dtype, without))
+        key = f"{label}.data"
+        if (given := self._chooser.given.get(key)) is not None:
+            array = values.fitted(given, dtype, shape)
+            self._chooser.imply(key, given)
+        else:
+            array = values.filled(profile, dtype, shape, self._graph.seed, len(self._graph.data))
+        array = self._graph.data[key] = wanted.mended(array)
+        return array
+
+    def _form(self, label: str, dtype: str, weights: dict[str, int]) -> str:
+        constant = schema("Constant", self._graph.opset)
+        has_constant = constant is not None and dtype in constant.outputs[0].dtypes
+        forms = [form for form in weights if has_constant or form != "constant"]
+        return self._chooser.pick(f"{label}.form", forms, [weights[form] for form in forms])
+
+    def _symbolic(self, label: str, rank: int) -> tuple[int, ...]:
+        if rank == 0:
+            return ()
+        weights = (40, 2, 1, 1) if self.drawn else (20, 3, 1, 3)
+        which = self._chooser.pick(f"{label}.symbolic", (None, "first", "last", "all"), weights)
+        return {None: (), "first": (0,), "last": (rank - 1,), "all": tuple(range(rank))}[which]
