@@ -1,0 +1,1 @@
+"""Tolerances and differences between results. Pure NumPy."""

@@ -1,0 +1,1 @@
+"""Runs targets and oracles in sandboxes, and reaches a verdict on each case."""

@@ -1,0 +1,64 @@
+"""The service that runs a target."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.metadata
+import os
+import platform
+import sys
+from typing import Any
+
+import numpy as np
+import onnx
+
+from convfuzz.execution import wire
+
+_ADAPTERS = {"builtin": "builtin", "x2paddle": "x2paddle_adapter"}
+_PACKAGES = ("onnx", "numpy", "paddlepaddle", "x2paddle")
+
+
+class Service:
+    def __init__(self, name: str, mode: str) -> None:
+        if name in _ADAPTERS:
+            adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
+            self._prepare = getattr(adapter, f"prepare_{mode}")
+            return
+        sys.path.insert(0, os.getcwd())
+        module, _, path = name.partition(":")
+        self._prepare = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+        if not callable(self._prepare):
+            raise TypeError(f"{name} is not callable")
+
+    def run(self, model: bytes, feeds: dict[str, wire.Packed]) -> list[wire.Packed]:
+        inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
+        results = self._prepare(onnx.ModelProto.FromString(model))(inputs)
+        if not isinstance(results, (list, tuple)):
+            raise TypeError(
+                f"the target must return a list of arrays, not {type(results).__name__}"
+            )
+        return [wire.packed(_array(result)) for result in results]
+
+    def versions(self) -> dict[str, str]:
+        found = {"python": platform.python_version()}
+        for package in _PACKAGES:
+            if package.replace("paddlepaddle", "paddle") in sys.modules:
+                try:
+                    found[package] = importlib.metadata.version(package)
+                except importlib.metadata.PackageNotFoundError:
+                    found[package] = "not installed"
+        return found
+
+    def lowerings(self) -> dict[str, list[tuple[int, int]]]:
+        """The schema versions that the builtin converter covers, as ranges for each op."""
+        from convfuzz.converter.registry import lowerings
+
+        return {op: sorted(entry.versions for entry in found) for op, found in lowerings().items()}
+
+
+def _array(result: Any) -> np.ndarray:
+    array = np.asarray(result)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"the target returned {type(result).__name__} in place of a numeric array")
+    return array.astype(array.dtype.newbyteorder("=")) if array.dtype.byteorder == ">" else array

@@ -1,0 +1,213 @@
+"""Asks the two oracles, and settles what the right result of a case is."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from convfuzz.compare import rounding
+from convfuzz.compare.differences import TOLERANCES, difference, layout_difference
+from convfuzz.execution import rewrites, wire
+from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect
+from convfuzz.execution.sandbox import MEMORY, Failure, Sandbox
+from convfuzz.records import Arrays, Kind
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.registry import free_result, rounding_of
+
+_LAST_BIT = {"float64": 2.3e-16, "float32": 1.2e-7, "float16": 1e-3, "bfloat16": 8e-3}
+_NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
+_LEAST_SECONDS = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    oracle: str
+    results: Arrays
+    model: bytes
+    """The model with typed outputs."""
+
+
+@dataclass
+class Poll:
+    """The oracles' answers to one case, so far."""
+
+    answers: list[Answer] = field(default_factory=list)
+    notes: dict[str, str] = field(default_factory=dict)
+    """What each oracle that was asked said."""
+    dispute: str = ""
+
+    @property
+    def settled(self) -> bool:
+        return bool(self.answers) and not self.dispute
+
+    @property
+    def reason(self) -> str:
+        if self.dispute:
+            return f"the oracles disagree: {self.dispute}"
+        return "; ".join(f"{oracle} {note}" for oracle, note in self.notes.items())
+
+
+def is_scaled(case: Case) -> bool:
+    """Whether errors count relative to the scale of a tensor, rather than to each element."""
+    return len(case.nodes) != 1 or rounding_of(case.nodes[0].op) == "sums"
+
+
+def is_exact(case: Case) -> bool:
+    return all(rounding_of(node.op) == "exact" for node in case.nodes)
+
+
+def is_free(case: Case) -> bool:
+    return len(case.nodes) == 1 and free_result(case.nodes[0]) is not None
+
+
+class Oracles:
+    def __init__(self, timeout: float, memory: int = MEMORY) -> None:
+        self._timeout = max(timeout, _LEAST_SECONDS)
+        self.sandbox = Sandbox("oracles", (), None, memory)
+
+    def ask(
+        self,
+        oracle: str,
+        model: bytes,
+        feeds: Mapping[str, np.ndarray],
+        jitter: dict[str, Any] | None = None,
+    ) -> Answer | Failure:
+        packed = {name: wire.packed(array) for name, array in feeds.items()}
+        reply = self.sandbox.call("answer", oracle, model, packed, jitter, timeout=self._timeout)
+        if isinstance(reply, Failure):
+            return reply
+        return Answer(oracle, [wire.unpacked(item) for item in reply[0]], reply[1] or model)
+
+    def consult(self, oracle: str, case: Case, poll: Poll) -> None:
+        """Add an oracle's vote to the poll, unless it has been asked or has a known defect here."""
+        if oracle in poll.notes:
+            return
+        if reason := known_defect(oracle, case.nodes):
+            poll.notes[oracle] = f"has a known defect ({reason})"
+            return
+        answer = self.ask(oracle, case.serialized, case.feeds)
+        if isinstance(answer, Failure) and oracle == RUNTIME:
+            answer = self._in_float32(case) or answer
+        if isinstance(answer, Failure):
+            poll.notes[oracle] = f"gave no answer ({' '.join(str(answer).split())[:300]})"
+            return
+        free = free_result(case.nodes[0]) if len(case.nodes) == 1 else None
+        if free and (problem := free.check(case.nodes[0], answer.results)):
+            poll.notes[oracle] = f"broke the spec ({problem})"
+            return
+        poll.notes[oracle] = "answered"
+        poll.answers.append(answer)
+        if len(poll.answers) == 2:
+            poll.dispute = self._dispute(case, *poll.answers)
+
+    def poll(self, case: Case) -> Poll:
+        poll = Poll()
+        for oracle in (RUNTIME, REFERENCE):
+            self.consult(oracle, case, poll)
+        return poll
+
+    def _in_float32(self, case: Case) -> Answer | None:
+        """onnxruntime's results for a bfloat16 node, which it lacks, computed wide and rounded."""
+        if len(case.nodes) != 1 or is_exact(case) or is_free(case):
+            return None
+        if not any(array.dtype.name == "bfloat16" for array in case.nodes[0].arrays):
+            return None
+        model, feeds = rewrites.retyped(
+            case.model, case.feeds, [TensorProto.BFLOAT16], TensorProto.FLOAT
+        )
+        wide = self.ask(RUNTIME, model.SerializeToString(), feeds)
+        if isinstance(wide, Failure):
+            return None
+        packed = [wire.packed(array) for array in wide.results]
+        reply = self.sandbox.call("narrowed", case.serialized, packed, timeout=self._timeout)
+        if isinstance(reply, Failure):
+            return None
+        return Answer(RUNTIME, [wire.unpacked(item) for item in reply[0]], reply[1])
+
+    def _dispute(self, case: Case, first: Answer, second: Answer) -> str:
+        if is_free(case):
+            found = layout_difference(first.results, second.results)
+        else:
+            found = difference(first.results, second.results, is_scaled(case))
+        if found is None:
+            return ""
+        if found.kind == Kind.VALUE and self.only_rounding(case, first.results, second):
+            return ""
+        return f"for {first.oracle} against the {second.oracle}, {found.message}"
+
+    def only_rounding(self, case: Case, actual: Arrays, answer: Answer) -> bool:
+        """Whether values past the tolerance are within a small multiple of the oracle's error."""
+        if is_exact(case):
+            return False
+        precise = self._precise(case, answer.oracle) if len(case.nodes) == 1 else None
+        scaled = is_scaled(case)
+        if rounding.within_own_error(actual, answer.results, precise, [], scaled):
+            return True
+        reruns = self._reruns(case, answer.oracle, _LAST_BIT, [(-1, 1)] * 3) if scaled else []
+        return rounding.within_own_error(actual, answer.results, precise, reruns, scaled)
+
+    def unsettled(self, case: Case, actual: Arrays, answer: Answer) -> bool:
+        """Whether errors within the tolerance, made inside the model, could give `actual`."""
+        if is_exact(case) or not is_scaled(case) or len(actual) != len(answer.results):
+            return False
+        # One node's inputs are exact, so only its own last bits may tip it over a threshold.
+        few_bits = {dtype: 4 * size for dtype, size in _LAST_BIT.items()}
+        sizes = few_bits if len(case.nodes) == 1 else TOLERANCES
+        reruns = self._reruns(case, answer.oracle, sizes, [(1, 1), (-1, -1), *[(-1, 1)] * 6])
+        return rounding.unsettled(actual, answer.results, reruns)
+
+    def _precise(self, case: Case, oracle: str) -> Arrays | None:
+        model, feeds = rewrites.retyped(case.model, case.feeds, _NARROW, TensorProto.DOUBLE)
+        for candidate in dict.fromkeys([oracle, RUNTIME, REFERENCE]):
+            if not known_defect(candidate, case.nodes):
+                answer = self.ask(candidate, _loosely_typed(model), feeds)
+                if isinstance(answer, Answer):
+                    return answer.results
+        return None
+
+    def _reruns(
+        self, case: Case, oracle: str, sizes: Mapping[str, float], bounds: list[tuple[int, int]]
+    ) -> list[Arrays]:
+        """The oracle's results with noise of these relative sizes wherever a node rounds."""
+        tested = {node.op for node in case.nodes}
+        jitter = {
+            "rounding": {
+                node.op_type: rounding_of(node.op_type) if node.op_type in tested else "exact"
+                for node in case.model.graph.node
+            },
+            "exempt": {t.name for node in case.nodes for t in node.inputs if t and t.parameter},
+            "sizes": dict(sizes),
+        }
+        reruns = []
+        for trial, bound in enumerate(bounds):
+            settings = jitter | {"bounds": bound, "seed": 100_000 * (trial + 1)}
+            for candidate in dict.fromkeys([oracle, REFERENCE]):
+                answer = self.ask(candidate, case.serialized, case.feeds, settings)
+                if isinstance(answer, Answer):
+                    reruns.append(answer.results)
+                    break
+        return reruns
+
+    def agree_in_float32(self, case: Case) -> bool:
+        """Whether both oracles give one answer to a float64 case once it is made float32."""
+        model, feeds = rewrites.retyped(
+            case.model, case.feeds, [TensorProto.DOUBLE], TensorProto.FLOAT
+        )
+        narrow = Case(model, feeds, case.nodes)
+        first, second = (self.ask(o, narrow.serialized, feeds) for o in (RUNTIME, REFERENCE))
+        if isinstance(first, Failure) or isinstance(second, Failure):
+            return False
+        return not self._dispute(narrow, first, second)
+
+
+def _loosely_typed(model: onnx.ModelProto) -> bytes:
+    """With empty output types, the model is not checked: the reference takes any dtype."""
+    model = rewrites.copy_of(model)
+    for output in model.graph.output:
+        output.type.SetInParent()
+    return model.SerializeToString()

@@ -1,0 +1,159 @@
+"""Variants of a model that the oracles run to gauge their own rounding, or to load it at all."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
+_DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph and all its subgraphs."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs(attribute.g)
+
+
+def _default_import(model: onnx.ModelProto) -> onnx.OperatorSetIdProto:
+    imports = (o for o in model.opset_import if o.domain in ("", "ai.onnx"))
+    return next(imports, helper.make_opsetid("", 1))
+
+
+@functools.cache
+def _version(op: str, opset: int) -> int | None:
+    return onnx.defs.get_schema(op, opset).since_version if onnx.defs.has(op, opset) else None
+
+
+def _same_at(model: onnx.ModelProto, opset: int) -> bool:
+    current = _default_import(model).version
+    ops = {node.op_type for graph in graphs(model.graph) for node in graph.node}
+    return not model.functions and all(_version(op, current) == _version(op, opset) for op in ops)
+
+
+def changes_by(model: onnx.ModelProto, opset: int) -> bool:
+    """Whether the model is older than `opset`, and one of its ops has changed since."""
+    return _default_import(model).version < opset and not _same_at(model, opset)
+
+
+def relabelled(model: onnx.ModelProto, opset: int, ir_version: int) -> onnx.ModelProto:
+    """The model under these older version numbers, if that leaves its meaning as it is."""
+    newer = _default_import(model).version > opset
+    if (not newer and model.ir_version <= ir_version) or (newer and not _same_at(model, opset)):
+        return model
+    model = copy_of(model)
+    model.ir_version = min(model.ir_version, ir_version)
+    _default_import(model).version = min(_default_import(model).version, opset)
+    return model
+
+
+def retyped(
+    model: onnx.ModelProto, feeds: Mapping[str, np.ndarray], old: Collection[int], new: int
+) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
+    """The case with floats of the `old` types as `new`, wherever the schema has a choice."""
+    model, dtype = copy_of(model), helper.tensor_dtype_to_np_dtype(new)
+    opset = _default_import(model).version
+    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    pinned = {name for node in nodes for name in _pinned_inputs(node, opset)}
+
+    def convert(tensor: TensorProto) -> None:
+        if tensor.data_type in old:
+            array = numpy_helper.to_array(tensor).astype(dtype)
+            tensor.CopyFrom(numpy_helper.from_array(array, tensor.name))
+
+    for graph in graphs(model.graph):
+        del graph.value_info[:]
+        for tensor in graph.initializer:
+            if tensor.name not in pinned:
+                convert(tensor)
+        for info in (*graph.input, *graph.output):
+            if info.type.tensor_type.elem_type in old and info.name not in pinned:
+                info.type.tensor_type.elem_type = new
+    for node in nodes:
+        for attribute in node.attribute if pinned.isdisjoint(node.output) else ():
+            if attribute.HasField("t"):
+                convert(attribute.t)
+            elif attribute.name in _DTYPE_ATTRIBUTES and attribute.i in old:
+                attribute.i = new
+    for output in model.graph.output:
+        output.ClearField("type")
+    kinds = [helper.tensor_dtype_to_np_dtype(kind) for kind in old]
+    return model, {
+        name: array.astype(dtype) if array.dtype in kinds and name not in pinned else array
+        for name, array in feeds.items()
+    }
+
+
+def _pinned_inputs(node: onnx.NodeProto, opset: int) -> list[str]:
+    if _version(node.op_type, opset) is None:
+        return list(node.input)
+    slots = onnx.defs.get_schema(node.op_type, opset).inputs
+    return [name for name, slot in zip(node.input, slots, strict=False) if len(slot.types) == 1]
+
+
+def jittered(
+    model: onnx.ModelProto,
+    rounding: Mapping[str, str],
+    exempt: Collection[str],
+    sizes: Mapping[str, float],
+    bounds: tuple[float, float],
+    seed: int,
+) -> onnx.ModelProto:
+    """The model, which has inferred types, with noise wherever an implementation may round.
+
+    That is on the results of every op that is not exact, and on the data that an op sums. The
+    noise is uniform within `bounds`, times the relative size that `sizes` gives for its dtype.
+    """
+    graph = model.graph
+    infos = (*graph.input, *graph.value_info, *graph.output)
+    types = {info.name: info.type.tensor_type.elem_type for info in infos}
+    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    nodes: list[onnx.NodeProto] = []
+
+    def add(op: str, *inputs: str, **attributes: Any) -> str:
+        nodes.append(helper.make_node(op, inputs, [f"convfuzz jitter {len(nodes)}"], **attributes))
+        return nodes[-1].output[0]
+
+    def noise(like: str, size: float) -> str:
+        low, high = (bound * size for bound in bounds)
+        return add("RandomUniformLike", like, low=low, high=high, seed=float(seed + len(nodes)))
+
+    def noisy(name: str, kind: int, absolute: float) -> str:
+        size = sizes[helper.tensor_dtype_to_np_dtype(kind).name]
+        half = kind in _FLOATS[:2]
+        value = add("Cast", name, to=TensorProto.FLOAT) if half else name
+        # exp(n) is 1 + n, which as a float32 attribute would be 1 for the noise of a float64.
+        value = add("Mul", value, add("Exp", noise(value, size)))
+        value = add("Add", value, noise(value, size * absolute)) if absolute else value
+        return add("Cast", value, to=kind) if half else value
+
+    for original in graph.node:
+        node = onnx.NodeProto()
+        node.CopyFrom(original)
+        how = rounding.get(node.op_type, "sums")
+        for index, name in enumerate(node.input if how == "sums" else ()):
+            if types.get(name) in _FLOATS and name not in exempt:
+                node.input[index] = noisy(name, types[name], 0)
+        nodes.append(node)
+        for index, name in enumerate(node.output if how != "exact" else ()):
+            if types.get(name) in _FLOATS:
+                node.output[index] = f"{name} before convfuzz jitter"
+                noisy(node.output[index], types[name], 0.1 if how == "pointwise" else 0)
+                nodes[-1].output[0] = name
+    del graph.node[:], graph.value_info[:]
+    graph.node.extend(nodes)
+    return model

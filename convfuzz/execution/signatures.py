@@ -1,0 +1,46 @@
+"""What is left of an error or a crash without addresses, sizes and names."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+
+from convfuzz.execution.sandbox import Failure
+from convfuzz.records import Kind, Symptom
+
+_DTYPES = r"\b(?:bool(?:ean)?|(?:un)?signed char|double|float|short|long|int|half)\b"
+_RULES = [
+    (re.compile(pattern, re.IGNORECASE), replacement)
+    for pattern, replacement in (
+        (r"\[Hint:.*|\(at [^)]*\).*", ""),  # Paddle's C++ condition and source line.
+        (r"(?:/[\w.+@~-]+){2,}/?", "#"),
+        (r"[^\s,;()\[\]{}'\"=]*(?:\d|[^\x00-\x7f])[^\s,;()\[\]{}'\"=]*", "#"),
+        (_DTYPES + r"|\b(?:nan|inf)\b", "#"),
+        (r"-#", "#"),
+        (r"#(?:[\s,.:x]+#)+", "#"),
+        (r"[\[(][\s,#]*[\])]", "#"),
+        (r"#(?:[\s,.:]*#)+", "#"),
+    )
+]
+_NATIVE_FRAME = re.compile(r"^\d+\s+(?:\S+ )?((?:\w+::)+\w+)", re.MULTILINE)
+_LENGTH = 160
+
+
+def symptom_of(failure: Failure, ops: Iterable[str], names: Iterable[str]) -> Symptom:
+    """`ops` and `names` are the model's op types and tensor names, which messages tend to quote."""
+    if failure.how == "timeout":
+        return Symptom(Kind.TIMEOUT)
+    if failure.how == "died":
+        frames = [f for f in _NATIVE_FRAME.findall(failure.trace) if not f.startswith("std::")]
+        return Symptom(Kind.CRASH, failure.message + (f" in {frames[-1]}" if frames else ""))
+    text = " ".join(failure.message.split())
+    for name in names:
+        text = text.replace(f"'{name}'", "'#'")
+    function = failure.function
+    for op in ops:
+        text = re.sub(rf"\b{re.escape(op)}\b", "<op>", text)
+        function = "<op>" if function == op else function
+    for pattern, replacement in _RULES:
+        text = pattern.sub(replacement, text)
+    signature = f"{failure.exception} in {function}: {text.strip()[:_LENGTH]}"
+    return Symptom(Kind.ERROR, signature.removesuffix(": "))

@@ -1,0 +1,18 @@
+import os
+import tempfile
+
+import pytest
+
+os.environ.setdefault(
+    "HYPOTHESIS_STORAGE_DIRECTORY", tempfile.gettempdir() + "/convfuzz-hypothesis"
+)
+
+from convfuzz.execution.judge import Judge
+from convfuzz.records import Mode, Target
+
+
+@pytest.fixture(scope="session")
+def judges():
+    """A judge of the builtin converter for each mode."""
+    with Judge(Target(mode=Mode.EAGER)) as eager, Judge(Target(mode=Mode.EXPORT)) as export:
+        yield {"eager": eager, "export": export}
