@@ -1,0 +1,148 @@
+"""Activation functions, and the gated units made of them."""
+
+from __future__ import annotations
+
+import math
+
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter import moves
+from convfuzz.converter.constants import known, like
+from convfuzz.converter.dims import dims
+from convfuzz.converter.dtypes import cast, is_float
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.elementwise import lowers_unary, require_one_shape
+from convfuzz.converter.registry import lowers
+
+_LINEAR_FROM = 40.0
+"""Where softplus(x) is x even in float64. Paddle's default, 20, is off by 2e-9."""
+
+lowers_unary("Sigmoid", _C_ops.sigmoid, versions=(6, 13))
+lowers_unary("Softsign", _C_ops.softsign, versions=(1, 22))
+
+
+@lowers("Relu", versions=(6, 14))
+def relu(x: Tensor) -> Tensor:
+    # Paddle's relu turns NaN into 0, lacks integers, and is no faster.
+    return _C_ops.maximum(x, like(x, 0))
+
+
+@lowers("LeakyRelu", versions=(6, 16))
+def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
+    # Paddle takes the greater of x and alpha * x, which for 0 * -inf is -inf.
+    return _sloped(x, like(x, 0)) if alpha == 0 else _C_ops.leaky_relu(x, alpha)
+
+
+@lowers("PRelu", versions=(7, 16))
+def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    sizes = [1] * (x.ndim - slope.ndim) + list(slope.shape)
+    pairs = zip(sizes, x.shape, strict=False)
+    if slope.ndim > x.ndim or any(a not in (1, b, -1) and b != -1 for a, b in pairs):
+        raise ModelError(f"slope {list(slope.shape)} does not broadcast to {list(x.shape)}")
+    if is_float(x) and x.ndim > 1 and 0 not in x.shape and _is_finite_by_channel(slope, sizes):
+        mode = "all" if sizes[1] == 1 else "channel"
+        if mode == "all" or sizes[1] == x.shape[1]:
+            return _C_ops.prelu(x, moves.reshape(slope, [sizes[1]]), "NCHW", mode)
+    return _sloped(x, slope)
+
+
+def _is_finite_by_channel(slope: Tensor, sizes: list[int]) -> bool:
+    """Paddle's kernel multiplies 0 by the slope too, so it needs one that is finite."""
+    if any(size != 1 for size in (sizes[0], *sizes[2:])) or (values := known(slope)) is None:
+        return False
+    return _is_finite(values)
+
+
+def _is_finite(values: list | float) -> bool:
+    return all(map(_is_finite, values)) if isinstance(values, list) else math.isfinite(values)
+
+
+def _sloped(x: Tensor, slope: Tensor) -> Tensor:
+    factor = moves.where(_C_ops.less_than(x, like(x, 0)), slope, like(x, 1))
+    return moves.shaped(_C_ops.multiply(x, factor), dims(x))
+
+
+@lowers("Elu", versions=(6, 22))
+def elu(x: Tensor, *, alpha: float) -> Tensor:
+    return _C_ops.elu(x, alpha)
+
+
+@lowers("Selu", versions=(6, 22))
+def selu(x: Tensor, *, alpha: float, gamma: float) -> Tensor:
+    return _C_ops.multiply(_C_ops.elu(x, alpha), like(x, gamma))
+
+
+@lowers("Celu", versions=(12, 28))
+def celu(x: Tensor, *, alpha: float) -> Tensor:
+    if alpha == 0:
+        raise ModelError("alpha is a divisor, and must not be 0")
+    return _C_ops.celu(x, alpha)
+
+
+@lowers("Gelu", versions=(20, 20))
+def gelu(x: Tensor, *, approximate: str) -> Tensor:
+    if approximate not in ("none", "tanh"):
+        raise ModelError(f"approximate must be 'none' or 'tanh', but is {approximate!r}")
+    if approximate == "tanh":
+        return _C_ops.gelu(x, True)
+    # Paddle doubles a large x before it halves it, which may overflow. Gelu never exceeds this cap.
+    return _C_ops.minimum(_C_ops.gelu(x, False), _C_ops.maximum(x, like(x, 1)))
+
+
+@lowers("HardSigmoid", versions=(6, 22))
+def hard_sigmoid(x: Tensor, *, alpha: float, beta: float) -> Tensor:
+    return _C_ops.hardsigmoid(x, alpha, beta)
+
+
+@lowers("HardSwish", versions=(14, 22))
+def hard_swish(x: Tensor) -> Tensor:
+    # Paddle's hardswish multiplies by 6 before it divides, which may overflow.
+    return _C_ops.multiply(x, _C_ops.hardsigmoid(x, 1 / 6, 0.5))
+
+
+@lowers("Swish", versions=(24, 24))
+def swish(x: Tensor, *, alpha: float) -> Tensor:
+    if alpha == 1:
+        return _C_ops.silu(x)
+    return _C_ops.multiply(x, _C_ops.sigmoid(_C_ops.multiply(x, like(x, alpha))))
+
+
+@lowers("Softplus", versions=(1, 22))
+def softplus(x: Tensor) -> Tensor:
+    return _C_ops.softplus(x, 1.0, _LINEAR_FROM)
+
+
+@lowers("Mish", versions=(18, 22))
+def mish(x: Tensor) -> Tensor:
+    return _C_ops.mish(x, _LINEAR_FROM)
+
+
+@lowers("ThresholdedRelu", versions=(10, 22))
+def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
+    # Paddle's kernel multiplies by the mask, which gives NaN for NaN and for -inf.
+    return moves.where(_C_ops.greater_than(x, like(x, alpha)), x, like(x, 0))
+
+
+@lowers("Shrink", versions=(9, 9))
+def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
+    real = x if is_float(x) else cast(x, paddle.float64)
+    below = _C_ops.less_than(real, like(real, -lambd))
+    above = _C_ops.greater_than(real, like(real, lambd))
+    # Integers stay integers if they can, since float64 rounds those past 2**53.
+    x = x if bias.is_integer() and abs(bias) < 2**31 else real
+    offset = like(x, bias)
+    otherwise = moves.where(above, _C_ops.subtract(x, offset), like(x, 0))
+    return _C_ops.where(below, _C_ops.add(x, offset), otherwise)
+
+
+@lowers("GeGLU", versions=(29, 29))
+def geglu(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
+    require_one_shape([gate, value])
+    return _C_ops.multiply(gelu(gate, approximate=approximate), value)
+
+
+@lowers("SwiGLU", versions=(28, 28))
+def swiglu(gate: Tensor, value: Tensor, *, alpha: float) -> Tensor:
+    require_one_shape([gate, value])
+    return _C_ops.multiply(swish(gate, alpha=alpha), value)

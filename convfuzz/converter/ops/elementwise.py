@@ -1,0 +1,56 @@
+"""What the lowerings of elementwise ops share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from paddle import Tensor
+
+from convfuzz.converter import moves
+from convfuzz.converter.constants import known
+from convfuzz.converter.dims import broadcast, dims
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.registry import lowers
+
+Unary = Callable[[Tensor], Tensor]
+Binary = Callable[[Tensor, Tensor], Tensor]
+
+
+def combined(kernel: Binary, a: Tensor, b: Tensor) -> Tensor:
+    """The result of a broadcasting kernel, once the shapes are seen to fit."""
+    if a.shape == b.shape or b.ndim == 0:
+        return kernel(a, b)
+    shape = broadcast(dims(a), dims(b))
+    return moves.shaped(kernel(a, b), shape)
+
+
+def lowers_unary(op: str, kernel: Unary, *, versions: tuple[int, int]) -> None:
+    """Register a Paddle kernel that is already what ONNX means by `op`."""
+
+    @lowers(op, versions=versions)
+    def lowering(x: Tensor) -> Tensor:
+        return kernel(x)
+
+
+def lowers_binary(op: str, kernel: Binary, *, versions: tuple[int, int]) -> None:
+    """As `lowers_unary`, for two operands that broadcast."""
+
+    @lowers(op, versions=versions)
+    def lowering(a: Tensor, b: Tensor) -> Tensor:
+        return combined(kernel, a, b)
+
+
+def known_number(x: Tensor) -> float | None:
+    """The value of a scalar or a vector of one, if it is known and is not being trained."""
+    if list(x.shape) not in ([], [1]) or not x.stop_gradient:
+        return None
+    value = known(x)
+    return value[0] if isinstance(value, list) else value
+
+
+def require_one_shape(operands: Sequence[Tensor]) -> None:
+    first = list(operands[0].shape)
+    for shape in (list(operand.shape) for operand in operands[1:]):
+        pairs = zip(first, shape, strict=False)
+        if len(first) != len(shape) or any(a != b and -1 not in (a, b) for a, b in pairs):
+            raise ModelError(f"operands must have one shape, but have {first} and {shape}")
