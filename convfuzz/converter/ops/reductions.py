@@ -1,0 +1,194 @@
+"""Ops that combine the elements along some axes, into one result or a running one."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter import moves
+from convfuzz.converter.constants import like
+from convfuzz.converter.dims import (
+    Dim,
+    Int,
+    Ints,
+    at,
+    axis_flags,
+    checked_axes,
+    checked_axis,
+    dims,
+    equals,
+    greatest,
+    pick,
+    product,
+    scalar,
+    without,
+)
+from convfuzz.converter.dtypes import cast, is_float, to_numpy, widened
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.reducing import (
+    Flags,
+    along,
+    count_of,
+    extreme_of,
+    index_of_extreme,
+    is_empty,
+    mean_of,
+    peak_of,
+    product_of,
+    replaced,
+    root,
+    square,
+    sum_of,
+)
+from convfuzz.converter.registry import Node, lowers
+
+Reduction = Callable[[Tensor, Flags], Tensor]
+
+
+def _reduces(op: str, newest: int) -> Callable[[Reduction], Reduction]:
+    """Register a function of the data and a flag for each axis as the lowering of a Reduce op."""
+
+    def register(reduction: Reduction) -> Reduction:
+        # Not widened, since the maximum of no elements depends on the dtype.
+        @lowers(op, versions=(1, newest), widen=False)
+        def lowering(
+            data: Tensor, axes: Ints | None = None, *, keepdims: int, noop_with_empty_axes: int = 0
+        ) -> Tensor:
+            if not axes:
+                axes = [] if noop_with_empty_axes else list(range(data.ndim))
+            flags = axis_flags(axes, data.ndim)
+            result = reduction(data, flags)
+            if not keepdims:
+                result = moves.reshape(result, without(dims(data), flags, len(axes)))
+            return cast(result, data.dtype)
+
+        return reduction
+
+    return register
+
+
+def _real(x: Tensor) -> Tensor:
+    return widened(x) if is_float(x) else cast(x, paddle.float64)
+
+
+@_reduces("ReduceSum", 13)
+def reduce_sum(data: Tensor, flags: Flags) -> Tensor:
+    return sum_of(widened(data), flags)
+
+
+@_reduces("ReduceProd", 18)
+def reduce_prod(data: Tensor, flags: Flags) -> Tensor:
+    return product_of(widened(data), flags)
+
+
+@_reduces("ReduceMean", 18)
+def reduce_mean(data: Tensor, flags: Flags) -> Tensor:
+    if is_float(data):
+        return mean_of(widened(data), flags)
+    total = sum_of(cast(data, paddle.int64), flags)
+    count = greatest(count_of(data, flags), 1)
+    # Integers are divided toward zero, as by Div: a negative sum is raised before it is floored.
+    negative = cast(_C_ops.less_than(total, scalar(0)), paddle.int64)
+    raised = _C_ops.add(total, _C_ops.multiply(negative, scalar(count - 1)))
+    return _C_ops.floor_divide(raised, scalar(count))
+
+
+@_reduces("ReduceMax", 20)
+def reduce_max(data: Tensor, flags: Flags) -> Tensor:
+    return extreme_of(data, flags, largest=True)
+
+
+@_reduces("ReduceMin", 20)
+def reduce_min(data: Tensor, flags: Flags) -> Tensor:
+    return extreme_of(data, flags, largest=False)
+
+
+@_reduces("ReduceL1", 18)
+def reduce_l1(data: Tensor, flags: Flags) -> Tensor:
+    return sum_of(_C_ops.abs(widened(data)), flags)
+
+
+@_reduces("ReduceL2", 18)
+def reduce_l2(data: Tensor, flags: Flags) -> Tensor:
+    return root(sum_of(square(_real(data)), flags))
+
+
+@_reduces("ReduceSumSquare", 18)
+def reduce_sum_square(data: Tensor, flags: Flags) -> Tensor:
+    return sum_of(square(widened(data)), flags)
+
+
+@_reduces("ReduceLogSum", 28)
+def reduce_log_sum(data: Tensor, flags: Flags) -> Tensor:
+    return _C_ops.log(sum_of(_real(data), flags))
+
+
+@_reduces("ReduceLogSumExp", 28)
+def reduce_log_sum_exp(data: Tensor, flags: Flags) -> Tensor:
+    x = _real(data)
+    peak = peak_of(x, flags)
+    shift = moves.where(_C_ops.isfinite(peak), peak, like(x, 0))
+    total = sum_of(_C_ops.exp(_C_ops.subtract(x, shift)), flags)
+    # Paddle's exp(-inf) is not quite 0, so an infinite peak has to carry itself into the result.
+    return _C_ops.add(_C_ops.log(total), peak)
+
+
+@lowers("ArgMax", versions=(1, 13))
+@lowers("ArgMin", versions=(1, 13))
+def arg_extreme(
+    data: Tensor, *, axis: int, keepdims: int, select_last_index: int = 0, node: Node
+) -> Tensor:
+    axis, shape = checked_axis(axis, data.ndim), dims(data)
+    if equals(shape[axis], 0):
+        raise ModelError(f"axis {axis} is empty, so there is no index to give")
+    index = index_of_extreme(data, axis, node.op == "ArgMax", bool(select_last_index))
+    return index if keepdims else moves.reshape(index, without(shape, along(data, axis), 1))
+
+
+def _scanned(x: Tensor, axis: Dim, scan: Callable[[Tensor], Tensor]) -> Tensor:
+    """Apply a scan of the middle one of three axes along any axis."""
+    if x.ndim == 0:
+        raise ModelError("a scalar has no axis to accumulate along")
+    [axis] = checked_axes([axis], x.ndim)
+    if is_empty(x):
+        return x
+    shape = dims(x)
+    before = product(pick(axis > place, size, 1) for place, size in enumerate(shape))
+    after = product(pick(axis < place, size, 1) for place, size in enumerate(shape))
+    return moves.reshape(scan(moves.reshape(x, [before, at(shape, axis), after])), shape)
+
+
+@lowers("CumSum", versions=(11, 14))
+def cum_sum(x: Tensor, axis: Int, *, exclusive: int, reverse: int) -> Tensor:
+    sums = _scanned(x, axis, lambda v: _C_ops.cumsum(v, 1, False, bool(exclusive), bool(reverse)))
+    if exclusive and all(size in (1, -1) for size in x.shape):
+        # Paddle copies a tensor of one element, even for an exclusive sum.
+        return replaced(sums, cast(scalar(product(dims(x)) == 1), paddle.bool), 0)
+    return sums
+
+
+@lowers("CumProd", versions=(26, 26))
+def cum_prod(x: Tensor, axis: Int, *, exclusive: int, reverse: int) -> Tensor:
+    return _scanned(x, axis, lambda v: _C_ops.cumprod(v, 1, bool(exclusive), bool(reverse)))
+
+
+@lowers("LogCumSumExp", versions=(29, 29))
+def log_cum_sum_exp(x: Tensor, *, axis: int) -> Tensor:
+    return _scanned(x, axis, _log_cum_sum_exp)
+
+
+def _log_cum_sum_exp(x: Tensor) -> Tensor:
+    def seen(mask: Tensor) -> Tensor:
+        return cast(_C_ops.cumsum(cast(mask, paddle.int64), 1, False, False, False), paddle.bool)
+
+    # Paddle's kernel is right only on finite numbers. The least of them adds nothing to a sum.
+    finite = _C_ops.isfinite(x)
+    safe = moves.where(finite, x, like(x, float(np.finfo(to_numpy(x.dtype)).min)))
+    result = _C_ops.logcumsumexp(safe, 1, False, False, False)
+    result = moves.where(seen(finite), result, like(x, -math.inf))
+    result = replaced(result, seen(_C_ops.equal(x, like(x, math.inf))), math.inf)
+    return replaced(result, seen(_C_ops.isnan(x)), math.nan)

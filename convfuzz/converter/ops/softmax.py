@@ -1,0 +1,140 @@
+"""Softmax, its relatives, and the losses that are built on it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter import moves
+from convfuzz.converter.constants import known, like, tracing
+from convfuzz.converter.dims import checked_axis, dims, product, scalar
+from convfuzz.converter.dtypes import cast, to_numpy
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.reducing import (
+    along,
+    index_of_extreme,
+    is_empty,
+    peak_of,
+    positions,
+    replaced,
+    require_shape,
+    sum_of,
+)
+from convfuzz.converter.registry import Node, lowers
+
+
+def _shifted(x: Tensor, axis: int) -> Tensor:
+    return _C_ops.subtract(x, peak_of(x, along(x, axis)))
+
+
+def _softmax(x: Tensor, axis: int) -> Tensor:
+    # Paddle's kernel clamps the shifted input at -64, so a masked score never gets weight 0, and
+    # in a long row it turns NaN and infinity into ordinary probabilities.
+    powers = _C_ops.exp(_shifted(x, axis))
+    # Paddle's exp bottoms out at a subnormal number, which would also slow a following MatMul.
+    floor = like(x, float(np.finfo(to_numpy(x.dtype)).smallest_normal) / 2)
+    flushed = _C_ops.relu(_C_ops.subtract(powers, floor))
+    return _C_ops.divide(flushed, sum_of(powers, along(x, axis)))
+
+
+def _log_softmax(x: Tensor, axis: int) -> Tensor:
+    # Paddle's kernel gives nothing below -64.
+    shifted, flags = _shifted(x, axis), along(x, axis)
+    # The sum of powers is taken without the 1 of its peak, which would round the others away.
+    peaks = cast(_C_ops.equal(shifted, like(x, 0)), x.dtype)
+    others = sum_of(_C_ops.subtract(_C_ops.exp(shifted), peaks), flags)
+    ties = _C_ops.subtract(sum_of(peaks, flags), like(x, 1))
+    return _C_ops.subtract(shifted, _C_ops.log1p(_C_ops.add(others, ties)))
+
+
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    return cast(_C_ops.equal(index_of_extreme(x, axis, largest=True), positions(x, axis)), x.dtype)
+
+
+_ALONG_AXIS: dict[str, Callable[[Tensor, int], Tensor]] = {
+    "Softmax": _softmax,
+    "LogSoftmax": _log_softmax,
+    "Hardmax": _hardmax,
+}
+
+
+@lowers("Softmax", versions=(1, 13))
+@lowers("LogSoftmax", versions=(1, 13))
+@lowers("Hardmax", versions=(1, 13))
+def softmax(x: Tensor, *, axis: int, node: Node) -> Tensor:
+    function = _ALONG_AXIS[node.op]
+    # Version 1 sets no range, and splitting after the last axis leaves rows of one element.
+    if node.version > 1 or axis != x.ndim:
+        axis = checked_axis(axis, x.ndim)
+    if is_empty(x):
+        return x
+    if node.version >= 13 or axis == x.ndim - 1:
+        return function(x, axis)
+    # Older versions treat all axes from `axis` on as one.
+    shape = dims(x)
+    rows = moves.reshape(x, [product(shape[:axis]), product(shape[axis:])])
+    return moves.reshape(function(rows, 1), shape)
+
+
+@lowers("NegativeLogLikelihoodLoss", versions=(12, 22))
+def negative_log_likelihood_loss(
+    x: Tensor,
+    target: Tensor,
+    weight: Tensor | None = None,
+    *,
+    reduction: str,
+    ignore_index: int | None = None,
+) -> Tensor:
+    if reduction not in ("none", "sum", "mean"):
+        raise ModelError(f"reduction must be none, sum or mean, but is {reduction!r}")
+    if x.ndim < 2:
+        raise ModelError(f"the input needs a batch and a class axis, but has rank {x.ndim}")
+    batch, classes, *rest = dims(x)
+    require_shape(target, [batch, *rest], "the target")
+    count = batch * product(rest)
+    labels = moves.reshape(cast(target, paddle.int64), [count])
+    ignored = moves.full([count], 0, paddle.bool)
+    if ignore_index is not None:
+        ignored = _C_ops.equal(labels, scalar(ignore_index))
+        labels = replaced(labels, ignored, 0)
+    if not tracing() and not is_empty(labels):
+        for label in known(labels.min()), known(labels.max()):
+            if not 0 <= label < classes:
+                raise ModelError(f"target {label} is out of range for {classes} classes")
+
+    by_sample = moves.reshape(moves.move_axis(x, 1, -1), [count * classes])
+    places = _C_ops.add(_C_ops.multiply(moves.arange(count), scalar(classes)), labels)
+    if weight is None:
+        weights = moves.full([count], 1, x.dtype)
+    else:
+        require_shape(weight, [classes], "the weight")
+        weights = moves.take(weight, labels, 0)
+    # Both factors are cleared, since an ignored sample counts as 0 even if one is not finite.
+    weights = replaced(weights, ignored, 0)
+    picked = replaced(moves.take(by_sample, places, 0), ignored, 0)
+    losses = _C_ops.subtract(like(x, 0), _C_ops.multiply(picked, weights))
+    if reduction == "none":
+        return moves.reshape(losses, [batch, *rest])
+    loss = sum_of(losses, [1])
+    if reduction == "mean":
+        loss = _C_ops.divide(loss, sum_of(weights, [1]))
+    return moves.reshape(loss, [])
+
+
+@lowers("SoftmaxCrossEntropyLoss", versions=(12, 13))
+def softmax_cross_entropy_loss(
+    scores: Tensor,
+    labels: Tensor,
+    weights: Tensor | None = None,
+    *,
+    reduction: str,
+    ignore_index: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    log_prob = _log_softmax(scores, checked_axis(1, scores.ndim))
+    loss = negative_log_likelihood_loss(
+        log_prob, labels, weights, reduction=reduction, ignore_index=ignore_index
+    )
+    return loss, log_prob
