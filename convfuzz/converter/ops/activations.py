@@ -139,7 +139,17 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 @lowers("GeGLU", versions=(29, 29))
 def geglu(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
     require_one_shape([gate, value])
-    return _C_ops.multiply(gelu(gate, approximate=approximate), value)
+    activated = _tanh_gelu(gate) if approximate == "tanh" else gelu(gate, approximate=approximate)
+    return _C_ops.multiply(activated, value)
+
+
+def _tanh_gelu(x: Tensor) -> Tensor:
+    """Accurate in the negative tail, where Paddle's 1 + tanh(u) cancels and a gate magnifies it."""
+    # (1 + tanh(u)) / 2 is sigmoid(2u).
+    scale = math.sqrt(8 / math.pi)
+    curve = _C_ops.multiply(_C_ops.multiply(x, x), like(x, 0.044715 * scale))
+    twice_u = _C_ops.multiply(x, _C_ops.add(curve, like(x, scale)))
+    return _C_ops.multiply(x, _C_ops.sigmoid(twice_u))
 
 
 @lowers("SwiGLU", versions=(28, 28))

@@ -17,6 +17,7 @@ from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.elementwise import (
     Binary,
     combined,
+    equal,
     known_number,
     lowers_binary,
     lowers_unary,
@@ -140,7 +141,7 @@ def pow_(x: Tensor, y: Tensor) -> Tensor:
     if not is_float(x):
         # float64 cannot hold the powers past 2**53.
         whole = cast(y, paddle.int64)
-        is_whole = _C_ops.equal(like(y, whole), y)
+        is_whole = equal(like(y, whole), y)
         return _C_ops.where(is_whole, _integer_power(x, whole), like(x, power))
     if y.dtype == paddle.int64:
         # As a float64, an odd exponent past 2**53 is even, and loses the sign of the base.
@@ -204,7 +205,7 @@ def clip_by_attributes(x: Tensor, *, min: float, max: float) -> Tensor:
 def clip(x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
     low, high = _bound(low, "min"), _bound(high, "max")
     if low is not None and high is not None and is_float(x):
-        # Paddle's kernel refuses bounds that cross, and ignores one that is NaN.
+        # Paddle's kernel is one pass, but refuses bounds that cross.
         least, most = known_number(low), known_number(high)
         if least is not None and most is not None and -math.inf < least <= most < math.inf:
             return _C_ops.clip(x, low, high)

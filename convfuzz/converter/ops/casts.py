@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import math
+from dataclasses import dataclass
+
+import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes
+from convfuzz.converter import dtypes, moves
+from convfuzz.converter.constants import like, tracing
+from convfuzz.converter.dims import dims
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
 
@@ -26,6 +32,80 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
     old, new = dtypes.to_numpy(x.dtype), dtypes.to_numpy(dtype)
     if old.itemsize != new.itemsize:
         raise ModelError(f"{old.name} and {new.name} differ in width")
-    if old.itemsize == 1 or old == new:
+    if old.itemsize == 1 or old == new or 0 in x.shape:
         return dtypes.cast(x, dtype)
-    return _C_ops.view_dtype(x, dtype)
+    if not tracing():
+        return _C_ops.view_dtype(x.detach().contiguous(), dtype)
+    # Paddle Inference cannot run view_dtype, so an export works the bits out by arithmetic.
+    # That is exact except for the payload of a NaN, which no other op can read or write.
+    bits = _bits_of(x) if dtypes.is_float(x) else dtypes.cast(x, paddle.int64)
+    return dtypes.cast(_value_of(bits, _FORMATS[dtype]) if dtype in _FORMATS else bits, dtype)
+
+
+@dataclass(frozen=True)
+class _Format:
+    """The widths of the fields of an IEEE 754 number, after its sign bit."""
+
+    exponent: int
+    fraction: int
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent - 1) - 1
+
+    @property
+    def infinity(self) -> int:
+        return (1 << self.exponent) - 1 << self.fraction
+
+    @property
+    def sign(self) -> int:
+        """The sign bit, as a signed integer."""
+        return -1 << self.exponent + self.fraction
+
+
+_FORMATS = {
+    paddle.float16: _Format(5, 10),
+    paddle.bfloat16: _Format(8, 7),
+    paddle.float32: _Format(8, 23),
+    paddle.float64: _Format(11, 52),
+}
+
+
+def _power_of_two(exponent: Tensor) -> Tensor:
+    return _C_ops.elementwise_pow(like(exponent, 2), exponent)
+
+
+def _bits_of(x: Tensor) -> Tensor:
+    """The bits of floats, as int64 values with the sign bit extended."""
+    form, x = _FORMATS[x.dtype], dtypes.cast(x, paddle.float64)
+    finite = _C_ops.isfinite(x)
+    size = moves.where(finite, _C_ops.abs(x), like(x, 0))
+    normal = _C_ops.maximum(size, like(x, 2.0 ** (1 - form.bias)))
+    exponent = _C_ops.floor(_C_ops.log2(normal))
+    # Just under a power of two, the logarithm rounds up to a whole number.
+    too_high = _C_ops.greater_than(_power_of_two(exponent), normal)
+    exponent = _C_ops.subtract(exponent, like(x, too_high))
+    significand = _C_ops.divide(size, _power_of_two(exponent))
+    low = dtypes.cast(_C_ops.multiply(significand, like(x, 1 << form.fraction)), paddle.int64)
+    # The leading 1 of a normal number carries into the exponent field.
+    field = like(low, _C_ops.add(exponent, like(x, form.bias - 1)))
+    bits = _C_ops.add(_C_ops.multiply(field, like(low, 1 << form.fraction)), low)
+    bits = moves.where(finite, bits, like(bits, form.infinity))
+    bits = moves.where(_C_ops.isnan(x), like(bits, form.infinity | 1 << form.fraction - 1), bits)
+    negative = _C_ops.less_than(_C_ops.copysign(moves.full(dims(x), 1, x.dtype), x), like(x, 0))
+    return _C_ops.add(bits, _C_ops.multiply(like(bits, negative), like(bits, form.sign)))
+
+
+def _value_of(bits: Tensor, form: _Format) -> Tensor:
+    """The inverse of `_bits_of`, in float64."""
+    unit, one = like(bits, 1 << form.fraction), like(bits, 1)
+    size = _C_ops.bitwise_and(bits, like(bits, ~form.sign))
+    field = _C_ops.maximum(_C_ops.floor_divide(size, unit), one)
+    low = _C_ops.subtract(size, _C_ops.multiply(_C_ops.subtract(field, one), unit))
+    value = dtypes.cast(low, paddle.float64)
+    exponent = like(value, _C_ops.subtract(field, like(bits, form.bias)))
+    value = _C_ops.multiply(_C_ops.divide(value, like(value, unit)), _power_of_two(exponent))
+    infinity = like(bits, form.infinity)
+    value = moves.where(_C_ops.equal(size, infinity), like(value, math.inf), value)
+    value = moves.where(_C_ops.greater_than(size, infinity), like(value, math.nan), value)
+    return _C_ops.copysign(value, like(value, bits))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from paddle import Tensor
+from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known
 from convfuzz.converter.dims import broadcast, dims
+from convfuzz.converter.dtypes import is_float
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
 
@@ -22,6 +23,13 @@ def combined(kernel: Binary, a: Tensor, b: Tensor) -> Tensor:
         return kernel(a, b)
     shape = broadcast(dims(a), dims(b))
     return moves.shaped(kernel(a, b), shape)
+
+
+def equal(a: Tensor, b: Tensor) -> Tensor:
+    """Exact equality. Paddle's own counts floats that are very close as equal."""
+    if not is_float(a):
+        return _C_ops.equal(a, b)
+    return _C_ops.logical_and(_C_ops.less_equal(a, b), _C_ops.greater_equal(a, b))
 
 
 def lowers_unary(op: str, kernel: Unary, *, versions: tuple[int, int]) -> None:

@@ -11,7 +11,7 @@ from convfuzz.converter import moves
 from convfuzz.converter.constants import like
 from convfuzz.converter.dims import dims
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.elementwise import combined, lowers_binary, lowers_unary
+from convfuzz.converter.ops.elementwise import combined, equal, lowers_binary, lowers_unary
 from convfuzz.converter.registry import lowers
 
 lowers_binary("And", _C_ops.logical_and, versions=(7, 7))
@@ -19,7 +19,7 @@ lowers_binary("Or", _C_ops.logical_or, versions=(7, 7))
 lowers_binary("Xor", _C_ops.logical_xor, versions=(7, 7))
 lowers_unary("Not", _C_ops.logical_not, versions=(1, 1))
 
-lowers_binary("Equal", _C_ops.equal, versions=(7, 19))
+lowers_binary("Equal", equal, versions=(7, 19))
 lowers_binary("Greater", _C_ops.greater_than, versions=(7, 13))
 lowers_binary("GreaterOrEqual", _C_ops.greater_equal, versions=(12, 16))
 lowers_binary("Less", _C_ops.less_than, versions=(7, 13))
@@ -42,7 +42,7 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
     if detect_negative and detect_positive:
         return _C_ops.isinf(x)
     if detect_negative or detect_positive:
-        return _C_ops.equal(x, like(x, math.inf if detect_positive else -math.inf))
+        return equal(x, like(x, math.inf if detect_positive else -math.inf))
     return moves.full(dims(x), 0, paddle.bool)
 
 
