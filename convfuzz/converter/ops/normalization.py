@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 
 import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import like, tracing
+from convfuzz.converter.constants import known, like, tracing
 from convfuzz.converter.dims import Dim, Sym, checked_axis, dims, product
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
@@ -22,6 +23,7 @@ from convfuzz.converter.ops.reducing import (
     replaced,
     require_shape,
     root,
+    same,
     square,
     sum_of,
 )
@@ -124,8 +126,10 @@ def batch_normalization(
 def _by_statistics(
     x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, epsilon: float
 ) -> Tensor:
-    # Paddle's kernel has no gradient for the statistics.
-    if _suits_kernel(x, epsilon) and (tracing() or (mean.stop_gradient and var.stop_gradient)):
+    # Paddle's kernel has no gradient for the statistics, and an infinite variance gives it NaN.
+    frozen = tracing() or (mean.stop_gradient and var.stop_gradient)
+    variances = known(var)
+    if _suits_kernel(x, epsilon) and frozen and variances is not None and math.inf not in variances:
         return _C_ops.batch_norm(
             x, mean, var, scale, bias, True, 1.0, epsilon, "NCHW", True, False
         )[0]
@@ -136,7 +140,7 @@ def _by_statistics(
 
 def _standardized(x: Tensor, axis: int, epsilon: float) -> Tensor:
     """`x` with mean 0 and variance 1 over the axes from `axis` on."""
-    if _suits_kernel(x, epsilon):
+    if axis > 0 and _suits_kernel(x, epsilon):
         return _C_ops.layer_norm(x, None, None, epsilon, axis)
     _, deviations, variance = _moments(x, along(x, *range(axis, x.ndim)))
     return _C_ops.multiply(deviations, _inverse_deviation(variance, epsilon))
@@ -218,7 +222,7 @@ def layer_normalization(
         return y, cast(mean, stash), cast(inverse, stash)
     row = list(x.shape)[axis:]
     per_row = len(row) == 1 and -1 not in row and all(list(w.shape) == row for w in weights)
-    if per_row and stash == x.dtype and _suits_kernel(x, epsilon):
+    if per_row and axis > 0 and stash == x.dtype and _suits_kernel(x, epsilon):
         return _C_ops.layer_norm(x, scale, bias, epsilon, axis)
     return _affine(_rounded(_standardized(stashed, axis, epsilon), stash), scale, bias)
 
@@ -248,7 +252,7 @@ def lp_normalization(x: Tensor, *, axis: int, p: int) -> Tensor:
 
 
 def _nonzero(divisor: Tensor) -> Tensor:
-    return replaced(divisor, _C_ops.equal(divisor, like(divisor, 0)), 1)
+    return replaced(divisor, same(divisor, like(divisor, 0)), 1)
 
 
 @lowers("MeanVarianceNormalization", versions=(9, 29))

@@ -113,7 +113,7 @@ def index_of_extreme(x: Tensor, axis: int, largest: bool, last: bool = False) ->
     """Where the first or last maximum or minimum is. As in NumPy, a NaN beats any number."""
     # Paddle's argmax stops at rank 6, skips NaN, and cannot tell -inf from the least float.
     flags = along(x, axis)
-    hits = _C_ops.equal(x, extreme_of(x, flags, largest))
+    hits = same(x, extreme_of(x, flags, largest))
     if is_float(x):
         hits = _C_ops.logical_or(hits, _C_ops.isnan(x))
     order = positions(x, axis)
@@ -124,6 +124,11 @@ def index_of_extreme(x: Tensor, axis: int, largest: bool, last: bool = False) ->
     return best if last else _C_ops.subtract(end, best)
 
 
+def same(a: Tensor, b: Tensor) -> Tensor:
+    """Exact equality. Paddle's `equal` takes floats that are merely close for equal."""
+    return _C_ops.logical_and(_C_ops.less_equal(a, b), _C_ops.greater_equal(a, b))
+
+
 def replaced(x: Tensor, mask: Tensor, value: float) -> Tensor:
     """`x` with `value` wherever the mask is set."""
     return moves.where(mask, like(x, value), x)
@@ -131,7 +136,7 @@ def replaced(x: Tensor, mask: Tensor, value: float) -> Tensor:
 
 def root(x: Tensor) -> Tensor:
     """The square root of a sum of squares. At 0 its gradient is 0, not infinite."""
-    zero = _C_ops.equal(x, like(x, 0))
+    zero = same(x, like(x, 0))
     # In float32, Paddle's root of infinity is NaN and that of a subnormal number is 0.
     roots = _C_ops.sqrt(cast(replaced(x, zero, 1), paddle.float64))
     return replaced(cast(roots, x.dtype), zero, 0)

@@ -163,17 +163,22 @@ def _scanned(x: Tensor, axis: Dim, scan: Callable[[Tensor], Tensor]) -> Tensor:
 
 
 @lowers("CumSum", versions=(11, 14))
-def cum_sum(x: Tensor, axis: Int, *, exclusive: int, reverse: int) -> Tensor:
-    sums = _scanned(x, axis, lambda v: _C_ops.cumsum(v, 1, False, bool(exclusive), bool(reverse)))
-    if exclusive and all(size in (1, -1) for size in x.shape):
-        # Paddle copies a tensor of one element, even for an exclusive sum.
-        return replaced(sums, cast(scalar(product(dims(x)) == 1), paddle.bool), 0)
-    return sums
-
-
 @lowers("CumProd", versions=(26, 26))
-def cum_prod(x: Tensor, axis: Int, *, exclusive: int, reverse: int) -> Tensor:
-    return _scanned(x, axis, lambda v: _C_ops.cumprod(v, 1, bool(exclusive), bool(reverse)))
+def cumulative(x: Tensor, axis: Int, *, exclusive: int, reverse: int, node: Node) -> Tensor:
+    sums = node.op == "CumSum"
+
+    def scan(rows: Tensor) -> Tensor:
+        if exclusive:
+            # Paddle's exclusive sum is wrong for one element, and when an export runs it in place.
+            before, length, after = dims(rows)
+            edge = moves.full([before, 1, after], 0 if sums else 1, x.dtype)
+            padded = moves.concat([rows, edge] if reverse else [edge, rows], 1)
+            rows = moves.narrow(padded, 1, 1 if reverse else 0, length)
+        if sums:
+            return _C_ops.cumsum(rows, 1, False, False, bool(reverse))
+        return _C_ops.cumprod(rows, 1, False, bool(reverse))
+
+    return _scanned(x, axis, scan)
 
 
 @lowers("LogCumSumExp", versions=(29, 29))
@@ -190,5 +195,5 @@ def _log_cum_sum_exp(x: Tensor) -> Tensor:
     safe = moves.where(finite, x, like(x, float(np.finfo(to_numpy(x.dtype)).min)))
     result = _C_ops.logcumsumexp(safe, 1, False, False, False)
     result = moves.where(seen(finite), result, like(x, -math.inf))
-    result = replaced(result, seen(_C_ops.equal(x, like(x, math.inf))), math.inf)
+    result = replaced(result, seen(_C_ops.greater_equal(x, like(x, math.inf))), math.inf)
     return replaced(result, seen(_C_ops.isnan(x)), math.nan)

@@ -44,7 +44,7 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
     # Paddle's kernel gives nothing below -64.
     shifted, flags = _shifted(x, axis), along(x, axis)
     # The sum of powers is taken without the 1 of its peak, which would round the others away.
-    peaks = cast(_C_ops.equal(shifted, like(x, 0)), x.dtype)
+    peaks = cast(_C_ops.greater_equal(shifted, like(x, 0)), x.dtype)
     others = sum_of(_C_ops.subtract(_C_ops.exp(shifted), peaks), flags)
     ties = _C_ops.subtract(sum_of(peaks, flags), like(x, 1))
     return _C_ops.subtract(shifted, _C_ops.log1p(_C_ops.add(others, ties)))

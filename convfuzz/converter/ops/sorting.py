@@ -50,8 +50,8 @@ def _order(values: Tensor) -> Tensor:
 
 def _groups(keys: Tensor) -> tuple[Tensor, Tensor]:
     """The rank of each element or row among the distinct ones, and the count of each of those."""
-    axis = [0] if keys.ndim > 1 else []
-    _, _, inverse, counts = _C_ops.unique(keys, True, True, True, axis, paddle.int64)
+    axis = 0 if keys.ndim > 1 else None
+    _, inverse, counts = paddle.unique(keys, return_inverse=True, return_counts=True, axis=axis)
     return moves.shaped(inverse, dims(keys)[:1]), counts
 
 
