@@ -77,7 +77,9 @@ def selu(x: Tensor, *, alpha: float, gamma: float) -> Tensor:
 def celu(x: Tensor, *, alpha: float) -> Tensor:
     if alpha == 0:
         raise ModelError("alpha is a divisor, and must not be 0")
-    return _C_ops.celu(x, alpha)
+    # The gradient of Paddle's celu is NaN where exp(x / alpha) overflows, so it sees no such x.
+    zero = like(x, 0)
+    return _C_ops.add(_C_ops.maximum(x, zero), _C_ops.celu(_C_ops.minimum(x, zero), alpha))
 
 
 @lowers("Gelu", versions=(20, 20))
@@ -103,9 +105,9 @@ def hard_swish(x: Tensor) -> Tensor:
 
 @lowers("Swish", versions=(24, 24))
 def swish(x: Tensor, *, alpha: float) -> Tensor:
-    if alpha == 1:
-        return _C_ops.silu(x)
-    return _C_ops.multiply(x, _C_ops.sigmoid(_C_ops.multiply(x, like(x, alpha))))
+    # The gradient of Paddle's silu is NaN where exp(-x) overflows.
+    scaled = x if alpha == 1 else _C_ops.multiply(x, like(x, alpha))
+    return _C_ops.multiply(x, _C_ops.sigmoid(scaled))
 
 
 @lowers("Softplus", versions=(1, 22))

@@ -39,7 +39,10 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
     # Paddle Inference cannot run view_dtype, so an export works the bits out by arithmetic.
     # That is exact except for the payload of a NaN, which no other op can read or write.
     bits = _bits_of(x) if dtypes.is_float(x) else dtypes.cast(x, paddle.int64)
-    return dtypes.cast(_value_of(bits, _FORMATS[dtype]) if dtype in _FORMATS else bits, dtype)
+    if dtype not in _FORMATS:
+        return dtypes.cast(bits, dtype)
+    wide = dtypes.WIDER.get(dtype, dtype)
+    return dtypes.cast(_converted(_value_of(bits, _FORMATS[dtype]), wide), dtype)
 
 
 @dataclass(frozen=True)
@@ -71,13 +74,26 @@ _FORMATS = {
 }
 
 
+def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
+    """A cast between float32 and float64 that keeps subnormals, the images of small integers.
+
+    Paddle Inference flushes them to zero in a cast, but not in arithmetic on operands of one shape.
+    """
+    if x.dtype == dtype:
+        return x
+    tiny = _C_ops.less_than(_C_ops.abs(x), like(x, 2.0**-40))
+    factor = moves.where(tiny, like(x, 2.0**40), like(x, 1))
+    lifted = dtypes.cast(_C_ops.multiply(x, factor), dtype)
+    return _C_ops.multiply(lifted, _C_ops.reciprocal(like(lifted, factor)))
+
+
 def _power_of_two(exponent: Tensor) -> Tensor:
     return _C_ops.elementwise_pow(like(exponent, 2), exponent)
 
 
 def _bits_of(x: Tensor) -> Tensor:
     """The bits of floats, as int64 values with the sign bit extended."""
-    form, x = _FORMATS[x.dtype], dtypes.cast(x, paddle.float64)
+    form, x = _FORMATS[x.dtype], _converted(dtypes.widened(x), paddle.float64)
     finite = _C_ops.isfinite(x)
     size = moves.where(finite, _C_ops.abs(x), like(x, 0))
     normal = _C_ops.maximum(size, like(x, 2.0 ** (1 - form.bias)))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
@@ -27,6 +29,41 @@ def gelu_in_float64(node: NodeView) -> bool:
 @threshold("HardSwish", reason="the spec's slope is 1/6, and also a float32 attribute")
 def hard_swish_in_float64(node: NodeView) -> bool:
     return node.x.dtype == np.float64 and bool(((node.x != 0) & (np.abs(node.x) <= 3)).any())
+
+
+@threshold("GeGLU", reason="1 + erf cancels in the gate's negative tail, and B magnifies the rest")
+def magnified_tail(node: NodeView) -> bool:
+    gate, value = (array.astype(np.float64) for array in node.arrays)
+    # Past this product, the last bit of the erf or tanh outweighs the tolerance near zero.
+    limit = 10 if node.x.dtype == np.float32 else 4000
+    with np.errstate(all="ignore"):
+        return bool(((gate < -2) & (gate > -9) & (np.abs(gate * value) > limit)).any())
+
+
+@defect(
+    REFERENCE,
+    "PRelu",
+    reason="0 is multiplied by the slope, which shows if that is not finite",
+    witness=Witness(
+        16,
+        "(float[1] x, float[1] slope) => (float[1] y) { y = PRelu(x, slope) }",
+        {"x": [0], "slope": [math.inf]},
+        [[0]],
+    ),
+)
+def zero_times_slope(node: NodeView) -> bool:
+    x, slope = node.arrays
+    return bool(((x == 0) & ~np.isfinite(slope)).any())
+
+
+@defect(
+    RUNTIME,
+    "Shrink",
+    reason="float64 passes through float32",
+    witness=Witness(9, "(double[1] x) => (double[1] y) { y = Shrink(x) }", {"x": [1.1]}, [[1.1]]),
+)
+def shrink_in_float64(node: NodeView) -> bool:
+    return node.x.dtype == np.float64
 
 
 def _integers_past(node: NodeView, limit: int) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ml_dtypes
 import numpy as np
 
 from convfuzz_strategies.node import NodeDraw
@@ -32,7 +33,9 @@ def comparison(node: NodeDraw) -> None:
 def _close_to(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """`second`, with a third of it equal to `first` and a third as near as the dtype allows."""
     if first.dtype.name in FLOATS:
-        neighbours = np.nextafter(first, np.ones_like(first))
+        # Like the value profiles, this keeps clear of subnormals, which runtimes may flush to 0.
+        least = ml_dtypes.finfo(first.dtype).smallest_normal
+        neighbours = np.where(first == 0, least, np.nextafter(first, np.ones_like(first)))
     else:
         neighbours = first ^ np.ones_like(first)
     place = np.arange(first.size).reshape(first.shape) % 3
