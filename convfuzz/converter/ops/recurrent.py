@@ -1,0 +1,293 @@
+"""RNN, GRU and LSTM.
+
+Paddle's own `rnn` kernel has no peepholes, no clip, no choice of activations and only one kind of
+GRU, so these follow the spec's equations. The input's share of the gates is one product for all
+time steps.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter import moves
+from convfuzz.converter.constants import known, like
+from convfuzz.converter.dims import Dim, dims
+from convfuzz.converter.dtypes import cast
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.flow import Trip
+from convfuzz.converter.ops.products import matmul, require_shape, scaled
+from convfuzz.converter.ops.stepping import recur
+from convfuzz.converter.registry import Node, lowers
+
+Activation = Callable[[Tensor], Tensor]
+
+
+def _affine(x: Tensor, alpha: float, beta: float) -> Tensor:
+    return scaled(x, alpha) + like(x, beta)
+
+
+def _clipped(x: Tensor, low: float, high: float) -> Tensor:
+    return _C_ops.minimum(_C_ops.maximum(x, like(x, low)), like(x, high))
+
+
+def _relu(x: Tensor) -> Tensor:
+    return _C_ops.maximum(x, like(x, 0))  # Paddle's relu turns NaN into 0.
+
+
+def _elu(x: Tensor, alpha: float) -> Tensor:
+    return _relu(x) + scaled(_C_ops.expm1(_C_ops.minimum(x, like(x, 0))), alpha)
+
+
+def _softplus(x: Tensor) -> Tensor:
+    positive = x >= like(x, 0)
+    tail = _C_ops.log1p(_C_ops.exp(moves.where(positive, scaled(x, -1), x)))
+    return moves.where(positive, x + tail, tail)
+
+
+# Each function with its defaults for alpha and beta, as far as it takes them. Those of Affine and
+# ScaledTanh, which are no longer ONNX operators, leave the scale as it is.
+_ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
+    "relu": (_relu, ()),
+    "tanh": (paddle.tanh, ()),
+    "sigmoid": (paddle.nn.functional.sigmoid, ()),
+    "affine": (_affine, (1.0, 0.0)),
+    "leakyrelu": (lambda x, a: moves.where(x >= like(x, 0), x, scaled(x, a)), (0.01,)),
+    "thresholdedrelu": (lambda x, a: moves.where(x >= like(x, a), x, like(x, 0)), (1.0,)),
+    "scaledtanh": (lambda x, a, b: scaled(_C_ops.tanh(scaled(x, b)), a), (1.0, 1.0)),
+    "hardsigmoid": (lambda x, a, b: _clipped(_affine(x, a, b), 0, 1), (0.2, 0.5)),
+    "elu": (_elu, (1.0,)),
+    "softsign": (lambda x: x / (_C_ops.abs(x) + like(x, 1)), ()),
+    "softplus": (_softplus, ()),
+}
+_DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
+
+def _activations(
+    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None
+) -> list[Activation]:
+    """Each function that takes an alpha or a beta consumes the next one."""
+    supplies = iter(alphas), iter(betas)
+
+    def bound(name: str) -> Activation:
+        if name.lower() not in _ACTIVATIONS:
+            raise ModelError(f"there is no activation {name!r}")
+        function, defaults = _ACTIVATIONS[name.lower()]
+        values = [next(left, default) for left, default in zip(supplies, defaults, strict=False)]
+        return lambda x: function(x if clip is None else _clipped(x, -clip, clip), *values)
+
+    if clip is not None and clip < 0:
+        raise ModelError(f"clip must not be negative, but is {clip}")
+    return [bound(name) for name in names]
+
+
+@dataclass(frozen=True)
+class _Direction:
+    """What a cell needs for one direction."""
+
+    hidden: Dim
+    r: Tensor
+    input_bias: Tensor | None
+    state_bias: Tensor | None
+    peepholes: Tensor | None
+    activations: Sequence[Activation]
+
+    def gates(self, x: Tensor, first: int, count: int = 1, axis: int = -1) -> Tensor:
+        return moves.narrow(x, axis % x.ndim, first * self.hidden, count * self.hidden)
+
+    def both_biases(self) -> Tensor | None:
+        return None if self.input_bias is None else self.input_bias + self.state_bias
+
+
+Update = Callable[[Tensor, list[Tensor]], list[Tensor]]
+"""Takes the input's share of the gates and the state. Gives the next state, H first."""
+
+Cell = tuple[Tensor | None, Update]
+"""The bias that belongs to the input's share, and the update."""
+
+
+def _rnn(d: _Direction) -> Cell:
+    (f,) = d.activations
+    return d.both_biases(), lambda x, state: [f(x + matmul(state[0], d.r, flip_b=True))]
+
+
+def _gru(d: _Direction, linear_before_reset: bool) -> Cell:
+    f, g = d.activations
+    r_gates, r_hidden = d.gates(d.r, 0, 2, axis=0), d.gates(d.r, 2, axis=0)
+
+    def update(x: Tensor, state: list[Tensor]) -> list[Tensor]:
+        (h,) = state
+        if linear_before_reset:
+            shares = matmul(h, d.r, flip_b=True)
+            shares = shares if d.state_bias is None else shares + d.state_bias
+            gates = f(d.gates(x, 0, 2) + d.gates(shares, 0, 2))
+            recalled = d.gates(gates, 1) * d.gates(shares, 2)
+        else:
+            gates = f(d.gates(x, 0, 2) + matmul(h, r_gates, flip_b=True))
+            recalled = matmul(d.gates(gates, 1) * h, r_hidden, flip_b=True)
+        z = d.gates(gates, 0)
+        return [(like(z, 1) - z) * g(d.gates(x, 2) + recalled) + z * h]
+
+    return d.input_bias if linear_before_reset else d.both_biases(), update
+
+
+def _lstm(d: _Direction, input_forget: bool) -> Cell:
+    f, g, h = d.activations
+    peepholes = [] if d.peepholes is None else [d.gates(d.peepholes, gate) for gate in range(3)]
+
+    def update(x: Tensor, state: list[Tensor]) -> list[Tensor]:
+        hidden, cell = state
+        gates = x + matmul(hidden, d.r, flip_b=True)
+
+        def gate(name: str, cell: Tensor) -> Tensor:
+            index = "iof".index(name)
+            share = d.gates(gates, index)
+            return f(share + peepholes[index] * cell if peepholes else share)
+
+        admitted = gate("i", cell)
+        kept = like(admitted, 1) - admitted if input_forget else gate("f", cell)
+        cell = kept * cell + admitted * g(d.gates(gates, 3))
+        return [gate("o", cell) * h(cell), cell]
+
+    return d.both_biases(), update
+
+
+@lowers("RNN", versions=(1, 22))
+@lowers("GRU", versions=(1, 22))
+@lowers("LSTM", versions=(1, 22))
+def recurrent(
+    x: Tensor,
+    w: Tensor,
+    r: Tensor,
+    b: Tensor | None = None,
+    sequence_lens: Tensor | None = None,
+    initial_h: Tensor | None = None,
+    initial_c: Tensor | None = None,
+    p: Tensor | None = None,
+    *,
+    node: Node,
+    direction: str,
+    hidden_size: int | None = None,
+    layout: int = 0,
+    activations: list[str] | None = None,
+    activation_alpha: Sequence[float] = (),
+    activation_beta: Sequence[float] = (),
+    clip: float | None = None,
+    linear_before_reset: int = 0,
+    input_forget: int = 0,
+) -> tuple[Tensor | None, ...]:
+    if direction not in _BACKWARD:
+        raise ModelError(f"there is no direction {direction!r}")
+    if layout not in (0, 1):
+        raise ModelError(f"layout must be 0 or 1, but is {layout}")
+    count, each = len(_BACKWARD[direction]), len(_DEFAULTS[node.op])
+    names = activations or _DEFAULTS[node.op] * count
+    # RNN's default names two functions, whatever the direction.
+    if len(names) not in (each * count, 2 if node.op == "RNN" else 0):
+        raise ModelError(f"expected {each * count} activations, but got {len(names)}")
+    functions = _activations(names, activation_alpha, activation_beta, clip)
+
+    def swapped(x: Tensor) -> Tensor:
+        return moves.transpose(x, [1, 0, 2]) if layout else x
+
+    require_shape("X", x, [None] * 3)
+    require_shape("R", r, [None] * 3)
+    x = swapped(x)
+    length, batch, features = dims(x)
+    hidden = dims(r)[2] if hidden_size is None else hidden_size
+    width = _GATES[node.op] * hidden
+    require_shape("W", w, [count, width, features])
+    require_shape("R", r, [count, width, hidden])
+    require_shape("B", b, [count, 2 * width])
+    require_shape("P", p, [count, 3 * hidden])
+    initials = [initial_h, initial_c] if node.op == "LSTM" else [initial_h]
+    for name, initial in zip(("initial_h", "initial_c"), initials, strict=False):
+        require_shape(name, initial, [batch, count, hidden] if layout else [count, batch, hidden])
+    active = _active(sequence_lens, length, batch)
+    cell_of: Callable[[_Direction], Cell] = {
+        "RNN": _rnn,
+        "GRU": functools.partial(_gru, linear_before_reset=bool(linear_before_reset)),
+        "LSTM": functools.partial(_lstm, input_forget=bool(input_forget)),
+    }[node.op]  # type: ignore[assignment]
+
+    def run(index: int, backward: bool) -> list[Tensor | None]:
+        def own(x: Tensor, *shape: Dim) -> Tensor:
+            return moves.reshape(moves.narrow(x, 0, index, 1), shape)
+
+        biases = None if b is None else own(b, 2 * width)
+        bias, update = cell_of(
+            _Direction(
+                hidden,
+                own(r, width, hidden),
+                None if biases is None else moves.narrow(biases, 0, 0, width),
+                None if biases is None else moves.narrow(biases, 0, width, width),
+                None if p is None else own(p, 3 * hidden),
+                functions[index * each : (index + 1) * each],
+            )
+        )
+        shares = matmul(x, own(w, width, features), flip_b=True)
+        shares = shares if bias is None else shares + bias
+        zeros = moves.full([batch, hidden], 0, x.dtype)
+        state = [zeros if s is None else own(swapped(s), batch, hidden) for s in initials]
+        return _through_time(update, shares, state, active, backward, node.wants(0))
+
+    ys, *states = zip(*map(run, range(count), _BACKWARD[direction]), strict=True)
+    y = _stacked(ys, 1) if node.wants(0) else None
+    if y is not None and layout:
+        y = moves.transpose(y, [2, 0, 1, 3])
+    return y, *(_stacked(parts, layout) for parts in states)
+
+
+def _stacked(parts: Sequence[Tensor], axis: int) -> Tensor:
+    return moves.concat([moves.unsqueeze(part, axis) for part in parts], axis)
+
+
+def _active(sequence_lens: Tensor | None, length: Dim, batch: Dim) -> Tensor | None:
+    """Whether each time step is part of each sequence, as [length, batch, 1]. None if all are."""
+    if sequence_lens is None:
+        return None
+    require_shape("sequence_lens", sequence_lens, [batch])
+    if (lengths := known(sequence_lens)) is not None and isinstance(length, int):
+        if not all(0 <= n <= length for n in lengths):
+            raise ModelError(f"sequence_lens {lengths} is out of range for {length} time steps")
+        if all(n == length for n in lengths):
+            return None
+    times = moves.reshape(moves.arange(length), [length, 1, 1])
+    inside = times < moves.reshape(cast(sequence_lens, paddle.int64), [batch, 1])
+    return moves.shaped(cast(inside, paddle.int32), [length, batch, 1])
+
+
+def _through_time(
+    update: Update,
+    shares: Tensor,
+    state: list[Tensor],
+    active: Tensor | None,
+    backward: bool,
+    emits: bool,
+) -> list[Tensor | None]:
+    """Y, if it is wanted, and the last state of one direction."""
+
+    def in_order(x: Tensor) -> Tensor:
+        return _C_ops.flip(x, [0]) if backward else x
+
+    def step(now: dict[str, Tensor], state: list[Tensor]) -> Trip:
+        following = update(now["shares"], state)
+        y = following[0]
+        if active is not None:
+            # Padding leaves the state alone, so going backward starts at a sequence's own end.
+            inside = cast(now["active"], paddle.bool)
+            y = moves.where(inside, y, like(y, 0))
+            following = [moves.where(inside, *pair) for pair in zip(following, state, strict=True)]
+        return Trip(following, [y] if emits else [])
+
+    sequences = {"shares": in_order(shares)}
+    if active is not None:
+        sequences["active"] = in_order(active)
+    last, ys = recur(step, state, sequences, [dims(state[0])] if emits else [])
+    return [in_order(ys[0]) if emits else None, *last]

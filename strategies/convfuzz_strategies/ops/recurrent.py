@@ -1,0 +1,98 @@
+"""RNN, GRU and LSTM."""
+
+from __future__ import annotations
+
+from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.ops.linalg import no_infinity
+from convfuzz_strategies.registry import recipe
+
+_GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
+_USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+
+# How many of alpha and beta each activation takes.
+_ARGUMENTS = {
+    "Tanh": 0,
+    "Sigmoid": 0,
+    "Relu": 0,
+    "Softsign": 0,
+    "Softplus": 0,
+    "LeakyRelu": 1,
+    "Elu": 1,
+    "ThresholdedRelu": 1,
+    "HardSigmoid": 2,
+    "Affine": 2,
+    "ScaledTanh": 2,
+}
+
+
+@recipe(
+    "RNN",
+    "GRU",
+    "LSTM",
+    rounding="sums",
+    leaves_out={
+        "Affine or ScaledTanh without alpha and beta": (
+            "their defaults are those of the ONNX operators of these names, and there are none"
+        ),
+        "an empty sequence with an initial state": (
+            "the spec does not say if the last output is then that state or 0"
+        ),
+        "infinities": "zeros for an omitted operand would give NaN, and skipping it would not",
+    },
+)
+def recurrent(node: NodeDraw) -> None:
+    x = node.input(ranks=(3, 3), max_size=9, fix=no_infinity)
+    layout = node.pick("layout", (None, 0, 1), (4, 1, 2)) if node.has("layout") else None
+    if layout is not None:
+        node.set("layout", layout)
+    # Only onnxruntime heeds the finer features, and it has neither float64 nor the other layout.
+    rarity = 8 if layout or x.dtype == "float64" else 1
+    length, batch = x.shape[1::-1] if layout else x.shape[:2]
+    direction = node.attr("direction", ["forward", "reverse", "bidirectional"])
+    count = 2 if direction == "bidirectional" else 1
+    hidden = node.integer("hidden", 1, 5)
+    if not node.flag("hidden_size.omitted", 16):
+        node.set("hidden_size", hidden)
+    width = _GATES[node.op] * hidden
+
+    def operand(name: str, *shape: int) -> None:
+        node.input(name, shape=shape, fix=no_infinity)
+
+    operand("W", count, width, x.shape[2])
+    operand("R", count, width, hidden)
+    if node.optional("B"):
+        operand("B", count, 2 * width)
+    states = [name for name in ("initial_h", "initial_c") if length and node.optional(name)]
+    if node.flag("sequence_lens.given", 3 * rarity):
+        least = 1 if states else 0
+        options = range(length, least - 1, -1)
+        weights = [3 if n else 1 for n in options]
+        lengths = [node.pick(f"sequence_lens[{i}]", options, weights) for i in range(batch)]
+        node.param("sequence_lens", lengths)
+    for name in states:
+        operand(name, *((batch, count) if layout else (count, batch)), hidden)
+    if node.optional("P"):
+        operand("P", count, 3 * hidden)
+
+    node.attr("linear_before_reset", [0, 1])
+    if node.has("input_forget") and node.flag("input_forget.given", 3 * rarity):
+        node.set("input_forget", node.pick("input_forget", (0, 1), (1, 3)))
+    if node.flag("clip.given", 4 * rarity):
+        node.set("clip", node.pick("clip", (1.0, 0.5, 3.0, 10.0), (1, 1, 3, 2)))
+    if node.flag("activations.given", 3 * rarity):
+        _activations(node, _USUAL[node.op] * count)
+
+
+def _activations(node: NodeDraw, usual: list[str]) -> None:
+    names = []
+    for index, plain in enumerate(usual):
+        options = list(dict.fromkeys([plain, *_ARGUMENTS]))
+        weights = [2 * len(usual)] + [1] * (len(options) - 1)
+        names.append(node.pick(f"activations[{index}]", options, weights))
+    node.set("activations", names)
+    values = {"activation_alpha": (0.5, 0.3, 1.25), "activation_beta": (0.25, 0.7, -0.5)}
+    for place, (attribute, choices) in enumerate(values.items()):
+        takers = [name for name in names if _ARGUMENTS[name] > place]
+        if takers and ({"Affine", "ScaledTanh"} & set(takers) or node.optional(attribute)):
+            given = [node.pick(f"{attribute}[{i}]", choices) for i in range(len(takers))]
+            node.set(attribute, given)
