@@ -11,7 +11,17 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import like, tracing
-from convfuzz.converter.dims import Dim, Int, checked_axis, dims, equals, product, scalar, static
+from convfuzz.converter.dims import (
+    Dim,
+    Int,
+    Sym,
+    checked_axis,
+    dims,
+    equals,
+    product,
+    scalar,
+    static,
+)
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.ops.positions import (
     along,
@@ -21,6 +31,7 @@ from convfuzz.converter.ops.positions import (
     require,
     require_shape,
     require_within,
+    take,
 )
 from convfuzz.converter.registry import Node, lowers
 
@@ -33,7 +44,7 @@ def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     shape = dims(data)
     # Paddle checks the range too, except on an empty tensor, where it returns stale memory.
     require_within(indices, -shape[axis], shape[axis] - 1, "index")
-    taken = moves.take(data, flat(indices), axis)
+    taken = take(data, flat(indices), axis)
     return moves.reshape(taken, [*shape[:axis], *dims(indices), *shape[axis + 1 :]])
 
 
@@ -68,22 +79,22 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     shape, counts = dims(data), dims(indices)
     require(not equals(counts[-1], 0), "the index tuples are empty")
     require_shape(indices, [*shape[:batch_dims], *counts[batch_dims:]], "the indices")
-    rows, rank = _tuple_rows(shape, indices, batch_dims)
+    length = static(counts[-1], "the length of the index tuples, since it decides a rank")
+    rank = batch_dims + length
+    rows = _tuple_rows(shape, indices, batch_dims, length)
     return moves.reshape(moves.take(_table(data, rank), rows, 0), [*counts[:-1], *shape[rank:]])
 
 
-def _tuple_rows(shape: list[Dim], indices: Tensor, batch_dims: int) -> tuple[Tensor, int]:
-    """The row that each index tuple points at, and how many leading axes make up the rows."""
-    *counts, last = dims(indices)
-    length = static(last, "the length of the index tuples, since it decides a rank")
-    rank = batch_dims + length
+def _tuple_rows(shape: list[Dim], indices: Tensor, batch_dims: int, length: int) -> Tensor:
+    """The row of `_table(data, batch_dims + length)` that each index tuple points at."""
+    counts, rank = dims(indices)[:-1], batch_dims + length
     require(rank <= len(shape), f"the indices address {rank} axes of {len(shape)}")
     batches, each = product(counts[:batch_dims]), product(counts[batch_dims:])
     tuples = moves.reshape(indices, [batches * each, length])
     rows = flat(moves.expand(along(moves.arange(batches), 0, 2), [batches, each]))
     for place, size in enumerate(shape[batch_dims:rank]):
         rows = rows * scalar(size) + positions(flat(moves.narrow(tuples, 1, place, 1)), size)
-    return moves.shaped(rows, [batches * each]), rank
+    return moves.shaped(rows, [batches * each])
 
 
 def _table(x: Tensor, rank: int) -> Tensor:
@@ -114,10 +125,12 @@ def scatter_nd(
 ) -> Tensor:
     _check_reduction(reduction, node)
     require(min(data.ndim, indices.ndim) > 0, "the data and the indices must not be scalars")
-    shape = dims(data)
-    rows, rank = _tuple_rows(shape, indices, 0)
-    require_shape(updates, [*dims(indices)[:-1], *shape[rank:]], "the updates")
-    return _scattered(data, rank, rows, updates, reduction)
+    shape, (*counts, length) = dims(data), dims(indices)
+    if isinstance(length, Sym):
+        # An export does not know the length of the tuples, but the ranks give it away.
+        length = len(counts) + data.ndim - updates.ndim
+    require_shape(updates, [*counts, *shape[length:]], "the updates")
+    return _scattered(data, length, _tuple_rows(shape, indices, 0, length), updates, reduction)
 
 
 @lowers("TensorScatter", versions=(24, 24))
