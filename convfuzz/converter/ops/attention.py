@@ -23,9 +23,11 @@ from convfuzz.converter.ops.products import (
     require_shape,
     scaled,
 )
+from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.ops.stepping import recur
 from convfuzz.converter.registry import Node, lowers
 
+_SOFTMAX = Node("Softmax", 13, (True,))
 _SWAP_HEADS = (0, 2, 1, 3)
 _PRECISIONS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16)
 
@@ -186,19 +188,19 @@ def _weights(
     if any(equals(size, 0) for size in shape):
         return scores, None
 
-    def softmax(x: Tensor) -> Tensor:
+    def normalized(x: Tensor) -> Tensor:
         dtype = x.dtype if precision is None else dtypes.from_onnx(precision)
-        return cast(cast(_C_ops.softmax(widened(cast(x, dtype)), -1), dtype), x.dtype)
+        weights = softmax(widened(cast(x, dtype)), axis=-1, node=_SOFTMAX)
+        return moves.shaped(cast(cast(weights, dtype), x.dtype), shape)
 
     if bias is None:
-        return softmax(scores), None
+        return normalized(scores), None
     bias = bias if bias.ndim else moves.unsqueeze(bias, 0)
     seen = like(bias, bias != like(bias, -math.inf))
     blind = _C_ops.sum(seen, [-1], seen.dtype, True) == like(seen, 0)
-    # A row of -inf would give NaN, in the gradient too. And Paddle's softmax stops at exp(-64),
-    # which would let the values of masked keys leak.
-    weights = softmax(scores + moves.where(blind, like(bias, 0), bias)) * seen
-    return moves.shaped(weights, shape), blind if tracing() or blind.any() else None
+    # A row of -inf would give NaN, in the gradient too.
+    weights = normalized(scores + moves.where(blind, like(bias, 0), bias))
+    return weights, blind if tracing() or blind.any() else None
 
 
 def _zeroed(x: Tensor, rows: Tensor | None) -> Tensor:

@@ -8,7 +8,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import tracing
-from convfuzz.converter.dims import Dim, Sym, dims, equals
+from convfuzz.converter.dims import Dim, Sym, dims, equals, product
 from convfuzz.converter.ops import flow
 from convfuzz.converter.ops.carried import TensorKind
 
@@ -39,5 +39,9 @@ def recur(
         return step({name: at(name, index) for name in sequences}, state)
 
     kinds = [TensorKind(dtype, tuple(-1 if isinstance(n, Sym) else n for n in s)) for s in emitted]
-    last, columns = flow.loop(length, 1, state, body, lambda _: kinds)
+    trips = length
+    if isinstance(length, Sym) or length > flow.UNROLLED:
+        # Paddle cannot join what a loop has emitted if all of it is empty.
+        trips = length * (product(dims(state[0])) > 0)
+    last, columns = flow.loop(trips, 1, state, body, lambda _: kinds)
     return last, [moves.reshape(x, [length, *s]) for x, s in zip(columns, emitted, strict=True)]

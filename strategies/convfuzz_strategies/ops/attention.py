@@ -37,7 +37,11 @@ def _sizes(node: NodeDraw, label: str, most: int, empty: bool = False) -> int:
         "NaN or infinity in Q, K or V beside masked keys": (
             "the spec lets masked keys be either skipped or multiplied by 0"
         ),
+        "infinity in V": "whether it gives NaN depends on where a tiny weight underflows to 0",
         "a softmax_precision below that of Q": "how a softmax rounds on the way is open",
+        "in float64, a scale whose square root float32 cannot hold": (
+            "the op's function body rounds that root to float32, and its text does not"
+        ),
         "a scale that is not positive": "the spec takes its square root",
     },
 )
@@ -60,10 +64,10 @@ def attention(node: NodeDraw) -> None:
         node.set("kv_num_heads", kv_heads)
     keys = queries if not node.flag("cross") else _sizes(node, "keys", 5)
     v_size = size if not node.flag("own value size", 3) else _sizes(node, "value size", 4)
-    v_dtype = None if node.flag("own value dtype", 16) else q.dtype
-    for name, width, dtype in (("K", size, None), ("V", v_size, v_dtype)):
+    v_dtype = None if node.flag("own value dtype", 24) else q.dtype
+    for name, width, dtype, fix in (("K", size, None, None), ("V", v_size, v_dtype, no_infinity)):
         shape = [batch, kv_heads, keys, width] if q.rank == 4 else [batch, keys, kv_heads * width]
-        node.input(name, shape=shape, dtype=dtype, finite=finite)
+        node.input(name, shape=shape, dtype=dtype, finite=finite, fix=fix)
 
     past = _sizes(node, "past", 4, empty=True) if cache == "past" else 0
     counts = [0]
@@ -73,11 +77,16 @@ def attention(node: NodeDraw) -> None:
         _mask(node, q.dtype, [batch, heads, queries], past + keys, max(counts))
     if cache == "past":
         node.input("past_key", shape=[batch, kv_heads, past, size], finite=finite)
-        node.input("past_value", shape=[batch, kv_heads, past, v_size], finite=finite)
+        node.input(
+            "past_value", shape=[batch, kv_heads, past, v_size], finite=finite, fix=no_infinity
+        )
     elif cache == "nonpad":
         node.param("nonpad_kv_seqlen", counts, "int64")
 
-    node.attr("scale", [1.0, 0.25, 0.1])
+    if q.dtype != "float64":
+        node.attr("scale", [1.0, 0.25, 0.1])
+    elif size > 1 or node.optional("scale"):
+        node.set("scale", node.pick("scale", [1.0, 0.25, 0.5625]))
     node.attr("softcap", [0.0, 2.0, 0.5])
     if node.flag("softmax_precision.given", 4):
         enough = dict.fromkeys(

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.ops.linalg import no_infinity
 from convfuzz_strategies.registry import recipe
+from convfuzz_strategies.view import Tensor
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -37,26 +40,30 @@ _ARGUMENTS = {
         "an empty sequence with an initial state": (
             "the spec does not say if the last output is then that state or 0"
         ),
-        "infinities": "zeros for an omitted operand would give NaN, and skipping it would not",
+        "infinities, and NaN in R or P": (
+            "a product with an omitted operand may be skipped, or made with zeros and give NaN"
+        ),
     },
 )
 def recurrent(node: NodeDraw) -> None:
-    x = node.input(ranks=(3, 3), max_size=9, fix=no_infinity)
+    # onnxruntime drops NaN, and the reference alone cannot decide the finer features.
+    finite = not node.flag("NaN", 5)
+    x = node.input(ranks=(3, 3), max_size=9, finite=finite, fix=no_infinity)
     layout = node.pick("layout", (None, 0, 1), (4, 1, 2)) if node.has("layout") else None
     if layout is not None:
         node.set("layout", layout)
-    # Only onnxruntime heeds the finer features, and it has neither float64 nor the other layout.
-    rarity = 8 if layout or x.dtype == "float64" else 1
     length, batch = x.shape[1::-1] if layout else x.shape[:2]
     direction = node.attr("direction", ["forward", "reverse", "bidirectional"])
     count = 2 if direction == "bidirectional" else 1
     hidden = node.integer("hidden", 1, 5)
-    if not node.flag("hidden_size.omitted", 16):
+    if not (implied := node.flag("hidden_size.omitted", 16)):
         node.set("hidden_size", hidden)
+    # Only onnxruntime heeds the finer features, and it refuses these nodes.
+    rarity = 12 if layout or implied or x.dtype == "float64" else 1
     width = _GATES[node.op] * hidden
 
-    def operand(name: str, *shape: int) -> None:
-        node.input(name, shape=shape, fix=no_infinity)
+    def operand(name: str, *shape: int) -> Tensor:
+        return node.input(name, shape=shape, finite=finite or name in ("R", "P"), fix=no_infinity)
 
     operand("W", count, width, x.shape[2])
     operand("R", count, width, hidden)
@@ -69,25 +76,30 @@ def recurrent(node: NodeDraw) -> None:
         weights = [3 if n else 1 for n in options]
         lengths = [node.pick(f"sequence_lens[{i}]", options, weights) for i in range(batch)]
         node.param("sequence_lens", lengths)
-    for name in states:
-        operand(name, *((batch, count) if layout else (count, batch)), hidden)
+    leading = (batch, count) if layout else (count, batch)
+    initial = {name: operand(name, *leading, hidden) for name in states}
     if node.optional("P"):
         operand("P", count, 3 * hidden)
 
     node.attr("linear_before_reset", [0, 1])
     if node.has("input_forget") and node.flag("input_forget.given", 3 * rarity):
         node.set("input_forget", node.pick("input_forget", (0, 1), (1, 3)))
-    if node.flag("clip.given", 4 * rarity):
-        node.set("clip", node.pick("clip", (1.0, 0.5, 3.0, 10.0), (1, 1, 3, 2)))
-    if node.flag("activations.given", 3 * rarity):
+    if named := node.flag("activations.given", 3 * rarity):
         _activations(node, _USUAL[node.op] * count)
+    if node.flag("clip.given", (16 if named and node.op == "LSTM" else 4) * rarity):
+        clip = node.pick("clip", (1.0, 0.5, 3.0))
+        if node.op == "LSTM" and not node.flag("clip.reaches the cell", 8):
+            # No oracle clips the cell, which the usual activations move by at most 1 a step.
+            cell = initial["initial_c"].array.astype(float) if "initial_c" in initial else 0.0
+            clip = max(float(np.nanmax(np.abs(cell), initial=0)) + length, 1)
+        node.set("clip", clip)
 
 
 def _activations(node: NodeDraw, usual: list[str]) -> None:
     names = []
     for index, plain in enumerate(usual):
         options = list(dict.fromkeys([plain, *_ARGUMENTS]))
-        weights = [2 * len(usual)] + [1] * (len(options) - 1)
+        weights = [9 * len(usual)] + [1 if name == "Softplus" else 3 for name in options[1:]]
         names.append(node.pick(f"activations[{index}]", options, weights))
     node.set("activations", names)
     values = {"activation_alpha": (0.5, 0.3, 1.25), "activation_beta": (0.25, 0.7, -0.5)}

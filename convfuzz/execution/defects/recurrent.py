@@ -1,0 +1,199 @@
+"""Oracle defects in RNN, GRU and LSTM."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convfuzz.execution.defect_table import REFERENCE, RUNTIME, Witness, defect
+from convfuzz_strategies.view import NodeView
+
+_USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
+
+_BOUNDED = {"Tanh", "Sigmoid", "Softsign", "HardSigmoid"}
+_EXP_OVERFLOWS = 88
+
+
+def _one_step(op: str, attributes: str, w: Sequence[float], y: Any, count: int = 1) -> Witness:
+    """One unit, on one step of the input 1, so that `w` holds the input of each gate."""
+    shape = f"float[{count},{len(w) // count},1]"
+    return Witness(
+        14,
+        f"(float[1,1,1] x, {shape} w, {shape} r) => (float[1,{count},1,1] y)"
+        f"{{ y = {op}<hidden_size = 1{attributes and ', '}{attributes}>(x, w, r) }}",
+        {"x": [1], "w": w, "r": [0] * len(w)},
+        [y],
+    )
+
+
+def _unusual_activations(node: NodeView) -> bool:
+    names, usual = node.values("activations"), _USUAL[node.op]
+    return names != usual * (len(names) // len(usual))
+
+
+@defect(
+    REFERENCE,
+    "RNN",
+    "GRU",
+    "LSTM",
+    reason="it ignores clip",
+    witness=_one_step("RNN", "clip = 0.5", [2], math.tanh(0.5)),
+)
+def clips(node: NodeView) -> bool:
+    return "clip" in node.attributes
+
+
+@defect(
+    REFERENCE,
+    "RNN",
+    "GRU",
+    "LSTM",
+    reason="it ignores sequence_lens",
+    witness=Witness(
+        14,
+        "(float[2,1,1] x, float[1,1,1] w, int32[1] n) => (float[2,1,1,1] y, float[1,1,1] h)"
+        '{ y, h = RNN<hidden_size = 1>(x, w, w, "", n) }',
+        {"x": [1, 1], "w": [1], "n": [1]},
+        [[math.tanh(1), 0], math.tanh(1)],
+    ),
+)
+def padded(node: NodeView) -> bool:
+    length = node.x.shape[1 if node.get("layout") else 0]
+    return any(n != length for n in node.values("sequence_lens"))
+
+
+@defect(
+    REFERENCE,
+    "GRU",
+    "LSTM",
+    reason="it ignores activations",
+    witness=_one_step("GRU", 'activations = ["Sigmoid", "Relu"]', [0, 0, 2], 1),
+)
+def other_activations(node: NodeView) -> bool:
+    return _unusual_activations(node)
+
+
+@defect(
+    REFERENCE,
+    "RNN",
+    reason="it gives the reverse direction the activation of the forward one",
+    witness=_one_step(
+        "RNN",
+        'direction = "bidirectional", activations = ["Affine", "Affine"], '
+        "activation_alpha = [1.0, 2.0], activation_beta = [0.0, 0.0]",
+        [1, 1],
+        [1, 2],
+        count=2,
+    ),
+)
+def activation_for_each_direction(node: NodeView) -> bool:
+    return node.get("direction") == "bidirectional" and _unusual_activations(node)
+
+
+@defect(
+    REFERENCE,
+    "LSTM",
+    reason="it ignores input_forget",
+    witness=Witness(
+        14,
+        "(float[1,1,1] x, float[1,4,1] w, float[1,4,1] r) => (float[1,1,1,1] y)"
+        '{ y = LSTM<hidden_size = 1, input_forget = 1>(x, w, r, "", "", x, x) }',
+        {"x": [1], "w": [0, 0, 5, 0], "r": [0] * 4},
+        [math.tanh(0.5) / 2],
+    ),
+)
+def coupled_gates(node: NodeView) -> bool:
+    return bool(node.get("input_forget"))
+
+
+@defect(
+    RUNTIME,
+    "LSTM",
+    reason="clip applies to the input of activations, but it does not clip that of h",
+    witness=Witness(
+        14,
+        "(float[1,1,1] x, float[1,4,1] w) => (float[1,1,1,1] y)"
+        '{ y = LSTM<hidden_size = 1, clip = 0.5>(x, w, w, "", "", "", x) }',
+        {"x": [4], "w": [0] * 4},
+        [math.tanh(0.5) / 2],
+    ),
+)
+def cell_may_pass_clip(node: NodeView) -> bool:
+    if (clip := node.get("clip")) is None:
+        return False
+    gate = 1 / (1 + math.exp(-clip))
+    cell = float(np.max(np.abs(node.values("initial_c")), initial=0))
+    for _ in range(node.x.shape[1 if node.get("layout") else 0]):
+        cell = gate * (cell + math.tanh(clip))
+        if cell > clip:
+            return True
+    return _unusual_activations(node)
+
+
+@defect(
+    RUNTIME,
+    "GRU",
+    "LSTM",
+    "RNN",
+    reason="its activations, and its clip, turn NaN into a number",
+    witness=Witness(
+        14,
+        "(float[1,1,1] x, float[1,3,1] w, float[1,6] b) => (float[1,1,1,1] y)"
+        "{ y = GRU<hidden_size = 1>(x, w, w, b) }",
+        {"x": [math.nan], "w": [1] * 3, "b": [0] * 6},
+        [math.nan],
+    ),
+)
+def meets_nan(node: NodeView) -> bool:
+    if node.op == "RNN" and not clips(node) and not _unusual_activations(node):
+        return False
+    return any(np.isnan(array).any() for array in node.arrays)
+
+
+@defect(
+    RUNTIME,
+    "RNN",
+    "GRU",
+    "LSTM",
+    reason="its default alpha for ThresholdedRelu is 0, and that of the ONNX operator is 1",
+    witness=_one_step("RNN", 'activations = ["ThresholdedRelu"]', [0.5], 0),
+)
+def default_threshold(node: NodeView) -> bool:
+    takers = {"LeakyRelu", "Elu", "ThresholdedRelu", "HardSigmoid", "Affine", "ScaledTanh"}
+    names = [name for name in node.values("activations") if name in takers]
+    return "ThresholdedRelu" in names[len(node.values("activation_alpha")) :]
+
+
+@defect(
+    RUNTIME,
+    "RNN",
+    "GRU",
+    "LSTM",
+    reason="its Softplus is infinite wherever exp overflows",
+    witness=_one_step("RNN", 'activations = ["Softplus"]', [100], 100),
+)
+def softplus_may_overflow(node: NodeView) -> bool:
+    names = node.values("activations")
+    if "Softplus" not in names or node.get("clip", math.inf) < _EXP_OVERFLOWS:
+        return False
+
+    def greatest(name: str, summed: bool = False) -> float:
+        sizes = np.abs(node.get(name, np.zeros(1)).astype(np.float64))
+        return float(np.max(sizes.sum(-1) if summed else sizes, initial=0))
+
+    # Bounds on the input of any gate, and on the state, for activations that at most add 1 to
+    # twice their input.
+    share = greatest("X") * greatest("W", summed=True) + 2 * greatest("B")
+    feedback = greatest("R", summed=True) + greatest("P")
+    state = max(greatest("initial_h"), greatest("initial_c"))
+    gated = node.op != "RNN" and not _BOUNDED.issuperset(names[:: len(_USUAL[node.op])])
+    for _ in range(node.x.shape[1 if node.get("layout") else 0]):
+        inner = share + feedback * state
+        gate = 2 * inner + 1 if gated else 1
+        state = gate * (state + 2 * inner + 1)
+        if max(gate * inner, state if node.op == "LSTM" else 0) >= _EXP_OVERFLOWS:
+            return True
+    return False
