@@ -6,10 +6,11 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
-from convfuzz.converter.dims import Int, Sym, checked_axis, dims, product, scalar
-from convfuzz.converter.dtypes import is_float
+from convfuzz.converter.constants import tracing
+from convfuzz.converter.dims import Int, Sym, checked_axis, dims, product, vector
+from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.reducing import is_empty, replaced
+from convfuzz.converter.ops.reducing import is_empty
 from convfuzz.converter.registry import lowers
 
 
@@ -33,42 +34,61 @@ def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> tuple[Tensor, 
     axis = checked_axis(axis, x.ndim)
     if x.shape[axis] == 0:
         return x, *[moves.full([0], 0, paddle.int64)] * 3
-    inverse, counts = _groups(_keys(x, axis))
-    # Paddle's own indices come from an unstable sort, so they need not be first occurrences.
-    starts = _C_ops.subtract(_C_ops.cumsum(counts, 0, False, False, False), counts)
-    first = moves.take(_order(inverse), starts, 0)
+    length = dims(x)[axis]
+    inverse = _ranks(x) if x.ndim == 1 else _slice_ranks(x, axis)
+    # A stable sort makes a run of each value, which starts with its first occurrence.
+    runs, places = _C_ops.argsort(inverse, 0, False, True)
+    starts = _C_ops.nonzero(_C_ops.not_equal(runs, _previous(runs, -1)))
+    count = dims(starts)[0]
+    starts = moves.reshape(starts, [count])
+    ends = moves.narrow(moves.concat([starts, vector([length])], 0), 0, 1, count)
+    first, counts = moves.take(places, starts, 0), _C_ops.subtract(ends, starts)
     if not sorted:
         order = _order(first)
         first, counts = moves.take(first, order, 0), moves.take(counts, order, 0)
         inverse = moves.take(_order(order), inverse, 0)
-    return moves.take(x, first, axis), first, inverse, counts
+    shape = dims(x)
+    shape[axis] = count
+    # Paddle's gather loses the shape of a result that turns out to be empty.
+    return moves.reshape(moves.take(x, first, axis), shape), first, inverse, counts
 
 
 def _order(values: Tensor) -> Tensor:
     return _C_ops.argsort(values, 0, False, True)[1]
 
 
-def _groups(keys: Tensor) -> tuple[Tensor, Tensor]:
-    """The rank of each element or row among the distinct ones, and the count of each of those."""
-    axis = 0 if keys.ndim > 1 else None
-    _, inverse, counts = paddle.unique(keys, return_inverse=True, return_counts=True, axis=axis)
-    return moves.shaped(inverse, dims(keys)[:1]), counts
+def _previous(values: Tensor, first: float) -> Tensor:
+    padded = moves.concat([moves.full([1], first, values.dtype), values], 0)
+    return moves.narrow(padded, 0, 0, dims(values)[0])
 
 
-def _keys(x: Tensor, axis: int) -> Tensor:
-    """An integer or a row of them for each slice, which compare as the slices do."""
+def _ranks(values: Tensor) -> Tensor:
+    """For each element, how many distinct ones are less. As in NumPy, NaNs are one last value."""
+    # Paddle's unique gives garbage for NaN, and in an export the wrong dtype for its inverse.
+    ordered, order = _C_ops.argsort(values, 0, False, True)
+    before = _previous(ordered, 0)
+    rises = _C_ops.less_than(before, ordered)
+    if is_float(values):
+        rises = _C_ops.logical_or(rises, _C_ops.logical_xor(*map(_C_ops.isnan, (before, ordered))))
+    rises = _C_ops.logical_and(rises, cast(moves.arange(dims(values)[0]), paddle.bool))
+    ranks = _C_ops.cumsum(cast(rises, paddle.int64), 0, False, False, False)
+    return moves.take(ranks, _order(order), 0)
+
+
+def _slice_ranks(x: Tensor, axis: int) -> Tensor:
+    """As `_ranks`, for the slices along an axis in lexicographic order."""
     shape = dims(x)
-    if is_empty(x):
-        return moves.full([shape[axis]], 0, paddle.int64)
-    keys = moves.reshape(moves.move_axis(x, axis, 0), [product(shape)])
-    if is_float(x):
-        # Paddle's unique gives garbage for NaN. As in NumPy, all NaNs are one value, the last.
-        missing = _C_ops.isnan(keys)
-        ranks, _ = _groups(replaced(keys, missing, 0))
-        keys = moves.where(missing, scalar(product(shape)), ranks)
-    if x.ndim == 1:
-        return keys
     length = shape.pop(axis)
-    # A column of zeros changes no order, and keeps rows from being empty at run time.
-    rows = moves.reshape(keys, [length, product(shape)])
-    return moves.concat([rows, moves.full([length, 1], 0, rows.dtype)], 1)
+    if is_empty(x):
+        return moves.full([length], 0, paddle.int64)
+    width = product(shape)
+    flat = moves.reshape(moves.move_axis(x, axis, 0), [length * width])
+    rows = moves.reshape(_ranks(flat), [length, width])
+    # Paddle's unique cannot take an empty matrix: a column of zeros and a last row prevent one.
+    rows = moves.concat([rows, moves.full([length, 1], 0, paddle.int64)], 1)
+    rows = moves.concat([rows, moves.full([1, width + 1], 2**53, paddle.int64)], 0)
+    distinct, _, inverse = paddle.unique(rows, return_index=True, return_inverse=True, axis=0)
+    if tracing():
+        # Paddle declares this result float32, and would fail on it when it folds constants.
+        distinct.set_type(paddle.base.libpaddle.pir.create_shaped_type(rows.type(), [-1, -1]))
+    return moves.narrow(inverse, 0, 0, length)

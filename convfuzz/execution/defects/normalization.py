@@ -63,6 +63,27 @@ def infinite_mean(node: NodeView) -> bool:
 
 @defect(
     RUNTIME,
+    "BatchNormalization",
+    reason="training writes the running statistics over its inputs, which may still be read",
+    witness=Witness(
+        21,
+        """(float16[2,1] x, float16[1] s, float16[1] m, float16[1] v)
+        => (float16[2,1] y, float16[1] a, float16[1] b)
+        { y, a, b = BatchNormalization <training_mode = 1, momentum = 0.5> (x, s, m, m, v) }""",
+        {"x": [3, 5], "s": [1], "m": [0], "v": [3]},
+        [[-1, 1], [2], [2]],
+    ),
+)
+def overwrites_statistics(node: NodeView) -> bool:
+    if not node.get("training_mode"):
+        return False
+    names = [tensor.name for tensor in node.inputs if tensor]
+    # Other nodes may read a computed tensor too.
+    return any(t and (names.count(t.name) > 1 or t.form == "computed") for t in node.inputs[3:])
+
+
+@defect(
+    RUNTIME,
     "MeanVarianceNormalization",
     reason="1e-9 is not added to the standard deviation",
     witness=Witness(

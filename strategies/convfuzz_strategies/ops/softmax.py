@@ -10,14 +10,27 @@ from convfuzz_strategies.ops.reductions import NAN_ORDER, draw_axis, without_nan
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.view import Tensor
 
+_INFINITE_SCORE = {
+    "a score of +inf": "the spec's formula gives the others probability 0, its function body NaN"
+}
+_NO_TARGETS = {
+    "no classes": "no target is in range",
+    "the mean of no samples": "the spec calls a mean of no elements undefined",
+}
+
+
+def _below_infinity(array: np.ndarray) -> np.ndarray:
+    array[array == np.inf] = -np.inf
+    return array
+
 
 def _axis(node: NodeDraw, data: Tensor) -> None:
     draw_axis(node, data, -1 if node.version >= 13 else 1, negative=node.version >= 11)
 
 
-@recipe("Softmax", "LogSoftmax", rounding="sums")
+@recipe("Softmax", "LogSoftmax", rounding="sums", leaves_out=_INFINITE_SCORE)
 def softmax(node: NodeDraw) -> None:
-    _axis(node, node.input(ranks=(1, MAX_RANK)))
+    _axis(node, node.input(ranks=(1, MAX_RANK), fix=_below_infinity))
 
 
 @recipe("Hardmax", rounding="exact", leaves_out=NAN_ORDER)
@@ -25,17 +38,11 @@ def hardmax(node: NodeDraw) -> None:
     _axis(node, node.input(ranks=(1, MAX_RANK), fix=without_nan))
 
 
-@recipe(
-    "NegativeLogLikelihoodLoss",
-    "SoftmaxCrossEntropyLoss",
-    rounding="sums",
-    leaves_out={
-        "no classes": "no target is in range",
-        "the mean of no samples": "the spec calls a mean of no elements undefined",
-    },
-)
+@recipe("NegativeLogLikelihoodLoss", rounding="sums", leaves_out=_NO_TARGETS)
+@recipe("SoftmaxCrossEntropyLoss", rounding="sums", leaves_out=_NO_TARGETS | _INFINITE_SCORE)
 def loss(node: NodeDraw) -> None:
-    batch, classes, *rest = node.input(ranks=(2, MAX_RANK), min_size=(0, 1, 0)).shape
+    fix = _below_infinity if node.op == "SoftmaxCrossEntropyLoss" else None
+    batch, classes, *rest = node.input(ranks=(2, MAX_RANK), min_size=(0, 1, 0), fix=fix).shape
     ignored = None
     if node.optional("ignore_index"):
         ignored = node.pick(
