@@ -66,9 +66,16 @@ class _Enough(BaseException):
 
 
 def for_each(
-    strategy: st.SearchStrategy[Case], seed: int, limit: int, visit: Callable[[Case], bool]
+    strategy: st.SearchStrategy[Case],
+    seed: int,
+    limit: int,
+    visit: Callable[[Case], bool],
+    exhausted: Callable[[], bool] = lambda: False,
 ) -> None:
-    """Pass up to `limit` drawn cases to `visit`, for as long as it returns True."""
+    """Pass up to `limit` drawn cases to `visit`, for as long as it returns True.
+
+    `exhausted` is asked before each draw, so that it also ends a run whose draws are all rejected.
+    """
     problems: list[Exception] = []
 
     @hypothesis.seed(seed)
@@ -81,11 +88,13 @@ def for_each(
         suppress_health_check=list(hypothesis.HealthCheck),
         verbosity=hypothesis.Verbosity.quiet,
     )
-    @hypothesis.given(strategy)
-    def run(case: Case) -> None:
+    @hypothesis.given(st.data())
+    def run(data: st.DataObject) -> None:
         try:
-            if visit(case):
+            if not exhausted() and visit(data.draw(strategy)):
                 return
+        except hypothesis.errors.UnsatisfiedAssumption:
+            raise
         except Exception as error:  # Hypothesis would take it for a failing example, and retry.
             problems.append(error)
         raise _Enough

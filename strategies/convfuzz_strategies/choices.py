@@ -37,6 +37,7 @@ class Chooser:
         self.given = given
         self.choices: list[Choice] = []
         self.answers: dict[str, Any] = {}
+        self._fresh = bool(drawn)
         self._drawn = iter(np.frombuffer(drawn, ">u2").tolist())
 
     def pick(self, label: str, options: Sequence[T], weights: Sequence[int] | None = None) -> T:
@@ -56,6 +57,17 @@ class Chooser:
         value = self.answers[label] = options[index]
         self.choices.append(Choice(label, options, value))
         return value
+
+    @property
+    def drawing(self) -> bool:
+        """Whether this is a fresh draw, rather than a case being rebuilt."""
+        return self._fresh
+
+    def forget(self, prefix: str) -> None:
+        """Take back the choices whose labels start with `prefix`."""
+        self.choices[:] = [choice for choice in self.choices if not choice.label.startswith(prefix)]
+        for label in [label for label in self.answers if label.startswith(prefix)]:
+            del self.answers[label]
 
     def imply(self, label: str, value: Any) -> None:
         """Keep an answer to a question that was not asked, but that a smaller case may ask."""

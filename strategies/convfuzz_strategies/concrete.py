@@ -9,7 +9,7 @@ import onnx
 from onnx import numpy_helper
 
 from convfuzz_strategies.graph import Case
-from convfuzz_strategies.schemas import attribute_value, opset_of, schema
+from convfuzz_strategies.schemas import Slot, attribute_value, opset_of, schema
 from convfuzz_strategies.view import NodeView, Tensor
 
 
@@ -45,11 +45,16 @@ def view_of(node: onnx.NodeProto, opset: int, tensors: Mapping[str, Tensor]) -> 
     inputs = []
     for index, name in enumerate(node.input):
         tensor = tensors.get(name)
-        if tensor and not found.input_slot(index).differentiable:
+        if tensor and _steers(found.input_slot(index), index, tensor):
             tensor = Tensor(name, tensor.array, tensor.form, tensor.symbolic, parameter=True)
         inputs.append(tensor)
     attributes = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
     return NodeView(found, opset, attributes, tuple(inputs), tuple(node.output))
+
+
+def _steers(slot: Slot, index: int, tensor: Tensor) -> bool:
+    """A guess at whether a recipe would give this operand as a parameter, rather than as data."""
+    return index > 0 and tensor.rank <= 1 and not slot.differentiable and len(slot.dtypes) <= 3
 
 
 def case_of(model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> Case:

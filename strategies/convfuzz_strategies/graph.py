@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -31,6 +31,12 @@ class Case:
     answers: Answers = field(default_factory=dict)
     data: dict[str, np.ndarray] = field(default_factory=dict)
     """The values of each filled tensor, under the label that would replace them."""
+    pattern: str = ""
+    """The name of the idiom, if the nodes are one."""
+    expected: Sequence[np.ndarray] | None = None
+    """A pattern's results, computed from what the idiom means."""
+    traits: Mapping[str, str] = field(default_factory=dict)
+    """Traits that its builder knows, and that cannot be read from its nodes."""
 
     @functools.cached_property
     def serialized(self) -> bytes:
@@ -49,6 +55,8 @@ class Block:
     reads: list[Tensor]
     results: list[str]
     view: NodeView
+    drawn: dict[str, Tensor] = field(default_factory=dict)
+    """The data that it drew anew, by label."""
 
 
 class GraphDraw:
@@ -69,6 +77,15 @@ class GraphDraw:
         self._counts[stem] += 1
         plain = f"{stem}{self._counts[stem] - 1}"
         return names.styled(self._style, plain, self._counts.total() - 1)
+
+    def checkpoint(self) -> Callable[[], None]:
+        """A function that undoes what is drawn from now on, so a rebuilt case has equal names."""
+        counts, data = self._counts.copy(), self.data.copy()
+
+        def undo() -> None:
+            self._counts, self.data = counts, data
+
+        return undo
 
     def case(self, outputs: Sequence[str]) -> Case:
         tensors = (tensor for block in self.blocks for tensor in block.reads)

@@ -151,14 +151,17 @@ class NodeDraw:
         self._inputs[index] = tensor
         return tensor
 
-    def param(self, name: str, values: Any, dtype: str | None = None) -> None:
-        """Give exactly these values, as the attribute or the input that this version has."""
+    def param(self, name: str, values: Any, dtype: str | None = None, fed: bool = False) -> None:
+        """Give exactly these values, as the attribute or the input that this version has.
+
+        `fed` makes an input a run-time one, for values that ONNX's checker refuses as constants.
+        """
         if name in self.schema.attributes:
             self.set(name, np.asarray(values).tolist())
             return
         index = self._index(name)
         array = np.asarray(values, schemas.numpy_type(dtype or self.dtype(name)))
-        self._inputs[index] = self._tensors.parameter(f"in{index}", array)
+        self._inputs[index] = self._tensors.parameter(f"in{index}", array, fed)
 
     # Outputs, and further nodes for ops whose operands or results are not plain tensors
 
@@ -217,7 +220,7 @@ class NodeDraw:
         inputs = [self._inputs.get(i, "") for i in range(max(self._inputs, default=-1) + 1)]
         node.input.extend(value if isinstance(value, str) else value.name for value in inputs)
         for name, value in self._attributes.items():
-            kind: Any = self.schema.attributes[name].type
+            kind = self.schema.attributes[name].type
             if kind == onnx.AttributeProto.TENSOR:
                 value = numpy_helper.from_array(value)
             elif kind == onnx.AttributeProto.FLOAT:
@@ -232,7 +235,7 @@ class NodeDraw:
             tuple(tensor for tensor in self._tensors.drawn if tensor not in inputs),
         )
         results = list(filter(None, node.output)) if self._results is None else self._results
-        return Block(self._tensors.nodes, self._tensors.reads, results, view)
+        return Block(self._tensors.nodes, self._tensors.reads, results, view, self._tensors.own)
 
     def _slot(self, name: str) -> schemas.Slot:
         return next(s for s in (*self.schema.inputs, *self.schema.outputs) if s.name == name)

@@ -53,7 +53,7 @@ class Slot:
 
 @dataclass(frozen=True)
 class Attribute:
-    type: int
+    type: Any
     required: bool
     default: Any
 
@@ -83,7 +83,7 @@ def schema(op: str, opset: int) -> Schema | None:
     if found.deprecated:
         return None
     attributes = {
-        name: Attribute(a.type.value, a.required, attribute_value(a.default_value))
+        name: Attribute(a.type, a.required, attribute_value(a.default_value))
         for name, a in found.attributes.items()
     }
     inputs, outputs = (tuple(map(_slot, side)) for side in (found.inputs, found.outputs))
@@ -132,4 +132,5 @@ def opset_of(model: onnx.ModelProto) -> int:
 @functools.cache
 def ir_version(opset: int) -> int:
     """The oldest IR version for this opset in which an initializer need not be an input."""
-    return max(4, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
+    imports = [helper.make_opsetid("", max(opset, OLDEST_OPSET))]
+    return max(4, helper.find_min_ir_version_for(imports))

@@ -28,7 +28,8 @@ class TensorDraw:
         self._graph, self._chooser, self._prefix = graph, graph.chooser, prefix
         self._rounding = rounding
         self._bound: dict[str, str] = {}
-        self._own: dict[str, Tensor] = {}
+        self.own: dict[str, Tensor] = {}
+        """The data that this node drew anew, by label."""
         self.nodes: list[onnx.NodeProto] = []
         self.reads: list[Tensor] = []
         self.drawn: list[Tensor] = []
@@ -53,15 +54,41 @@ class TensorDraw:
             array = self.array(label, dtype, wanted)
             form = self._form(label, dtype, _DATA_FORMS if self.drawn else _FIRST_FORMS)
             symbolic = self._symbolic(label, array.ndim) if form == "input" else ()
-            tensor = self._own[label] = Tensor(self._graph.name("x"), array, form, symbolic)
+            tensor = self.own[label] = Tensor(self._graph.name("x"), array, form, symbolic)
         self.reads.append(tensor)
         self.drawn.append(tensor)
         return tensor
 
-    def parameter(self, name: str, array: np.ndarray) -> Tensor:
-        form = self._form(self._prefix + name, array.dtype.name, _PARAMETER_FORMS)
-        self.reads.append(Tensor(self._graph.name("p"), array, form, parameter=True))
+    def parameter(self, name: str, array: np.ndarray, fed: bool) -> Tensor:
+        sizes = array.dtype == np.int64 and array.ndim == 1 and 0 < array.size <= 4
+        chains = self._graph.grown and sizes and self.drawn and self.drawn[0].rank
+        forms = _PARAMETER_FORMS | ({"computed": 4} if chains else {})
+        form = self._form(self._prefix + name, array.dtype.name, {"input": 1} if fed else forms)
+        made = self._from_shape(array.tolist()) if form == "computed" else self._graph.name("p")
+        self.reads.append(Tensor(made, array, form, parameter=True))
         return self.reads[-1]
+
+    def _from_shape(self, wanted: list[int]) -> str:
+        """Compute these integers from the first operand's shape, in the way that exporters do."""
+
+        def ints(values: int | list[int]) -> Tensor:
+            return self.constant(np.array(values, np.int64))
+
+        shape = self.drawn[0].shape
+        sizes = self.add("Shape", self.drawn[:1])
+        place = next((i for i, value in enumerate(wanted) if value in shape), None)
+        if place is None:
+            first = self.add("Gather", [sizes, ints([0] * len(wanted))])
+            return self.add("Add", [self.add("Sub", [first, first]), ints(wanted)])
+        size = self.add("Gather", [sizes, ints(shape.index(wanted[place]))])
+        if self._graph.opset < 13:
+            size = self.add("Unsqueeze", [size], axes=[0])
+        else:
+            size = self.add("Unsqueeze", [size, ints([0])])
+        before, after = (
+            [ints(part)] if part else [] for part in (wanted[:place], wanted[place + 1 :])
+        )
+        return self.add("Concat", [*before, size, *after], axis=0)
 
     def constant(self, array: np.ndarray) -> Tensor:
         self.reads.append(Tensor(self._graph.name("c"), array, "initializer", parameter=True))
@@ -77,7 +104,7 @@ class TensorDraw:
     ) -> Tensor | None:
         """An earlier tensor that serves as this operand, if one is drawn."""
         dtypes = [d for d in allowed if self._bound.get(variable, d) == d]
-        known = self._graph.pool | self._own
+        known = self._graph.pool | self.own
         sources = [key for key, t in known.items() if t.dtype in dtypes and wanted.accepts(t.array)]
         if not sources:
             return None

@@ -1,0 +1,184 @@
+"""Adds entries to a baseline file and removes them, leaving all its other text as it is."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import datetime
+import fcntl
+import json
+import os
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from convfuzz.records import Found, Test, UsageError
+from convfuzz.texts import read_text
+from convfuzz.triage.baseline import FORMAT, Entry, parsed_entries
+
+MOST_ELEMENTS = 20_000
+"""In one reproducer. A baseline is read in diffs, and replayed by every run."""
+
+_HEADER = f"""\
+# Findings that are accepted: they are reported as known, and do not fail a run.
+format = {FORMAT}
+"""
+_ENTRY_START = re.compile(r"^[ \t]*\[\[[ \t]*finding[ \t]*\]\]", re.MULTILINE)
+
+
+def obstacle(found: Found) -> str | None:
+    """Why a finding cannot be a baseline entry, if it cannot."""
+    reproducer = found.reproducer
+    if not found.finding.shrunk:
+        return "it was not shrunk, so its trigger is unknown; give the campaign more time"
+    size = sum(array.size for array in (*reproducer.inputs, *reproducer.expected))
+    return "its reproducer is too large" if size + len(reproducer.model) > MOST_ELEMENTS else None
+
+
+def add_entries(path: Path, entries: Iterable[Entry]) -> list[Entry]:
+    """Returns those that were added. One that an expired entry has the id of takes its place."""
+    added: list[Entry] = []
+
+    def change(text: str) -> str:
+        present = {entry.found.finding.id: entry for entry in parsed_entries(text, path)}
+        for entry in entries:
+            name = entry.found.finding.id
+            if name not in present or present[name].expired:
+                present[name] = entry
+                added.append(entry)
+        text = _without(text, {entry.found.finding.id for entry in added})
+        if "format" not in tomllib.loads(text):
+            text += ("\n" if text.strip() else "") + _HEADER
+        return text.rstrip("\n") + "\n" + "".join(f"\n{rendered(entry)}" for entry in added)
+
+    _rewrite(path, change)
+    return added
+
+
+def remove_entries(path: Path, ids: Collection[str]) -> None:
+    _rewrite(path, lambda text: _without(text, ids))
+
+
+def _without(text: str, ids: Collection[str]) -> str:
+    """Comments stay, even those of a removed entry: they may speak of more than it."""
+    starts = [m.start() for m in _ENTRY_START.finditer(text)]
+    kept, chunk = text[: starts[0] if starts else len(text)], ""
+    for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
+        chunk += text[start:end]
+        try:
+            (table,) = tomllib.loads(chunk)["finding"]
+        except tomllib.TOMLDecodeError:
+            continue  # The next header is only text within a string.
+        if table.get("id") in ids:
+            comments = [line for line in chunk.splitlines(True) if line.lstrip().startswith("#")]
+            chunk = "".join(comments)
+        kept, chunk = kept + chunk, ""
+    return kept
+
+
+def _rewrite(path: Path, change: Callable[[str], str]) -> None:
+    """Replace the file in one step, under a lock, and only by text that reads back."""
+    path = path.resolve()
+    fresh = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as stack:
+            lock = os.open(path.parent, os.O_RDONLY)
+            stack.callback(os.close, lock)
+            stack.callback(fresh.unlink, missing_ok=True)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            old = read_text(path) if path.exists() else ""
+            new = change(old.replace("\r\n", "\n"))
+            parsed_entries(new, path)
+            new = new.replace("\n", "\r\n") if "\r\n" in old else new
+            if new != old:
+                fresh.write_bytes(new.encode())
+                fresh.replace(path)
+    except OSError as error:
+        raise UsageError(f"cannot write {path}: {error.strerror}") from error
+
+
+def rendered(entry: Entry) -> str:
+    finding, reproducer = entry.found.finding, entry.found.reproducer
+    trigger = finding.trigger
+    fields: dict[str, Any] = {
+        "id": finding.id,
+        "title": finding.title,
+        "reason": entry.reason,
+        "expires": entry.expires,
+        "target": finding.target,
+        "mode": finding.mode,
+        "test": None if trigger.test == Test.VALUES else trigger.test,
+        "op": finding.op,
+        "scope": None if trigger.scope == finding.op else trigger.scope,
+        "affects": finding.affects if len(finding.affects) > 1 else None,
+        "opsets": finding.opsets,
+        "dtypes": finding.dtypes,
+        "kind": finding.kind,
+        "signature": trigger.symptom.signature or None,
+    }
+    lines = ["[[finding]]", *(f"{key} = {_toml(value)}" for key, value in fields.items() if value)]
+    lines.append(_listed("traits", trigger.when))
+    lines.append(_model_line(reproducer.model))
+    for key, arrays in (("inputs", reproducer.inputs), ("expected", reproducer.expected)):
+        lines.append(_listed(key, [_table(array) for array in arrays]))
+    return "\n".join(lines) + "\n"
+
+
+def _listed(key: str, items: Sequence[Any]) -> str:
+    if len(items) < 2:
+        return f"{key} = {_toml(items)}"
+    return f"{key} = [\n" + "".join(f"    {_toml(item)},\n" for item in items) + "]"
+
+
+def _table(array: np.ndarray) -> dict[str, Any]:
+    flat = array.ravel()
+    values = flat.tolist() if array.dtype.kind in "biu" else [float(str(value)) for value in flat]
+    if np.array(values, array.dtype).tobytes() != flat.tobytes():
+        values = flat.astype(np.float64).tolist()
+    return {"dtype": array.dtype.name, "shape": array.shape, "values": values}
+
+
+def _model_line(content: bytes) -> str:
+    """The model as text if that reads back exactly, which it does not for every float or name."""
+    model = onnx.ModelProto.FromString(content)
+    text = onnx.printer.to_text(model)
+    with contextlib.suppress(onnx.parser.ParseError, ValueError):
+        plain = "'''" not in text and text.replace("\n", "").isprintable()
+        if plain and _canonical(onnx.parser.parse_model(text)) == _canonical(model):
+            return f"model = '''\n{text}\n'''"
+    return f'model_base64 = "{base64.b64encode(content).decode()}"'
+
+
+def _canonical(model: onnx.ModelProto) -> tuple[str, list[bytes]]:
+    """Equal for two models that differ only in how they store their tensors."""
+    values: list[bytes] = []
+    graphs = [model.graph]
+    for graph in graphs:
+        attributes = [attribute for node in graph.node for attribute in node.attribute]
+        graphs += [attribute.g for attribute in attributes if attribute.HasField("g")]
+        tensors = [*graph.initializer, *(a.t for a in attributes if a.HasField("t"))]
+        values += [onnx.numpy_helper.to_array(tensor).tobytes() for tensor in tensors]
+        values += [np.array([a.f, *a.floats]).tobytes() for a in attributes]
+    return onnx.printer.to_text(model), values
+
+
+def _toml(value: Any) -> str:
+    if isinstance(value, str):
+        # TOML's basic strings are JSON's, but for DEL and lone surrogates.
+        text = json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+        return text.encode(errors="replace").decode()
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, int | float | datetime.date):
+        return str(value)
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_toml, value))}]"
+    keys = {key: key if re.fullmatch(r"\w+", key, re.ASCII) else _toml(key) for key in value}
+    pairs = ", ".join(f"{keys[key]} = {_toml(item)}" for key, item in value.items())
+    return f"{{ {pairs} }}" if pairs else "{}"

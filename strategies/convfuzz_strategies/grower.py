@@ -1,0 +1,187 @@
+"""Grows connected graphs from the same recipes that make one-node cases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from convfuzz_strategies.cases import Builder
+from convfuzz_strategies.choices import Chooser, Rejected
+from convfuzz_strategies.graph import Block, Case, GraphDraw, alone
+from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.registry import free_result, recipes
+from convfuzz_strategies.schemas import FLOATS, schema
+from convfuzz_strategies.view import NodeView, Tensor
+
+Evaluate = Callable[[Case], Sequence[np.ndarray] | None]
+"""Computes a one-node case, or returns None if it cannot be trusted with it."""
+
+Admit = Callable[[Sequence[NodeView]], bool]
+"""Whether a graph of these nodes, of which the last is new, may be drawn."""
+
+MAX_NODES = 30
+CHOICES = 2000
+NEUTRAL = "Identity"
+"""Stands for any op, where a fault needs a neighbour but not a particular one."""
+
+_SLOTS = 48
+_LENGTHS = {2: 6, 3: 8, 4: 8, 6: 8, 9: 5, 14: 2, 22: 1, 30: 1}
+_LARGEST_VALUE = 1e4
+_MOST_ELEMENTS = 4000
+
+_COMMON = frozenset(
+    "Add Mul Sub Div Relu Sigmoid Cast Transpose Reshape Concat Slice Gather Unsqueeze Squeeze "
+    "Conv MatMul Gemm Pad Softmax ReduceMean ReduceSum BatchNormalization Split Clip".split()
+)
+_SELF_FUSED = frozenset({"Cast", "Transpose", "Reshape", "Slice", "Pad", "Concat", "Add", "Mul"})
+# Pairs that converters fuse or cancel. Every op may also follow itself.
+_FOLLOWERS = {
+    op: followers.split()
+    for ops, followers in {
+        "Conv ConvTranspose": "BatchNormalization Add Mul Relu Clip",
+        "MatMul Gemm": "Add Mul Div Relu Softmax",
+        "BatchNormalization Add": "Relu Mul Add",
+        "Pad": "Conv MaxPool AveragePool Slice",
+        "Transpose": "MatMul Gemm Reshape Softmax",
+        "Reshape Flatten Expand": "Reshape Transpose Gemm",
+        "Unsqueeze": "Squeeze Concat Expand",
+        "Squeeze": "Unsqueeze",
+        "Split": "Concat",
+        "Concat": "Split Slice Gather",
+        "Shape": "Gather Slice Cast",
+        "QuantizeLinear": "DequantizeLinear",
+        "DequantizeLinear": "QuantizeLinear Conv MatMul",
+        "Exp": "Log ReduceSum",
+        "Log": "Exp",
+        "Softmax": "Log ArgMax",
+        "Sigmoid HardSigmoid": "Mul",
+        "Relu": "Clip",
+        "Mul Sub": "Add Div",
+        "Pow": "ReduceMean Sqrt",
+        "Sqrt": "Reciprocal Div",
+        "Equal Less Greater": "Not Where Cast",
+        "Not": "Where",
+        "SpaceToDepth": "DepthToSpace",
+    }.items()
+    for op in ops.split()
+}
+
+
+def grown(
+    lead: str,
+    ops: Sequence[str],
+    opsets: Sequence[int],
+    dtypes: Sequence[str],
+    evaluators: Sequence[Evaluate],
+    admit: Admit = lambda nodes: True,
+) -> Builder:
+    """Graphs that start with `lead` and go on with `ops`.
+
+    Each node is computed as it is added, so that the next recipe sees real shapes and values, and
+    a node whose results are not finite and moderate is drawn again. The first of the `evaluators`
+    that can compute the first node computes them all.
+    """
+    opsets = [opset for opset in opsets if schema(lead, opset)]
+
+    def build(chooser: Chooser) -> Case:
+        graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, grown=True)
+        available = [op for op in ops if schema(op, graph.opset)]
+        growth = _Growth(graph, evaluators, admit)
+        length = MAX_NODES
+        if chooser.drawing:
+            length = chooser.pick("length", list(_LENGTHS), list(_LENGTHS.values()))
+            chooser.forget("length")
+        for slot in range(_SLOTS):
+            prefix = f"n{slot}/"
+            if len(graph.blocks) >= length:
+                break
+            if chooser.drawing:
+                # An op that cannot read its own results still gets a neighbour.
+                stuck = slot > _SLOTS // 4 and len(graph.blocks) == 1
+                options, weights = _candidates(graph, lead, [NEUTRAL] if stuck else available)
+                growth.add(chooser.pick(prefix + "op", options, weights), prefix)
+            elif op := chooser.given.get(prefix + "op"):
+                growth.add(chooser.pick(prefix + "op", [op]), prefix)
+        if len(graph.blocks) < (2 if chooser.drawing else 1):
+            raise Rejected("no connected graph came of these choices")
+        return graph.case(growth.outputs())
+
+    return build
+
+
+def _candidates(graph: GraphDraw, lead: str, ops: Sequence[str]) -> tuple[Sequence[str], list[int]]:
+    if not graph.blocks:
+        return [lead], [1]
+    last = graph.blocks[-1].view.op
+    weights = [8 if op in _COMMON else 1 for op in ops]
+    total, followers = sum(weights), _FOLLOWERS.get(last, [])
+    for index, op in enumerate(ops):
+        weights[index] += total // 2 // len(followers) if op in followers else 0
+        weights[index] += total // (2 if op in _SELF_FUSED else 10) if op == last else 0
+    return ops, weights
+
+
+class _Growth:
+    def __init__(self, graph: GraphDraw, evaluators: Sequence[Evaluate], admit: Admit) -> None:
+        self._graph, self._evaluators, self._admit = graph, evaluators, admit
+        self._results: dict[str, str] = {}
+        self._nodes = 0
+
+    def add(self, op: str, prefix: str) -> None:
+        graph = self._graph
+        undo = graph.checkpoint()
+        try:
+            node = NodeDraw(graph, recipes()[op], prefix)
+            recipes()[op].draw(node)
+            block = node.finished()
+            nodes = len(block.nodes) + sum(tensor.form == "constant" for tensor in block.reads)
+            if self._nodes + nodes > MAX_NODES or not self._fits(block):
+                raise Rejected(op)
+            arrays = self._computed(block)
+        except Rejected:
+            undo()
+            graph.chooser.forget(prefix)
+            return
+        self._nodes += nodes
+        graph.blocks.append(block)
+        graph.pool |= block.drawn
+        for index, (name, array) in enumerate(zip(block.results, arrays, strict=True)):
+            graph.pool[f"{prefix}out{index}"] = Tensor(name, array, "computed")
+            self._results[f"{prefix}out{index}"] = name
+
+    def _fits(self, block: Block) -> bool:
+        graph = self._graph
+        if graph.chooser.drawing and graph.blocks:
+            results = set(self._results.values())
+            if not any(tensor.name in results for tensor in block.reads):
+                return False
+        views = [*(earlier.view for earlier in graph.blocks), block.view]
+        return free_result(block.view) is None and self._admit(views)
+
+    def _computed(self, block: Block) -> Sequence[np.ndarray]:
+        case = alone(block)
+        for evaluate in self._evaluators:
+            if (arrays := evaluate(case)) is not None:
+                if not all(map(_moderate, arrays)):
+                    break
+                self._evaluators = [evaluate]
+                return arrays
+        raise Rejected("the node has no finite, moderate results")
+
+    def outputs(self) -> list[str]:
+        """Every result that nothing reads, and some of those that something does."""
+        read = {tensor.name for block in self._graph.blocks for tensor in block.reads}
+        pick = self._graph.chooser.pick
+        return [
+            name
+            for label, name in self._results.items()
+            if name not in read or pick(f"{label}.returned", (False, True), (3, 1))
+        ]
+
+
+def _moderate(array: np.ndarray) -> bool:
+    if array.size > _MOST_ELEMENTS or array.ndim > MAX_RANK:
+        return False
+    return array.dtype.name not in FLOATS or bool(np.all(np.abs(array) <= _LARGEST_VALUE))
