@@ -1,0 +1,157 @@
+"""Targets for tests: onnxruntime as it is, and with faults planted in it."""
+
+import ctypes
+import os
+import sys
+import time
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import helper, numpy_helper
+
+
+def honest(model):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+        )
+    except Exception as error:
+        raise NotImplementedError(str(error)) from None
+
+    def run(feeds):
+        try:
+            return session.run(None, feeds)
+        except Exception as error:
+            raise NotImplementedError(str(error)) from None
+
+    return run
+
+
+class Site:
+    """The last node of a model, with its first operand `x` and its right result `y`."""
+
+    def __init__(self, model, feeds, y):
+        self.node, self.y = model.graph.node[-1], y
+        self.op = self.node.op_type
+        values = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer} | feeds
+        for node in model.graph.node:
+            if node.op_type == "Constant":
+                values[node.output[0]] = numpy_helper.to_array(node.attribute[0].t)
+        self.operands = [values.get(name) for name in self.node.input]
+        self.x = self.operands[0]
+        self.attributes = {a.name: helper.get_attribute_value(a) for a in self.node.attribute}
+
+
+def planted(fault):
+    """A target whose first result is `fault(site)`, wherever that is not None."""
+
+    def prepare(model):
+        run = honest(model)
+
+        def faulty(feeds):
+            results = run(feeds)
+            wrong = fault(Site(model, feeds, results[0]))
+            return results if wrong is None else [np.asarray(wrong), *results[1:]]
+
+        return faulty
+
+    return prepare
+
+
+def rewritten(change):
+    """A target that runs the model after `change(graph)` has had its way with a copy."""
+
+    def prepare(model):
+        honest(model)
+        copy = onnx.ModelProto.FromString(model.SerializeToString())
+        change(copy.graph)
+        for output in copy.graph.output:
+            output.ClearField("type")
+        return honest(copy)
+
+    return prepare
+
+
+@planted
+def wrong_value(site):
+    if site.op == "LeakyRelu" and "alpha" not in site.attributes:
+        return np.where(site.x < 0, site.y * 2, site.y)
+    return None
+
+
+@planted
+def six_faults(site):
+    """One of each kind, each in an op of its own."""
+    if site.op == "Relu" and site.x.dtype == np.float32:
+        return np.abs(site.x)
+    if site.op == "Sigmoid" and site.x.ndim == 0:
+        return site.y.reshape(1)
+    if site.op == "Neg" and site.x.dtype == np.int32:
+        return site.y.astype(np.int64)
+    if site.op == "Flatten" and site.attributes.get("axis", 1) < 0:
+        raise ValueError(f"bad axis {site.attributes['axis']} for {site.node.output[0]!r}")
+    if site.op == "Floor" and site.x.ndim == 3:
+        ctypes.string_at(0)
+    if site.op == "Ceil" and site.x.ndim == 0:
+        time.sleep(1000)
+    return None
+
+
+@planted
+def shallow_and_deep(site):
+    if site.op == "LeakyRelu" and "alpha" not in site.attributes:
+        return site.y + 1
+    if site.op == "LeakyRelu" and site.x.ndim == 3 and site.x.dtype == np.float32:
+        return site.y * 2
+    return None
+
+
+@planted
+def loses_scalars(site):
+    """A fault of every op."""
+    return site.y.reshape(1) if site.y.ndim == 0 else None
+
+
+@planted
+def unruly(site):
+    print("noise " * 20_000)
+    print("more noise", file=sys.stderr)
+    if site.op == "Floor" and site.x.ndim == 2:
+        sys.exit(0)
+    if site.op == "Ceil" and site.x.ndim == 2:
+        return np.ones(1 << 40)
+    return None
+
+
+@planted
+def hostile_text(site):
+    if site.op == "Floor":
+        raise ValueError("<script>alert(1)</script> [bold]`x`| ]]> \x1b[2J '''\n[[finding]]\n# 错")
+
+
+def unsupporting(model):
+    raise NotImplementedError("this converter knows no ops")
+
+
+@rewritten
+def wrong_relu(graph):
+    for node in graph.node:
+        if node.op_type == "Relu":
+            node.op_type = "Abs"
+
+
+@rewritten
+def cancels_transposes(graph):
+    """Takes any Transpose of a Transpose for the identity."""
+    producers = {node.output[0]: node for node in graph.node}
+    for node in graph.node:
+        first = producers.get(node.input[0]) if node.op_type == "Transpose" else None
+        if first is not None and first.op_type == "Transpose":
+            node.CopyFrom(helper.make_node("Identity", first.input, node.output))
