@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -16,6 +16,24 @@ erf (5e-4), or float32 in place of float64, to show."""
 # Near zero, an error counts as relative to these.
 _ELEMENT_FLOOR = 0.1
 _SCALE_FLOOR = 0.01
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    scaled: bool = False
+    """Whether errors are relative to the largest element, and not to each."""
+    overrides: Mapping[str, float] = field(default_factory=dict)
+
+    def allowed(self, expected: np.ndarray) -> np.ndarray | float:
+        name, values = expected.dtype.name, doubles(expected)
+        relative = self.overrides.get(name, TOLERANCES[name])
+        if self.scaled:
+            return relative * max(scale(values), _SCALE_FLOOR)
+        sizes = np.where(np.isfinite(values), np.abs(values), 0)
+        return relative * np.maximum(sizes, _ELEMENT_FLOOR)
+
+
+POINTWISE = Tolerance()
 
 
 @dataclass(frozen=True)
@@ -47,19 +65,11 @@ def distance(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     return np.where(same, 0, np.where(np.isnan(gap), np.inf, gap))
 
 
-def allowed_error(expected: np.ndarray, scaled: bool) -> np.ndarray | float:
-    """With `scaled`, errors are relative to the largest element and not to each."""
-    relative, values = TOLERANCES[expected.dtype.name], doubles(expected)
-    if scaled:
-        return relative * max(scale(values), _SCALE_FLOOR)
-    return relative * np.maximum(np.where(np.isfinite(values), np.abs(values), 0), _ELEMENT_FLOOR)
-
-
-def wrong_elements(actual: np.ndarray, expected: np.ndarray, scaled: bool) -> np.ndarray:
+def wrong_elements(actual: np.ndarray, expected: np.ndarray, tolerance: Tolerance) -> np.ndarray:
     """A mask of the elements that differ, for two arrays of one dtype and shape."""
     if not is_float(expected):
         return np.asarray(actual != expected)
-    return np.asarray(distance(actual, expected) > allowed_error(expected, scaled))
+    return np.asarray(distance(actual, expected) > tolerance.allowed(expected))
 
 
 def layout_difference(
@@ -79,14 +89,14 @@ def layout_difference(
 
 
 def difference(
-    actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], scaled: bool = False
+    actual: Sequence[np.ndarray], expected: Sequence[np.ndarray], tolerance: Tolerance = POINTWISE
 ) -> Difference | None:
     if found := layout_difference(actual, expected):
         return found
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
         if got.tobytes() == want.tobytes():
             continue
-        wrong = wrong_elements(got, want, scaled)
+        wrong = wrong_elements(got, want, tolerance)
         if wrong.any():
             gaps = np.where(wrong, distance(got, want), -1)
             worst = np.unravel_index(np.argmax(gaps), wrong.shape)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from convfuzz.compare.differences import (
-    allowed_error,
+    Tolerance,
     distance,
     doubles,
     is_float,
@@ -32,7 +32,11 @@ def _spread(want: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def within_own_error(
-    actual: Arrays, expected: Arrays, precise: Arrays | None, reruns: Sequence[Arrays], scaled: bool
+    actual: Arrays,
+    expected: Arrays,
+    precise: Arrays | None,
+    reruns: Sequence[Arrays],
+    tolerance: Tolerance,
 ) -> bool:
     """Whether every error is comparable with the oracle's own.
 
@@ -40,7 +44,7 @@ def within_own_error(
     results when rounding errors are made to fall differently.
     """
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
-        wrong = wrong_elements(got, want, scaled)
+        wrong = wrong_elements(got, want, tolerance)
         if not wrong.any():
             continue
         if not is_float(want):
@@ -48,13 +52,13 @@ def within_own_error(
         others = [results[index] for results in reruns]
         if precise is not None and precise[index].shape == want.shape:
             with np.errstate(all="ignore"):
-                wrong &= wrong_elements(got, precise[index].astype(want.dtype), scaled)
+                wrong &= wrong_elements(got, precise[index].astype(want.dtype), tolerance)
             others.append(precise[index])
         own = _spread(want, others)
-        own = np.where(np.isfinite(own), own, 0)
-        error = MANY_TIMES * (own.max() if scaled else own)
+        own = np.where(np.isfinite(own), np.minimum(own, 1e300), 0)
+        error = MANY_TIMES * (own.max() if tolerance.scaled else own)
         error = np.minimum(error, _HOPELESS * scale(doubles(want)))
-        if (wrong & (distance(got, want) > allowed_error(want, scaled) + error)).any():
+        if (wrong & (distance(got, want) > tolerance.allowed(want) + error)).any():
             return False
     return True
 
@@ -71,7 +75,7 @@ def unsettled(actual: Arrays, expected: Arrays, reruns: Sequence[Arrays]) -> boo
             if all(other.shape == want.shape for other in others):
                 return False
             continue
-        spread, wrong = _spread(want, others), wrong_elements(got, want, scaled=True)
+        spread, wrong = _spread(want, others), wrong_elements(got, want, Tolerance(scaled=True))
         if not wrong.any():
             continue
         # A few reruns cannot flip every tie, so any element may move as far as one did.

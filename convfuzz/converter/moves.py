@@ -124,6 +124,9 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     shape[axis] = dims(indices)[0]
     if any(equals(size, 0) for size in shape):
         return full(shape, 0, x.dtype)
+    if axis and fixed(shape) is None:
+        # An exported gather gives an empty result the shape that it would have on axis 0.
+        return shaped(_C_ops.index_select(x, indices, axis), shape)
     return shaped(_C_ops.gather(x, indices, axis), shape)
 
 

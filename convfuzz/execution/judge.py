@@ -12,7 +12,8 @@ import numpy as np
 from convfuzz.compare.differences import Difference, difference, layout_difference
 from convfuzz.execution import wire
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, on_threshold
-from convfuzz.execution.oracles import Answer, Oracles, Poll, is_free, is_scaled
+from convfuzz.execution.environments import interpreter_for
+from convfuzz.execution.oracles import Answer, Oracles, Poll, is_free
 from convfuzz.execution.sandbox import MEMORY, Failure, Sandbox
 from convfuzz.execution.signatures import symptom_of
 from convfuzz.records import Arrays, BrokenError, Kind, Outcome, Symptom, Target, Verdict
@@ -25,10 +26,10 @@ class Judge:
 
     def __init__(self, target: Target, memory: int = MEMORY) -> None:
         self.target = target
-        self.sandbox = Sandbox("target", (target.name, str(target.mode)), target.python, memory)
-        self.oracles = Oracles(target.timeout, memory)
-        self.slowest = 0.0
-        """The most seconds that the target has taken to answer."""
+        arguments = target.implementation, str(target.mode)
+        self.sandbox = Sandbox("target", arguments, interpreter_for(target), memory)
+        self.oracles = Oracles(target, memory)
+        self._slowest: float | None = None
 
     def __enter__(self) -> Self:
         try:
@@ -56,6 +57,12 @@ class Judge:
         self.sandbox.close()
         self.oracles.sandbox.close()
 
+    @property
+    def patience(self) -> float:
+        """A time limit that the target should keep by far, for probing around a hang."""
+        usual = 2.0 if self._slowest is None else max(0.3, 5 * self._slowest)
+        return min(usual, self.target.timeout)
+
     def versions(self) -> dict[str, dict[str, str]]:
         """The versions of what the target and the oracles run on."""
         sandboxes = {"target": self.sandbox, "oracles": self.oracles.sandbox}
@@ -70,7 +77,7 @@ class Judge:
         started = time.monotonic()
         reply = self.sandbox.call("run", model, packed, timeout=timeout or self.target.timeout)
         if not isinstance(reply, Failure) or reply.how != "timeout":
-            self.slowest = max(self.slowest, time.monotonic() - started)
+            self._slowest = max(self._slowest or 0, time.monotonic() - started)
         return reply if isinstance(reply, Failure) else [wire.unpacked(item) for item in reply]
 
     def verdict(self, case: Case, *, both: bool = True, timeout: float | None = None) -> Verdict:
@@ -82,13 +89,13 @@ class Judge:
         if not poll.settled:
             return _undecided(poll)
         actual = self.run(poll.answers[0].model, case.feeds, timeout)
-        verdict = self._compared(case, actual, poll.answers[0])
+        verdict = self.compared(case, actual, poll.answers[0])
         if verdict.outcome == Outcome.FAIL:
             self.oracles.consult(REFERENCE, case, poll)
             if not poll.settled:
                 return _undecided(poll)
             verdict = self._weighed(case, verdict, poll.answers)
-        lone = len(poll.answers) == 1 and REFERENCE in poll.notes
+        lone = len(poll.answers) == 1 and REFERENCE in poll.notes and case.expected is None
         if verdict.outcome == Outcome.FAIL and lone and self._unconfirmed(case, verdict):
             reason = "one oracle answers in float64, and the two do not agree in float32"
             return Verdict(Outcome.UNDECIDED, reason, oracles=poll.notes)
@@ -97,12 +104,12 @@ class Judge:
     def against(self, case: Case, expected: Arrays, oracle: str = RUNTIME) -> Verdict:
         """The verdict on a case with typed outputs, whose right results are already known."""
         answer = Answer(oracle, expected, case.serialized)
-        verdict = self._compared(case, self.run(case.serialized, case.feeds), answer)
+        verdict = self.compared(case, self.run(case.serialized, case.feeds), answer)
         return (
             self._weighed(case, verdict, [answer]) if verdict.outcome == Outcome.FAIL else verdict
         )
 
-    def _compared(self, case: Case, actual: Arrays | Failure, answer: Answer) -> Verdict:
+    def compared(self, case: Case, actual: Arrays | Failure, answer: Answer) -> Verdict:
         """The verdict by the tolerances alone."""
         passed = Verdict(Outcome.PASS, model=answer.model, expected=answer.results)
         if isinstance(actual, Failure):
@@ -112,7 +119,7 @@ class Judge:
             symptom = symptom_of(actual, {node.op for node in case.nodes}, names)
             failed = replace(passed, outcome=Outcome.FAIL, symptom=symptom)
             return replace(failed, detail=str(actual), trace=actual.trace)
-        found = _difference(case, actual, answer.results)
+        found = self._difference(case, actual, answer.results)
         if found is None:
             return replace(passed, actual=actual)
         failed = replace(passed, outcome=Outcome.FAIL, symptom=Symptom(found.kind))
@@ -124,11 +131,11 @@ class Judge:
         if actual is None or symptom is None or symptom.kind == Kind.DTYPE or is_free(case):
             return failed
         if symptom.kind == Kind.VALUE and (
-            any(_difference(case, actual, other.results) is None for other in answers[1:])
+            any(self._difference(case, actual, other.results) is None for other in answers[1:])
             or self.oracles.only_rounding(case, actual, answers[0])
         ):
             return replace(failed, outcome=Outcome.PASS, symptom=None, detail="")
-        reason = on_threshold(case.nodes)
+        reason = on_threshold(case.nodes) if len(case.nodes) == 1 else None
         if reason is None and self.oracles.unsettled(case, actual, answers[0]):
             reason = "the results that differ hang on the last bits of a computed float"
         if reason is None:
@@ -143,15 +150,14 @@ class Judge:
         doubles = any(array.dtype == np.float64 for array in arrays)
         return doubles and not self.oracles.agree_in_float32(case)
 
-
-def _difference(case: Case, actual: Arrays, expected: Arrays) -> Difference | None:
-    free = free_result(case.nodes[0]) if len(case.nodes) == 1 else None
-    if free is None:
-        return difference(actual, expected, is_scaled(case))
-    if found := layout_difference(actual, expected):
-        return found
-    problem = free.check(case.nodes[0], actual)
-    return Difference(Kind.VALUE, problem) if problem else None
+    def _difference(self, case: Case, actual: Arrays, expected: Arrays) -> Difference | None:
+        free = free_result(case.nodes[0]) if len(case.nodes) == 1 else None
+        if free is None:
+            return difference(actual, expected, self.oracles.tolerance(case))
+        if found := layout_difference(actual, expected):
+            return found
+        problem = free.check(case.nodes[0], actual)
+        return Difference(Kind.VALUE, problem) if problem else None
 
 
 def _undecided(poll: Poll) -> Verdict:

@@ -11,11 +11,11 @@ import onnx
 from onnx import TensorProto
 
 from convfuzz.compare import rounding
-from convfuzz.compare.differences import TOLERANCES, difference, layout_difference
+from convfuzz.compare.differences import TOLERANCES, Tolerance, difference, layout_difference
 from convfuzz.execution import rewrites, wire
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect
 from convfuzz.execution.sandbox import MEMORY, Failure, Sandbox
-from convfuzz.records import Arrays, Kind
+from convfuzz.records import Arrays, Kind, Target
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result, rounding_of
 
@@ -66,9 +66,13 @@ def is_free(case: Case) -> bool:
 
 
 class Oracles:
-    def __init__(self, timeout: float, memory: int = MEMORY) -> None:
-        self._timeout = max(timeout, _LEAST_SECONDS)
+    def __init__(self, target: Target, memory: int = MEMORY) -> None:
+        self._timeout = max(target.timeout, _LEAST_SECONDS)
+        self._overrides = target.tolerances
         self.sandbox = Sandbox("oracles", (), None, memory)
+
+    def tolerance(self, case: Case) -> Tolerance:
+        return Tolerance(is_scaled(case), self._overrides)
 
     def ask(
         self,
@@ -100,6 +104,12 @@ class Oracles:
         if free and (problem := free.check(case.nodes[0], answer.results)):
             poll.notes[oracle] = f"broke the spec ({problem})"
             return
+        if case.expected is not None:
+            # An oracle vouches that the nodes encode the idiom, and the idiom gives the result.
+            if found := difference(answer.results, case.expected, self.tolerance(case)):
+                poll.notes[oracle] = f"differs from the pattern's own result ({found.message})"
+                return
+            answer = Answer(oracle, list(case.expected), answer.model)
         poll.notes[oracle] = "answered"
         poll.answers.append(answer)
         if len(poll.answers) == 2:
@@ -133,7 +143,7 @@ class Oracles:
         if is_free(case):
             found = layout_difference(first.results, second.results)
         else:
-            found = difference(first.results, second.results, is_scaled(case))
+            found = difference(first.results, second.results, self.tolerance(case))
         if found is None:
             return ""
         if found.kind == Kind.VALUE and self.only_rounding(case, first.results, second):
@@ -145,11 +155,13 @@ class Oracles:
         if is_exact(case):
             return False
         precise = self._precise(case, answer.oracle) if len(case.nodes) == 1 else None
-        scaled = is_scaled(case)
-        if rounding.within_own_error(actual, answer.results, precise, [], scaled):
+        tolerance = self.tolerance(case)
+        if rounding.within_own_error(actual, answer.results, precise, [], tolerance):
             return True
-        reruns = self._reruns(case, answer.oracle, _LAST_BIT, [(-1, 1)] * 3) if scaled else []
-        return rounding.within_own_error(actual, answer.results, precise, reruns, scaled)
+        reruns = (
+            self._reruns(case, answer.oracle, _LAST_BIT, [(-1, 1)] * 3) if tolerance.scaled else []
+        )
+        return rounding.within_own_error(actual, answer.results, precise, reruns, tolerance)
 
     def unsettled(self, case: Case, actual: Arrays, answer: Answer) -> bool:
         """Whether errors within the tolerance, made inside the model, could give `actual`."""

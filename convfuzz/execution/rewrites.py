@@ -39,25 +39,29 @@ def _version(op: str, opset: int) -> int | None:
     return onnx.defs.get_schema(op, opset).since_version if onnx.defs.has(op, opset) else None
 
 
-def _same_at(model: onnx.ModelProto, opset: int) -> bool:
-    current = _default_import(model).version
+@functools.cache
+def _meaning(op: str, opset: int) -> object:
+    """Equal for two versions of an op that differ only in the types that they allow."""
+    if _version(op, opset) is None:
+        return None
+    schema = onnx.defs.get_schema(op, opset)
+    slots = [(slot.name, slot.option) for slot in (*schema.inputs, *schema.outputs)]
+    defaults = {name: a.default_value.SerializeToString() for name, a in schema.attributes.items()}
+    return schema.doc, schema.deprecated, slots, defaults
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    return _default_import(model).version
+
+
+def relabelled(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
+    """The model under another opset; None if one of its ops means something else there."""
+    current = opset_of(model)
     ops = {node.op_type for graph in graphs(model.graph) for node in graph.node}
-    return not model.functions and all(_version(op, current) == _version(op, opset) for op in ops)
-
-
-def changes_by(model: onnx.ModelProto, opset: int) -> bool:
-    """Whether the model is older than `opset`, and one of its ops has changed since."""
-    return _default_import(model).version < opset and not _same_at(model, opset)
-
-
-def relabelled(model: onnx.ModelProto, opset: int, ir_version: int) -> onnx.ModelProto:
-    """The model under these older version numbers, if that leaves its meaning as it is."""
-    newer = _default_import(model).version > opset
-    if (not newer and model.ir_version <= ir_version) or (newer and not _same_at(model, opset)):
-        return model
+    if model.functions or any(_meaning(op, current) != _meaning(op, opset) for op in ops):
+        return None
     model = copy_of(model)
-    model.ir_version = min(model.ir_version, ir_version)
-    _default_import(model).version = min(_default_import(model).version, opset)
+    _default_import(model).version = opset
     return model
 
 

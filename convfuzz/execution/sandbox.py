@@ -37,9 +37,14 @@ class Failure:
     exception: str = ""
     function: str = ""
     trace: str = ""
+    wrapper: str = ""
+    """The error that reached us, if the fields above are those of its cause."""
 
     def __str__(self) -> str:
-        return f"{self.exception}: {self.message}".removeprefix(": ").removesuffix(": ")
+        cause = f"{self.exception}: {self.message}".removeprefix(": ").removesuffix(": ")
+        if self.wrapper and self.message in self.wrapper:
+            return self.wrapper
+        return f"{cause}\nwhich led to {self.wrapper}" if self.wrapper else cause
 
 
 class Sandbox:
@@ -93,7 +98,7 @@ class Sandbox:
         except TimeoutError:
             raise BrokenError(f"it did not start within {_START_SECONDS} s") from None
         if reply[0] != "ok":
-            raise BrokenError(f"{reply[1]}: {reply[2]}")
+            raise BrokenError(str(Failure("raised", reply[2], reply[1], *reply[3:])))
         self._ready = True
 
     def call(self, method: str, *arguments: Any, timeout: float) -> Any:
@@ -119,7 +124,7 @@ class Sandbox:
         if self._calls >= _CALLS_PER_RUNNER or reply[:2] == ("raised", "MemoryError"):
             self.refresh()
         if reply[0] == "raised":
-            return Failure("raised", reply[2], reply[1], reply[3], reply[4])
+            return Failure("raised", reply[2], reply[1], *reply[3:])
         return reply[1] if reply[0] == "ok" else Failure("unsupported", reply[1])
 
     def _fork(self) -> socket.socket:

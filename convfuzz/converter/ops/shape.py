@@ -63,7 +63,7 @@ def _check_sizes(shape: list[Dim]) -> None:
 
 
 @lowers("Identity", versions=(1, 25), widen=False)
-def identity(data: Any) -> Any:
+def identity(data: Any = None) -> Any:  # None is an empty optional.
     return data
 
 

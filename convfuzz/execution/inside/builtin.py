@@ -12,11 +12,8 @@ import onnx
 from convfuzz import backend
 from convfuzz.converter.export import export
 from convfuzz.converter.inference import predictor
-from convfuzz.converter.registry import lowerings
 
 Run = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
-
-lowerings()  # Imported once, before runners are forked.
 
 
 def prepare_eager(model: onnx.ModelProto) -> Run:

@@ -44,16 +44,30 @@ def _import_convfuzz() -> None:
 
 
 def _described(error: BaseException) -> tuple[str, ...]:
-    """("raised", type, message, the function at fault, traceback)."""
+    """("raised", type, message, the function at fault, traceback), of the error's root cause.
+
+    Converters wrap whatever goes wrong in one "could not convert" error, which tells nothing apart.
+    """
+    chain = [error]
+    while len(chain) < 20:
+        cause = chain[-1].__cause__ or (
+            not chain[-1].__suppress_context__ and chain[-1].__context__
+        )
+        if not cause:
+            break
+        chain.append(cause)
     standard = sysconfig.get_path("stdlib")
     frames = [
         frame.name
-        for frame in traceback.extract_tb(error.__traceback__)
+        for link in chain
+        for frame in traceback.extract_tb(link.__traceback__)
         if not any(part in frame.filename for part in _LIBRARIES)
         and not (frame.filename.startswith(standard) and "-packages" not in frame.filename)
     ]
     trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    return "raised", type(error).__name__, str(error)[:4000], frames[-1], trace[-8000:]
+    root = chain[-1]
+    wrapper = "" if root is error else f"{type(error).__name__}: {error}"[:4000]
+    return "raised", type(root).__name__, str(root)[:4000], frames[-1], trace[-8000:], wrapper
 
 
 def _limit_memory(extra: int) -> None:

@@ -10,6 +10,7 @@ import onnxruntime
 from onnx import helper, shape_inference, version_converter
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops import load_op
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from convfuzz.execution import rewrites, wire
 
@@ -71,18 +72,34 @@ class Service:
     def _runtime(self, model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[Any]:
         if any(array.dtype.name == "bfloat16" for array in inputs.values()):
             raise NotImplementedError("onnxruntime takes no bfloat16 arrays")
-        older = rewrites.relabelled(model, _RUNTIME_OPSET, _RUNTIME_IR)
-        session = onnxruntime.InferenceSession(
-            older.SerializeToString(),
-            self._options,
-            ["CPUExecutionProvider"],
-            enable_fallback=False,
-        )
+        opset = rewrites.opset_of(model)
+        if opset > _RUNTIME_OPSET:
+            model = rewrites.relabelled(model, _RUNTIME_OPSET) or model
+        try:
+            session = self._session(model)
+        except NoKernel:
+            # It lacks the newest versions of some ops, though these only add dtypes.
+            older = (
+                rewrites.relabelled(model, _REFERENCE_OPSET) if opset > _REFERENCE_OPSET else None
+            )
+            if older is None:
+                raise
+            session = self._session(older)
         return list(session.run(None, inputs))
 
+    def _session(self, model: onnx.ModelProto) -> onnxruntime.InferenceSession:
+        if model.ir_version > _RUNTIME_IR:
+            model = rewrites.copy_of(model)
+            model.ir_version = _RUNTIME_IR
+        content, providers = model.SerializeToString(), ["CPUExecutionProvider"]
+        return onnxruntime.InferenceSession(
+            content, self._options, providers, enable_fallback=False
+        )
+
     def _reference(self, model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[Any]:
-        if rewrites.changes_by(model, _REFERENCE_OPSET):
-            model = version_converter.convert_version(model, _REFERENCE_OPSET)
+        if rewrites.opset_of(model) < _REFERENCE_OPSET:
+            same = rewrites.relabelled(model, _REFERENCE_OPSET)
+            model = same or version_converter.convert_version(model, _REFERENCE_OPSET)
         return list(ReferenceEvaluator(model).run(None, inputs))
 
     def versions(self) -> dict[str, str]:

@@ -8,26 +8,35 @@ import importlib.metadata
 import os
 import platform
 import sys
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
 
 from convfuzz.execution import wire
 
 _ADAPTERS = {"builtin": "builtin", "x2paddle": "x2paddle_adapter"}
+_WARM_UP = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
 _PACKAGES = ("onnx", "numpy", "paddlepaddle", "x2paddle")
 
 
 class Service:
     def __init__(self, name: str, mode: str) -> None:
+        self._found = {"python": platform.python_version()}
         if name in _ADAPTERS:
             adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
             self._prepare = getattr(adapter, f"prepare_{mode}")
+            # Whatever loads on first use is loaded once, here, and not again by every runner.
+            self._prepare(onnx.parser.parse_model(_WARM_UP))({"x": np.ones(1, np.float32)})
             return
         sys.path.insert(0, os.getcwd())
         module, _, path = name.partition(":")
         self._prepare = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+        if file := getattr(sys.modules[module.partition(".")[0]], "__file__", None):
+            # For repro.py, which may be run from any folder.
+            self._found["folder"] = str(Path(file).parents[Path(file).stem == "__init__"])
         if not callable(self._prepare):
             raise TypeError(f"{name} is not callable")
 
@@ -41,7 +50,7 @@ class Service:
         return [wire.packed(_array(result)) for result in results]
 
     def versions(self) -> dict[str, str]:
-        found = {"python": platform.python_version()}
+        found = dict(self._found)
         for package in _PACKAGES:
             if package.replace("paddlepaddle", "paddle") in sys.modules:
                 try:

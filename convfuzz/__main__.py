@@ -1,0 +1,3 @@
+from convfuzz.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Plans work units, has workers run them, and gathers their results."""

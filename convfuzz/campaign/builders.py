@@ -1,0 +1,61 @@
+"""The builder of cases for each subject of a plan."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from convfuzz.campaign.units import Context, Subject
+from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect, on_threshold
+from convfuzz.execution.examinations import adapted
+from convfuzz.execution.oracles import Answer, Oracles
+from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.shrinking import fingerprint
+from convfuzz_strategies.cases import Builder, one_node
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.grower import grown
+from convfuzz_strategies.registry import recipes
+from convfuzz_strategies.schemas import versions
+
+
+def subject_names(graphs: bool = False) -> list[str]:
+    """All that can be fuzzed."""
+    return list(recipes())
+
+
+def opset_groups(name: str, opsets: Sequence[int]) -> list[list[int]]:
+    """The opsets in which a subject exists, grouped by its schema version."""
+    return list(versions(name, opsets).values())
+
+
+def lone_builder(context: Context, subject: Subject, opsets: Sequence[int]) -> Builder | None:
+    """None if the op is in none of these opsets."""
+    if subject.name not in recipes() or not opset_groups(subject.name, opsets):
+        return None
+    return adapted(one_node(subject.name, opsets, context.plan.dtypes), subject.test)
+
+
+def graph_builder(context: Context, subject: Subject, oracles: Oracles, steer: bool) -> Builder:
+    """With `steer`, graphs leave out every known fault, which would mask the faults after it."""
+    plan, cache = context.plan, dict[tuple[str, bytes], Sequence[np.ndarray] | None]()
+
+    def evaluate(oracle: str, case: Case) -> Sequence[np.ndarray] | None:
+        key = oracle, fingerprint(case)
+        if key not in cache:
+            doubtful = known_defect(oracle, case.nodes) or on_threshold(case.nodes)
+            answer = None if doubtful else oracles.ask(oracle, case.serialized, case.feeds)
+            cache[key] = answer.results if isinstance(answer, Answer) else None
+        return cache[key]
+
+    known = Knowledge(context.known if steer else (), subject.test)
+    ops = [op for op in plan.names if op in recipes() and op not in context.unsupported]
+    return grown(
+        subject.name,
+        ops or [subject.name],
+        plan.opsets,
+        plan.dtypes,
+        [functools.partial(evaluate, oracle) for oracle in (RUNTIME, REFERENCE)],
+        lambda nodes: not known.in_last_node(nodes),
+    )

@@ -1,0 +1,37 @@
+"""Every op of the default domain, with the versions that can be fuzzed and converted."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+
+from convfuzz.execution.sandbox import Failure, Sandbox
+from convfuzz.records import BrokenError
+from convfuzz_strategies.registry import recipes
+from convfuzz_strategies.schemas import OPSETS, versions
+
+
+def _lowered() -> dict[str, list[tuple[int, int]]]:
+    """Read through a child, since only a child loads Paddle."""
+    sandbox = Sandbox("target", ("builtin", "eager"), None)
+    try:
+        ranges = sandbox.call("lowerings", timeout=60)
+    finally:
+        sandbox.close()
+    if isinstance(ranges, Failure):
+        raise BrokenError(f"cannot list the builtin converter's ops: {ranges}")
+    return dict(ranges)
+
+
+def catalogue() -> dict[str, dict[str, Any]]:
+    lowered, entries = _lowered(), {}
+    for op in sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}):
+        known = list(versions(op, OPSETS))
+        entries[op] = {
+            "family": recipes()[op].family if op in recipes() else "",
+            "versions": known,
+            "fuzzed": known if op in recipes() else [],
+            "converted": [v for v in known if any(a <= v <= b for a, b in lowered.get(op, ()))],
+        }
+    return entries

@@ -1,0 +1,146 @@
+"""Where work units run: the interface, and the processes of this machine."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import multiprocessing
+import multiprocessing.connection
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Mapping
+from multiprocessing.connection import Connection
+from typing import Any, Protocol
+
+from convfuzz.campaign.units import Result, Unit
+from convfuzz.campaign.worker import Worker
+from convfuzz.records import BrokenError, Target
+
+Versions = Mapping[str, Mapping[str, str]]
+
+
+class Executor(Protocol):
+    def start(self, target: Target) -> Versions:
+        """Load the target on every worker. Raises `BrokenError` if that fails."""
+
+    @property
+    def idle(self) -> int:
+        """How many more units may be submitted now."""
+
+    def submit(self, unit: Unit) -> None: ...
+
+    def finished(self, timeout: float) -> list[tuple[Unit, Result | None]]:
+        """Units that ended, waiting at most `timeout` for one. None: its worker died."""
+
+    def close(self) -> None:
+        """Stop all work at once."""
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def die_with_parent() -> None:
+    if sys.platform == "linux":
+        parent, set_parent_death_signal = os.getppid(), 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+
+class LocalExecutor:
+    def __init__(self, workers: int) -> None:
+        self._count = workers
+        self._processes: dict[Connection, multiprocessing.process.BaseProcess] = {}
+        self._idle: list[Connection] = []
+        self._busy: dict[Connection, Unit] = {}
+
+    def start(self, target: Target) -> Versions:
+        self._target = target
+        started = [self._fork() for _ in range(self._count)]
+        versions = [self._await_ready(connection) for connection in started]
+        return versions[0]
+
+    def _fork(self) -> Connection:
+        context = multiprocessing.get_context("fork")
+        ours, theirs = context.Pipe()
+        inherited = [*self._processes, ours]
+        process = context.Process(target=_serve, args=(theirs, self._target, inherited))
+        process.start()
+        theirs.close()
+        self._processes[ours] = process
+        return ours
+
+    def _await_ready(self, connection: Connection) -> Versions:
+        try:
+            versions: Versions = _received(connection)
+        except (EOFError, ConnectionError):
+            raise BrokenError("a worker process ended while starting") from None
+        self._idle.append(connection)
+        return versions
+
+    @property
+    def idle(self) -> int:
+        return len(self._idle)
+
+    def submit(self, unit: Unit) -> None:
+        connection = self._idle.pop()
+        self._busy[connection] = unit
+        with contextlib.suppress(ConnectionError):  # Its death shows when the result is read.
+            connection.send(unit)
+
+    def finished(self, timeout: float) -> list[tuple[Unit, Result | None]]:
+        done: list[tuple[Unit, Result | None]] = []
+        ready = multiprocessing.connection.wait(list(self._busy), timeout)
+        for connection in [connection for connection in self._busy if connection in ready]:
+            unit = self._busy.pop(connection)
+            try:
+                done.append((unit, _received(connection)))
+                self._idle.append(connection)
+            except (EOFError, ConnectionError):
+                done.append((unit, None))
+                self._processes.pop(connection).join()
+                connection.close()
+                self._await_ready(self._fork())
+        return done
+
+    def close(self) -> None:
+        for connection, process in self._processes.items():
+            connection.close()
+            if connection not in self._idle:
+                process.terminate()
+        for process in self._processes.values():
+            process.join(5)
+            process.kill()
+            process.join()
+        self._processes.clear()
+
+
+def _received(connection: Connection) -> Any:
+    message = connection.recv()
+    if isinstance(message, BrokenError):
+        raise message
+    return message
+
+
+def _serve(connection: Connection, target: Target, inherited: list[Connection]) -> None:
+    die_with_parent()
+    for other in inherited:
+        other.close()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The coordinator decides what Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with contextlib.suppress(EOFError, ConnectionError):
+        try:
+            worker = Worker(target)
+            with worker.judge as judge:
+                connection.send(judge.versions())
+                while True:
+                    connection.send(worker.perform(connection.recv()))
+        except BrokenError as error:
+            connection.send(error)
+        except (EOFError, ConnectionError):
+            raise
+        except Exception:
+            connection.send(BrokenError(f"a fault in convfuzz itself:\n{traceback.format_exc()}"))

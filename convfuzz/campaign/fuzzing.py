@@ -1,0 +1,143 @@
+"""Runs one fuzzing unit: draws its cases, judges them, and counts the outcomes."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+
+from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
+from convfuzz.campaign.units import Failed, Fuzz, Fuzzed, Subject
+from convfuzz.execution.examinations import examine
+from convfuzz.execution.judge import Judge
+from convfuzz.records import Counts, Dispute, Kind, Outcome, Reproducer, Verdict
+from convfuzz.triage import reduction
+from convfuzz.triage.knowledge import Knowledge, profile_of
+from convfuzz.triage.triage import size_of, unshrunk
+from convfuzz_strategies import grower
+from convfuzz_strategies.cases import cases, for_each, rebuilt
+from convfuzz_strategies.graph import Case
+
+_BOTH_ORACLES_EVERY = 8
+_TRAITS_EVERY = 8
+_DRAWS_PER_CASE = 8
+_FAILURES_KEPT = 3
+
+
+def digest(*parts: object) -> int:
+    content = b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+
+
+class Fuzzing:
+    def __init__(self, unit: Fuzz, judge: Judge) -> None:
+        self._unit, self._judge, self._plan = unit, judge, unit.context.plan
+        self._known = Knowledge(unit.context.known, unit.subject.test)
+        self._groups = opset_groups(unit.subject.name, self._plan.opsets)
+        self._result = Fuzzed()
+        self._started = time.monotonic()
+        self._draws = 0
+        self._slow = False
+
+    def run(self) -> Fuzzed:
+        unit, plan = self._unit, self._plan
+        if plan.graphs:
+            builder = graph_builder(unit.context, unit.subject, self._judge.oracles, steer=True)
+            strategy = cases(builder, self._given, grower.CHOICES)
+        else:
+            lone = lone_builder(unit.context, unit.subject, plan.opsets)
+            assert lone is not None
+            strategy = cases(lone, self._given)
+        seed = digest(plan.seed, unit.subject, unit.index)
+        for_each(strategy, seed, _DRAWS_PER_CASE * unit.count + 1, self._visit, self._exhausted)
+        if not self._result.outcomes.total and not self._known.findings:
+            reason = "no valid case could be drawn with these opsets and dtypes"
+            self._result.reasons.setdefault(unit.subject.name, reason)
+        self._result.seconds = time.monotonic() - self._started
+        return self._result
+
+    def _given(self) -> dict[str, int]:
+        """Every schema version has a turn before any has another."""
+        self._draws += 1
+        # A version in which nothing can be drawn, or all is known, must not hold up the rest.
+        stalled = max(self._draws - 4 * self._result.outcomes.total - 4, 0)
+        turn = self._unit.first + self._result.outcomes.total + stalled
+        group = self._groups[turn % len(self._groups)]
+        return {"opset": group[turn // len(self._groups) % len(group)]}
+
+    def _exhausted(self) -> bool:
+        late = time.monotonic() - self._started > self._unit.context.seconds
+        return late or self._slow or self._draws > _DRAWS_PER_CASE * self._unit.count
+
+    def _visit(self, case: Case) -> bool:
+        unit, result = self._unit, self._result
+        turn = unit.first + result.outcomes.total
+        # Hypothesis starts every run with the plainest case, which is needed only once.
+        if (self._draws == 1 and unit.index > 0) or self._steers_around(case):
+            return True
+        both = turn % _BOTH_ORACLES_EVERY == 0
+        verdict = examine(self._judge, unit.subject.test, case, both=both)
+        self._count(case, verdict)
+        if turn % _TRAITS_EVERY == 1:
+            result.traits.update(profile_of(case).traits.items())
+        if verdict.symptom is not None:
+            self._failed(case, verdict)
+        elif verdict.disputed:
+            self._disputed(case, verdict)
+        elif verdict.outcome == Outcome.UNSUPPORTED and self._plan.graphs:
+            self._try_alone(case)
+        return result.outcomes.total < unit.count
+
+    def _steers_around(self, case: Case) -> bool:
+        """Most cases that a known fault would fail are skipped; the rest may show another."""
+        if not self._known.findings or self._plan.graphs:
+            return False
+        kinds = {finding.kind for finding in self._known.matching(profile_of(case))}
+        return Kind.TIMEOUT in kinds or (bool(kinds) and case.answers["seed"] % 4 > 0)
+
+    def _count(self, case: Case, verdict: Verdict) -> None:
+        result, counts = self._result, Counts.of(verdict.outcome)
+        result.outcomes += counts
+        result.models.append(digest(case.serialized))
+        result.lone += verdict.lone and bool(counts.decided)
+        for op in [case.pattern] if case.pattern else {node.op for node in case.nodes}:
+            result.cells[op, case.opset] = result.cells.get((op, case.opset), Counts()) + counts
+        if not counts.decided:
+            result.reasons[self._unit.subject.name] = " ".join(verdict.detail.split())[:300]
+
+    def _failed(self, case: Case, verdict: Verdict) -> None:
+        assert verdict.symptom is not None
+        subject, result, profile = self._unit.subject, self._result, profile_of(case)
+        self._slow = verdict.symptom.kind == Kind.TIMEOUT
+        if finding := self._known.explaining(profile, verdict.symptom):
+            result.explained.add((finding.id, subject.name))
+            return
+        alike = sum(failed.symptom == verdict.symptom for failed in result.failures)
+        if alike >= _FAILURES_KEPT:
+            return
+        # It may be reported as it is, so it must repeat. A hang has taken long enough already.
+        repeats = self._slow or examine(self._judge, subject.test, case).symptom == verdict.symptom
+        found = unshrunk(self._plan.target, subject.test, case, verdict) if repeats else None
+        result.failures.append(
+            Failed(subject, case.answers, profile, verdict.symptom, size_of(case), found)
+        )
+
+    def _disputed(self, case: Case, verdict: Verdict) -> None:
+        if len(case.nodes) == 1 and verdict.expected is not None:
+            node = case.nodes[0]
+            name = f"{node.op}-{node.version}-{'shape' if 'shape' in verdict.detail else 'value'}"
+            inputs = list(case.feeds.values())
+            reproducer = Reproducer(verdict.model, inputs, verdict.expected, verdict.actual)
+            dispute = Dispute(name, node.op, case.opset, verdict.detail, reproducer)
+            self._result.disputes.setdefault(name, dispute)
+
+    def _try_alone(self, case: Case) -> None:
+        """Learn which ops made a graph unsupported, so that later graphs can do without them."""
+        for slot, node in zip(reduction.slots(case), case.nodes, strict=True):
+            if self._result.support.get(node.op):
+                continue
+            subject = Subject(node.op, self._unit.subject.test)
+            builder = lone_builder(self._unit.context, subject, self._plan.opsets)
+            if builder and (lone := rebuilt(builder, reduction.lone_answers(case, slot))):
+                outcome = examine(self._judge, subject.test, lone, both=False).outcome
+                if outcome != Outcome.UNDECIDED:
+                    self._result.support[node.op] = outcome != Outcome.UNSUPPORTED

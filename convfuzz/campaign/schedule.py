@@ -1,0 +1,112 @@
+"""Which subject is fuzzed next. This is not left to Hypothesis, whose draws cluster."""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+
+from convfuzz.campaign.builders import opset_groups
+from convfuzz.campaign.units import Fuzzed, Subject
+from convfuzz.records import Plan
+
+# Units start small, so that every subject has had cases soon after the start.
+_FIRST_SIZES = (4, 8, 16, 24)
+_SIZE = 48
+_GRAPH_SHARE = 4
+
+
+@dataclass
+class _Lane:
+    subject: Subject
+    number: int
+    next_index: int = 0
+    redo: list[int] = field(default_factory=list)
+    running: set[int] = field(default_factory=set)
+    clock: float = 0.0
+    """Seconds spent, divided by how promising the subject was at the time."""
+    cost: float = 0.01
+    traits: set[tuple[str, str]] = field(default_factory=set)
+    decided: int = 0
+    rounds: int = 0
+
+
+class Schedule:
+    """Unit `k` of a subject holds the same cases in every run of a plan, sharded or resumed."""
+
+    def __init__(self, plan: Plan, done: Mapping[str, tuple[int, ...]]) -> None:
+        self._plan = plan
+        names = [name for name in plan.names if opset_groups(name, plan.opsets)]
+        subjects = [Subject(name, test) for test in plan.tests for name in names]
+        self._lanes = {subject: _Lane(subject, i) for i, subject in enumerate(subjects)}
+        for lane in self._lanes.values():
+            lane.next_index, *lane.redo = done.get(str(lane.subject), (0,))
+            lane.rounds = min(lane.next_index, 1)
+        self._queue = [(min(lane.rounds, 1), 0.0, lane.number) for lane in self._lanes.values()]
+        heapq.heapify(self._queue)
+        self._by_number = list(self._lanes.values())
+
+    def span(self, index: int) -> tuple[int, int]:
+        """The number of a unit's first case, and how many it has."""
+        divisor = _GRAPH_SHARE if self._plan.graphs else 1
+        sizes, usual = [size // divisor for size in _FIRST_SIZES], _SIZE // divisor
+        first = sum(sizes[:index]) + max(index - len(sizes), 0) * usual
+        count = sizes[index] if index < len(sizes) else usual
+        limit = self._plan.max_examples
+        return first, count if limit is None else max(min(count, limit - first), 0)
+
+    @property
+    def in_first_round(self) -> bool:
+        return bool(self._queue) and self._queue[0][0] == 0
+
+    def take(self, paused: Collection[Subject] = ()) -> tuple[Subject, int] | None:
+        """The next subject and unit; None if there is none, or only of paused subjects."""
+        waiting, taken = [], None
+        while self._queue and taken is None:
+            entry = heapq.heappop(self._queue)
+            lane = self._by_number[entry[2]]
+            if lane.subject in paused:
+                waiting.append(entry)
+            elif (index := self._next_of(lane)) is not None:
+                lane.running.add(index)
+                lane.rounds += 1
+                lane.clock += lane.cost
+                waiting.append((1, lane.clock, lane.number))
+                taken = lane.subject, index
+        for entry in waiting:
+            heapq.heappush(self._queue, entry)
+        return taken
+
+    def _next_of(self, lane: _Lane) -> int | None:
+        if lane.redo:
+            return lane.redo.pop()
+        shard, shards = self._plan.shard
+        index = lane.next_index + (shard - 1 - lane.next_index - lane.number) % shards
+        if not self.span(index)[1]:
+            return None
+        lane.next_index = index + 1
+        return index
+
+    def done(self, subject: Subject, index: int, result: Fuzzed | None) -> None:
+        """Without a result, the unit is given out again."""
+        lane = self._lanes[subject]
+        lane.running.discard(index)
+        if result is None:
+            lane.redo.append(index)
+            heapq.heappush(self._queue, (1, lane.clock, lane.number))
+            return
+        novel = not result.traits <= lane.traits
+        lane.traits |= result.traits
+        lane.decided += result.outcomes.decided
+        # More time goes to subjects with more to vary, and to those that still show new traits.
+        promise = math.sqrt(len(lane.traits) + 20) / 10 * (2 if novel else 1)
+        if not lane.decided and lane.rounds >= 2:
+            promise /= 20
+        cost = result.seconds / promise
+        lane.clock += cost - lane.cost
+        lane.cost = cost
+
+    def position(self) -> dict[str, tuple[int, ...]]:
+        lanes = self._lanes.values()
+        return {str(x.subject): (x.next_index, *x.redo, *x.running) for x in lanes if x.next_index}

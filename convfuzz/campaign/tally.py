@@ -1,0 +1,78 @@
+"""Adds up the results of fuzzing units."""
+
+from __future__ import annotations
+
+import array
+from collections.abc import Mapping
+
+import numpy as np
+
+from convfuzz.campaign.units import Fuzzed, Subject
+from convfuzz.records import Counts, Progress
+
+_MOMENTS = 240
+
+
+class Tally:
+    def __init__(self, earlier: Progress) -> None:
+        self._earlier = earlier
+        self.outcomes = earlier.outcomes
+        self._cells = {op: dict(cells) for op, cells in earlier.cells.items()}
+        self._tests = {test: dict(ops) for test, ops in earlier.tests.items()}
+        self._reasons = dict(earlier.reasons)
+        self._lone = earlier.lone
+        self._timeline = list(earlier.timeline)
+        # Eight bytes a model, where a set would take ninety.
+        self._models = np.zeros(0, np.uint64)
+        self._recent = array.array("Q")
+
+    def add(self, subject: Subject, result: Fuzzed) -> None:
+        self.outcomes += result.outcomes
+        by_op = self._tests.setdefault(str(subject.test), {})
+        for (op, opset), counts in result.cells.items():
+            cells = self._cells.setdefault(op, {})
+            cells[opset] = cells.get(opset, Counts()) + counts
+            by_op[op] = by_op.get(op, Counts()) + counts
+        self._reasons |= result.reasons
+        self._lone += result.lone
+        self._recent.extend(result.models)
+
+    def note(self, op: str, reason: str) -> None:
+        self._reasons[op] = reason
+
+    def _distinct_models(self) -> int:
+        recent = np.unique(np.array(self._recent, np.uint64))
+        del self._recent[:]
+        places = np.searchsorted(self._models, recent)
+        fresh = np.ones(recent.size, bool)
+        inside = places < self._models.size
+        fresh[inside] = self._models[places[inside]] != recent[inside]
+        self._models = np.insert(self._models, places[fresh], recent[fresh])
+        return self._earlier.models + self._models.size
+
+    def progress(
+        self,
+        seconds: float,
+        findings: int,
+        units: Mapping[str, tuple[int, ...]],
+        disputes: int,
+        untriaged: int = 0,
+    ) -> Progress:
+        if len(self._timeline) > 1 and seconds - self._timeline[-2][0] < 2 * seconds / _MOMENTS:
+            self._timeline.pop()
+        self._timeline.append((round(seconds, 2), self.outcomes, findings))
+        if len(self._timeline) > _MOMENTS:
+            del self._timeline[1:-1:2]
+        return Progress(
+            seconds=seconds,
+            models=self._distinct_models(),
+            outcomes=self.outcomes,
+            cells={op: dict(cells) for op, cells in self._cells.items()},
+            tests={test: dict(ops) for test, ops in self._tests.items()},
+            reasons=dict(self._reasons),
+            lone=self._lone,
+            disputes=self._earlier.disputes + disputes,
+            untriaged=untriaged,
+            units=units,
+            timeline=tuple(self._timeline),
+        )

@@ -1,0 +1,102 @@
+"""Work units and their results: plain data, which a local process or a Dask worker can take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from convfuzz.records import Counts, Dispute, Finding, Found, Plan, Symptom, Test, Verdict
+from convfuzz.triage.knowledge import Profile
+from convfuzz.triage.triage import Duplicate, Unrepeatable
+
+
+@dataclass(frozen=True)
+class Subject:
+    """An op or a pattern under one kind of test."""
+
+    name: str
+    test: Test
+
+    def __str__(self) -> str:
+        return f"{self.test} {self.name}"
+
+
+@dataclass(frozen=True)
+class Context:
+    plan: Plan
+    known: tuple[Finding, ...] = ()
+    seconds: float = float("inf")
+    """How long the unit may take."""
+    unsupported: frozenset[str] = frozenset()
+    """Ops to keep out of graphs, since one would make the whole graph unsupported."""
+
+
+@dataclass(frozen=True)
+class Fuzz:
+    """Draw and judge cases number `first` to `first + count` of a subject."""
+
+    context: Context
+    subject: Subject
+    index: int
+    first: int
+    count: int
+
+
+@dataclass(frozen=True, eq=False)
+class Failed:
+    """A failing case that no known finding explains."""
+
+    subject: Subject
+    answers: Mapping[str, Any]
+    profile: Profile
+    symptom: Symptom
+    size: int
+    unshrunk: Found | None
+    """What to report if it is never shrunk; None if it did not fail a second time."""
+
+
+@dataclass
+class Fuzzed:
+    outcomes: Counts = field(default_factory=Counts)
+    cells: dict[tuple[str, int], Counts] = field(default_factory=dict)
+    models: list[int] = field(default_factory=list)
+    """A hash of each model's bytes."""
+    failures: list[Failed] = field(default_factory=list)
+    explained: set[tuple[str, str]] = field(default_factory=set)
+    """The known findings that were seen again, each with the op that showed it."""
+    disputes: dict[str, Dispute] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    support: dict[str, bool] = field(default_factory=dict)
+    """For ops that were tried alone after an unsupported graph, whether the target took them."""
+    traits: set[tuple[str, str]] = field(default_factory=set)
+    lone: int = 0
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Shrink:
+    context: Context
+    failed: Failed
+
+
+@dataclass(frozen=True)
+class Shrunk:
+    result: Found | Duplicate | Unrepeatable | None
+    """None if time ran out."""
+    seconds: float
+
+
+@dataclass(frozen=True)
+class Replay:
+    context: Context
+    found: Found
+
+
+@dataclass(frozen=True)
+class Replayed:
+    verdict: Verdict
+
+
+Unit = Fuzz | Shrink | Replay
+Result = Fuzzed | Shrunk | Replayed

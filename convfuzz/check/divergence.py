@@ -1,0 +1,214 @@
+"""Explains why a whole model's results differ: a wrong node, drift, rounding, or several nodes."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from convfuzz.check.pieces import Pieces, returning, tensor_results
+from convfuzz.check.variations import Variations, can_vary
+from convfuzz.compare.differences import Tolerance, difference, distance
+from convfuzz.execution import rewrites
+from convfuzz.execution.defect_table import RUNTIME
+from convfuzz.execution.judge import Judge
+from convfuzz.execution.oracles import Answer
+from convfuzz.execution.sandbox import Failure
+from convfuzz.records import Found, Kind, Outcome, Test, Trigger, Verdict
+from convfuzz.triage.knowledge import Knowledge, profile_of
+from convfuzz.triage.triage import Bench, OutOfTime, Triage, found, unshrunk
+from convfuzz_strategies.cases import Builder, one_node
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.registry import free_result
+from convfuzz_strategies.schemas import schema
+
+_SHRINKING_SECONDS = 120
+_QUANTISING = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
+_ROUNDING = _QUANTISING | {"Round", "Floor", "Ceil", "Cast"}
+_MOST_NAMED_NODES = 30
+
+
+@dataclass(frozen=True)
+class Explanation:
+    outcome: Outcome
+    message: str
+    node: str | None = None
+    finding: Found | None = None
+    drift: bool = False
+
+
+def described(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node {node.name or next(filter(None, node.output), '')!r}"
+
+
+class Divergence:
+    def __init__(self, judge: Judge, whole: Case, answer: Answer, failed: Verdict) -> None:
+        self._judge, self._whole, self._answer, self._failed = judge, whole, answer, failed
+
+    def explained(self) -> Explanation:
+        names = tensor_results(self._whole.model)
+        exposed = returning(self._whole.model, names, {})
+        values = self._judge.oracles.ask(self._answer.oracle, exposed, self._whole.feeds)
+        if isinstance(values, Failure):
+            verdict = self._judge.against(self._whole, self._answer.results, self._answer.oracle)
+            return self._by_whole(verdict, f"the oracle cannot show each node's results ({values})")
+        pieces = Pieces(
+            self._whole.model, self._whole.feeds, dict(zip(names, values.results, strict=True))
+        )
+        unverified = []
+        for index in pieces.testable:
+            case = pieces.case([index])
+            verdict = self._judge.verdict(case, both=False)
+            if verdict.outcome == Outcome.UNSUPPORTED:
+                case = pieces.case([index], constant=True)
+                verdict = self._judge.verdict(case, both=False)
+            if verdict.outcome == Outcome.FAIL:
+                node = described(pieces.nodes[index])
+                message = f"the first node that diverges is {node}"
+                return Explanation(Outcome.FAIL, message, node, self._shrunk(case, verdict))
+            # A node that differs only on a threshold is undecided too, but has been judged.
+            if verdict.actual is None or verdict.disputed:
+                unverified.append(f"{described(pieces.nodes[index])} ({verdict.detail})")
+        return self._with_right_nodes(pieces, unverified)
+
+    def _by_whole(self, verdict: Verdict, remark: str) -> Explanation:
+        if verdict.outcome != Outcome.FAIL:
+            return Explanation(verdict.outcome, verdict.detail or "that is rounding error")
+        finding = unshrunk(self._judge.target, Test.VALUES, self._whole, verdict)
+        return Explanation(Outcome.FAIL, remark, finding=finding)
+
+    def _with_right_nodes(self, pieces: Pieces, unverified: list[str]) -> Explanation:
+        judge, failed = self._judge, self._failed
+        right = "every node is right on the oracle's inputs"
+        if failed.actual is not None and failed.symptom and failed.symptom.kind != Kind.DTYPE:
+            if any(free_result(node) for node in self._whole.nodes) and not self._repeatable():
+                return Explanation(Outcome.UNDECIDED, f"{right}, but the model is random")
+            start, one_step = self._first_difference(pieces)
+            node = None if start is None else described(pieces.nodes[start])
+            if unverified:
+                reason = f"no node is wrong, but none can judge {unverified[0]}"
+                return Explanation(Outcome.UNDECIDED, reason, node)
+            if one_step and failed.symptom.kind == Kind.VALUE:
+                moved = "a value on a rounding threshold moves by one quantisation step"
+                message = f"that is drift: it starts at {node}, where {moved}, and {right}"
+                return Explanation(Outcome.PASS, message, node, drift=True)
+            quantised = any(n.op_type in _QUANTISING for n in pieces.nodes)
+            if failed.symptom.kind == Kind.VALUE and not quantised:
+                if judge.oracles.only_rounding(self._whole, failed.actual, self._answer):
+                    return Explanation(
+                        Outcome.PASS, f"the oracle's own rounding errs as much, and {right}"
+                    )
+                if self._steps(pieces, start) and judge.oracles.unsettled(
+                    self._whole, failed.actual, self._answer
+                ):
+                    reason = f"{right}, but at {node} a computed value sits on a threshold"
+                    return Explanation(Outcome.UNDECIDED, reason, node)
+        return self._of_several(pieces, right)
+
+    def _repeatable(self) -> bool:
+        """Whether the results stay the same under other random numbers."""
+        model = rewrites.copy_of(self._whole.model)
+        for index, node in enumerate(model.graph.node):
+            found_schema = schema(node.op_type, self._whole.opset)
+            if found_schema and "seed" in found_schema.attributes:
+                kept = [attribute for attribute in node.attribute if attribute.name != "seed"]
+                integer = found_schema.attributes["seed"].type == onnx.AttributeProto.INT
+                seed = onnx.helper.make_attribute("seed", index + (7919 if integer else 7919.0))
+                del node.attribute[:]
+                node.attribute.extend([*kept, seed])
+        again = self._judge.oracles.ask(
+            self._answer.oracle, model.SerializeToString(), self._whole.feeds
+        )
+        return isinstance(again, Answer) and not difference(again.results, self._answer.results)
+
+    def _first_difference(self, pieces: Pieces) -> tuple[int | None, bool]:
+        """The first node that differs in the whole model, and whether by one quantisation step."""
+        model = returning(self._whole.model, pieces.values, pieces.values)
+        results = self._judge.run(model, self._whole.feeds)
+        if isinstance(results, Failure) or len(results) != len(pieces.values):
+            return None, False
+        actual = dict(zip(pieces.values, results, strict=True))
+        tolerance = Tolerance(True, self._judge.target.tolerances)
+        for index in pieces.testable:
+            node = pieces.nodes[index]
+            pairs = [(actual[name], pieces.values[name]) for name in node.output if name in actual]
+            wrong = [(got, want) for got, want in pairs if difference([got], [want], tolerance)]
+            if wrong and not node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
+                small = all(
+                    got.shape == want.shape
+                    and got.dtype == want.dtype
+                    and distance(got, want).max() <= 1
+                    for got, want in wrong
+                )
+                one_step = small and self._steps(pieces, index) and node.op_type in _ROUNDING
+                # The step must come of inputs that differ in their last bits, not of the node.
+                nudged = any(
+                    not np.array_equal(actual[name], pieces.values[name])
+                    for name in node.input
+                    if name in actual
+                )
+                return index, one_step and (nudged or node.op_type in _QUANTISING)
+        return None, False
+
+    def _steps(self, pieces: Pieces, index: int | None) -> bool:
+        """Whether a node is a step function: its results are whole numbers."""
+        if index is None:
+            return False
+        node = pieces.nodes[index]
+        results = [pieces.values[name] for name in node.output if name in pieces.values]
+        return node.op_type in _ROUNDING or any(array.dtype.kind in "biu" for array in results)
+
+    def _of_several(self, pieces: Pieces, right: str) -> Explanation:
+        """The fewest nodes that fail together."""
+        kept, verdict, case = list(pieces.testable), self._failed, self._whole
+        deadline, step = time.monotonic() + _SHRINKING_SECONDS, len(kept)
+        while step > 1 and time.monotonic() < deadline:
+            step = (step + 1) // 2
+            for start in reversed(range(0, len(kept), step)):
+                fewer = kept[:start] + kept[start + step :]
+                if fewer and time.monotonic() < deadline:
+                    smaller = pieces.case(fewer)
+                    attempt = self._judge.verdict(smaller, both=False)
+                    if attempt.symptom == self._failed.symptom:
+                        kept, verdict, case = fewer, attempt, smaller
+        assert verdict.symptom is not None
+        if len(kept) > _MOST_NAMED_NODES or len(case.nodes) < 2:
+            finding = unshrunk(self._judge.target, Test.VALUES, case, verdict)
+        else:
+            profile = profile_of(case)
+            links = {name: (value,) for name, value in sorted(profile.traits.items())}
+            trigger = Trigger(profile.scope, Test.VALUES, verdict.symptom, (links,))
+            finding = found(self._judge.target, case, verdict, trigger)
+        node = described(pieces.nodes[kept[-1]])
+        message = f"{right}, but {len(kept)} of them fail together, ending in {node}"
+        return Explanation(Outcome.FAIL, message, node, finding)
+
+    def _shrunk(self, case: Case, failed: Verdict) -> Found:
+        judge = self._judge
+        assert failed.symptom is not None
+
+        def examine(smaller: Case, timeout: float | None) -> Verdict:
+            verdict = judge.verdict(smaller, both=False, timeout=timeout)
+            # The reference answers many invalid models, so it cannot vouch for a variation alone.
+            refused = verdict.oracles.get(RUNTIME, "").startswith("gave no answer")
+            if refused and not failed.oracles[RUNTIME].startswith("gave no answer"):
+                return replace(verdict, outcome=Outcome.UNDECIDED, symptom=None)
+            return verdict
+
+        def control(op: str) -> Builder | None:
+            return one_node(op, [case.opset]) if case.opset >= 7 else None
+
+        if can_vary(case):
+            deadline = time.monotonic() + _SHRINKING_SECONDS
+            known = Knowledge((), Test.VALUES)
+            bench = Bench(judge, Test.VALUES, examine, control, known, [case.opset], deadline)
+            builder = Variations(case)
+            try:
+                result = Triage(bench, failed.symptom).run(builder, builder.real())
+                if isinstance(result, Found):
+                    return result
+            except OutOfTime:
+                pass
+        return unshrunk(judge.target, Test.VALUES, case, failed)

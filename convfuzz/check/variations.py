@@ -1,0 +1,111 @@
+"""A real node as a builder of cases, so that it shrinks as a drawn one does."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+
+from convfuzz.check.pieces import reads
+from convfuzz_strategies import values
+from convfuzz_strategies.cases import NODE
+from convfuzz_strategies.choices import Chooser
+from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.graph import Case, assembled
+from convfuzz_strategies.schemas import DTYPES
+from convfuzz_strategies.view import Tensor
+
+T = TypeVar("T")
+
+_SMALL = (1, 2, 3, 4, 6, 8, 16)
+
+
+def can_vary(case: Case) -> bool:
+    nodes = [node for node in case.model.graph.node if node.op_type != "Constant"]
+    if len(nodes) != 1 or len(case.nodes) != 1:
+        return False
+    given = [tensor for tensor in case.nodes[0].inputs if tensor]
+    return len(given) == len(reads(nodes[0])) and all(tensor.dtype in DTYPES for tensor in given)
+
+
+class _Real(Chooser):
+    """Answers with the last option, which is always the real node's."""
+
+    def pick(self, label: str, options: Sequence[T], weights: Sequence[int] | None = None) -> T:
+        self.given = {**self.given, label: options[-1]}
+        return super().pick(label, options)
+
+
+class Variations:
+    """Only an oracle can tell which of these cases are valid."""
+
+    def __init__(self, case: Case) -> None:
+        (self._view,) = case.nodes
+        self._node = next(node for node in case.model.graph.node if node.op_type != "Constant")
+        self._data = {i: t for i, t in enumerate(self._view.inputs) if t and not t.parameter}
+
+    def real(self) -> Case:
+        return self(_Real({f"{NODE}in{i}.data": tensor.array for i, tensor in self._data.items()}))
+
+    def __call__(self, chooser: Chooser) -> Case:
+        view = self._view
+
+        def pick(label: str, *options: Any) -> Any:
+            return chooser.pick(NODE + label, list(dict.fromkeys(options)))
+
+        chooser.imply("opset", view.opset)
+        # Axes of one size usually have to keep one size, so they can also shrink together.
+        shared = sorted({size for tensor in self._data.values() for size in tensor.shape})
+        sizes = {size: pick(f"sizes of {size}", *_up_to(size)) for size in shared}
+        node = onnx.NodeProto(op_type=view.op)
+        tensors: dict[str, Tensor] = {}
+        arrays: dict[str, np.ndarray] = {}
+        for index, tensor in enumerate(view.inputs):
+            label, optional = f"in{index}", view.schema.input_slot(index).optional
+            if tensor is None or (optional and not pick(f"{label}.given", False, True)):
+                node.input.append("")
+                continue
+            if tensor.name not in tensors:
+                array = tensor.array
+                if index in self._data:
+                    rank = pick(f"{label}.rank", *range(min(array.ndim, 1), array.ndim + 1))
+                    shape = [
+                        sizes[size] - pick(f"{label}.less[{axis}]", *_cuts(sizes[size]))
+                        for axis, size in enumerate(array.shape[array.ndim - rank :])
+                    ]
+                    pick(f"{label}.values", "ramp", "signs")
+                    array = arrays[f"{NODE}{label}.data"] = _values(chooser, index, tensor, shape)
+                plain = "initializer" if tensor.parameter else "input"
+                form = pick(f"{label}.form", plain, tensor.form)
+                symbolic = pick(f"{label}.axes", (), tensor.symbolic) if form == "input" else ()
+                tensors[tensor.name] = Tensor(f"x{len(tensors)}", array, form, symbolic)
+            node.input.append(tensors[tensor.name].name)
+        while node.input and not node.input[-1]:
+            node.input.pop()
+        node.attribute.extend(a for a in self._node.attribute if pick(f"{a.name}.set", False, True))
+        node.output.extend(name and f"y{i}" for i, name in enumerate(self._node.output))
+        model, feeds = assembled([node], tensors.values(), filter(None, node.output), view.opset)
+        nodes = case_of(model, feeds).nodes
+        return Case(model, feeds, nodes, chooser.choices, chooser.answers, arrays)
+
+
+def _up_to(size: int) -> list[int]:
+    return sorted({size, *(n for n in (*_SMALL, size // 2) if 0 < n < size)})
+
+
+def _cuts(size: int) -> list[int]:
+    return [size - kept for kept in _up_to(size)]
+
+
+def _values(chooser: Chooser, index: int, tensor: Tensor, shape: list[int]) -> np.ndarray:
+    label = f"{NODE}in{index}"
+    # With these, the case can be tried on other ops.
+    chooser.imply(f"{NODE}dtype", tensor.dtype)
+    for axis, size in enumerate(shape):
+        chooser.imply(f"{label}.size[{axis}]", size)
+    if (given := chooser.given.get(f"{label}.data")) is None:
+        return values.filled(chooser.answers[f"{label}.values"], tensor.dtype, shape, 0, index)
+    chooser.imply(f"{label}.data", given)
+    return values.fitted(given, tensor.dtype, shape)

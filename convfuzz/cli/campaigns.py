@@ -1,0 +1,63 @@
+"""What the commands that run cases share: running a campaign in view, and showing its end."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import NoReturn
+
+import typer
+
+from convfuzz.campaign.coordinator import Coordinator
+from convfuzz.campaign.events import Announced, Event, Progressed
+from convfuzz.campaign.executors import LocalExecutor, usable_cores
+from convfuzz.execution.environments import interpreter_for
+from convfuzz.records import Reproducer, Sighting, State, Summary, Target
+from convfuzz.reporting import terminal, words
+from convfuzz.reporting.json_summary import summary_json
+from convfuzz.store.folders import read_reproducer
+from convfuzz.store.store import Store
+from convfuzz.triage.baseline import Baseline
+
+
+def prepare_target(target: Target) -> None:
+    """Install what the target needs, and say so, before any clock starts."""
+    interpreter_for(target, terminal.console(stderr=True).print)
+
+
+def conducted(
+    store: Store, campaign: str, baseline: Baseline, workers: int | None, as_json: bool
+) -> Summary:
+    with terminal.ProgressLine(terminal.console(stderr=as_json)) as line:
+
+        def show(event: Event) -> None:
+            if isinstance(event, Progressed):
+                line.update(event.progress, event.findings, event.shrinking)
+            elif isinstance(event, Announced):
+                line.announce(event.sighting)
+            else:
+                line.say(f"Campaign {event.campaign}: {words.command_line(event.plan)}")
+
+        executor = LocalExecutor(workers or usable_cores())
+        return Coordinator(store, campaign, baseline, executor, show).run()
+
+
+def _reproducer_of(sighting: Sighting) -> Reproducer:
+    return read_reproducer(Path(sighting.path))
+
+
+def conclude(summary: Summary, as_json: bool, status: int | None = None) -> NoReturn:
+    errors = terminal.console(stderr=True)
+    for note in summary.notes:
+        failed = summary.state == State.FAILED and note == summary.notes[-1]
+        errors.print(words.printable(f"{'error' if failed else 'warning'}: {note}"), style="yellow")
+    if as_json:
+        print(json.dumps(summary_json(summary), indent=2))
+        if summary.exit_status == 3:
+            checked = summary.progress.checked
+            reasons = [checked.message] if checked else list(words.idle_reasons(summary).values())
+            reason = reasons[:1] if summary.state != State.FAILED else []
+            errors.print(words.printable(" ".join([words.conclusion(summary), *reason])))
+    else:
+        terminal.show_summary(terminal.console(), summary, _reproducer_of)
+    raise typer.Exit(summary.exit_status if status is None else status)

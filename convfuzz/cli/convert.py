@@ -1,0 +1,31 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+
+def convert(
+    model: Annotated[Path, Argument(help="An ONNX file.")],
+    output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+) -> None:
+    """Convert a model for Paddle Inference, and write a run.py that shows how to run it."""
+    import shlex
+    import warnings
+
+    from convfuzz.converter.errors import ModelError, UnsupportedError
+    from convfuzz.converter.loading import load_model
+    from convfuzz.records import UsageError
+
+    try:
+        proto = load_model(model)
+        warnings.filterwarnings("ignore", "No ccache found")
+        from convfuzz.converter.export import export
+        from convfuzz.converter.run_script import write_run_script
+
+        export(proto, output)
+        write_run_script(proto, output)
+    except (ModelError, UnsupportedError) as error:
+        raise UsageError(str(error)) from error
+    except OSError as error:
+        raise UsageError(f"cannot write to {output}: {error.strerror}") from error
+    print(f"Wrote {output}. Try it with: python {shlex.quote(str(output / 'run.py'))}")

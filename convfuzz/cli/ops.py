@@ -1,0 +1,22 @@
+from convfuzz.cli import options
+
+
+def ops(as_json: options.Json = False) -> None:
+    """List the ops that can be fuzzed and converted, with their schema versions."""
+    import json
+
+    from convfuzz.campaign.catalogue import catalogue
+    from convfuzz.reporting import terminal
+
+    entries = catalogue()
+    if as_json:
+        print(json.dumps({"ops": entries}, indent=2))
+        return
+    output = terminal.console()
+    output.print(f"{'op':27} {'family':14} {'fuzzed':7} {'converted':10} versions", style="bold")
+    for name, entry in entries.items():
+        fuzzed, converted = ("yes" if entry[key] else "no" for key in ("fuzzed", "converted"))
+        versions = " ".join(map(str, entry["versions"]))
+        output.print(
+            f"{name:27} {entry['family']:14} {fuzzed:7} {converted:10} {versions}".rstrip()
+        )

@@ -1,0 +1,57 @@
+from typing import Annotated
+
+import typer
+
+from convfuzz.cli import options
+
+
+def replay(
+    finding: Annotated[str, typer.Argument(help="A finding's folder, or its id in --out.")],
+    target: options.Target = None,
+    target_python: options.TargetPython = None,
+    mode: options.Mode = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Unused: the inputs are stored.")
+    ] = None,
+    case_timeout: options.CaseTimeout = None,
+    as_json: options.Json = False,
+    config: options.Config = None,
+    out: options.Out = None,
+    baseline: options.Baseline = None,
+) -> None:
+    """Run a finding again, on its own target unless one is given. Exit status 1 if it fails."""
+    from dataclasses import replace
+
+    from convfuzz.campaign.single import located, replayed
+    from convfuzz.cli.campaigns import conclude, prepare_target
+    from convfuzz.records import Outcome
+    from convfuzz.reporting import terminal, words
+    from convfuzz.settings import read_settings
+    from convfuzz.store import folders
+
+    settings = read_settings(config).overridden(out=out, baseline=baseline)
+    folder = located(finding, settings.folder)
+    found = folders.read(folder)
+    chosen = (
+        settings.replaying(found.finding, target, mode)
+        .overridden(target_python=target_python, case_timeout=case_timeout)
+        .chosen_target(found.finding.timeout)
+    )
+    known = settings.read_baseline()
+    prepare_target(chosen)
+    summary, verdict = replayed(folder, found, chosen, known)
+    # Whether it still fails is the question here, so a baseline entry does not excuse it.
+    status = {Outcome.PASS: 0, Outcome.FAIL: 1}.get(verdict.outcome, 3)
+    if as_json:
+        conclude(summary, as_json, status)
+    output = terminal.console()
+    if verdict.outcome == Outcome.FAIL:
+        reproducer = replace(found.reproducer, actual=verdict.actual)
+        terminal.show_finding(output, summary.findings[0], reproducer)
+        same = verdict.symptom == found.finding.trigger.symptom
+        output.print(f"\nIt still fails{'' if same else ', but in another way'}.", style="bold red")
+    else:
+        output.print(words.printable(found.finding.title))
+        unknown = f"It could not be tested ({verdict.outcome}): {verdict.detail}"
+        output.print(words.printable(unknown) if status else "It passes now: fixed.", style="bold")
+    raise typer.Exit(status)

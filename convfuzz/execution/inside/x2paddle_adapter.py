@@ -1,0 +1,157 @@
+"""X2Paddle as a target. It needs only X2Paddle's environment, so a finding's folder gets a copy."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import io
+import logging
+import os
+import re
+import sys
+import tempfile
+import types
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import numpy as np
+import onnx
+import paddle
+import paddle.inference
+from x2paddle.convert import onnx2paddle
+from x2paddle.core.program import PaddleGraph
+from x2paddle.op_mapper.onnx2paddle import onnx_op_mapper
+
+Feeds = dict[str, np.ndarray]
+Run = Callable[[Feeds], list[np.ndarray]]
+
+_MAPPERS = {
+    int(name[5:]): mapper
+    for name, mapper in vars(onnx_op_mapper).items()
+    if re.fullmatch(r"OpSet\d+", name)
+}
+_REMOVED_OPS = {"Dropout"}  # Its decoder takes these out before any op is mapped.
+
+sys.dont_write_bytecode = True
+logging.disable(logging.INFO)
+
+
+def prepare_eager(model: onnx.ModelProto) -> Run:
+    """Runs the generated Python code. The static export, which that does not need, is skipped."""
+    export, PaddleGraph.dygraph2static = PaddleGraph.dygraph2static, lambda *_: None
+    try:
+        with _converted(model, "x2paddle_code.py") as path:
+            code: dict[str, Any] = {"__name__": "x2paddle_code"}
+            exec(compile(path.read_bytes(), path.name, "exec"), code)
+            layer = code["ONNXModel"]()
+            layer.set_dict(paddle.load(str(path.with_name("model.pdparams"))))
+            layer.eval()
+    finally:
+        PaddleGraph.dygraph2static = export
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        with _excusing_newer_opsets(model), paddle.no_grad():
+            results = layer(*_tensors(feeds, list(inspect.signature(layer.forward).parameters)))
+            return _arrays(results if isinstance(results, (list, tuple)) else [results])
+
+    return run
+
+
+def prepare_export(model: onnx.ModelProto) -> Run:
+    """Runs the saved inference model, under the same settings as the builtin converter's."""
+    with _converted(model, "inference_model/model.json") as path:
+        weights = path.with_suffix(".pdiparams")
+        config = paddle.inference.Config(str(path), str(weights) if weights.exists() else "")
+        config.disable_onednn()
+        config.delete_pass("common_subexpression_elimination_pass")
+        config.disable_glog_info()
+        predictor = paddle.inference.create_predictor(config)
+
+    def run(feeds: Feeds) -> list[np.ndarray]:
+        with _excusing_newer_opsets(model):
+            return _arrays(predictor.run(_tensors(feeds, predictor.get_input_names())))
+
+    return run
+
+
+@contextlib.contextmanager
+def _converted(model: onnx.ModelProto, product: str) -> Iterator[Path]:
+    """Convert into a temporary folder, and yield the file that is wanted of it."""
+    if missing := _unmapped(model):
+        raise NotImplementedError(f"X2Paddle does not map {', '.join(missing)}")
+    search_path = list(sys.path)
+    with contextlib.ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        stack.enter_context(_excusing_newer_opsets(model))
+        # Paddle refuses a parameter name that an earlier model in this process has used.
+        stack.enter_context(paddle.utils.unique_name.guard())
+        printed = stack.enter_context(contextlib.redirect_stdout(io.StringIO()))
+        stack.enter_context(contextlib.redirect_stderr(printed))
+        (folder / "model.onnx").write_bytes(model.SerializeToString())
+        try:
+            with contextlib.suppress(SystemExit):
+                onnx2paddle(str(folder / "model.onnx"), str(folder), disable_feedback=True)
+        finally:
+            sys.path[:] = search_path
+            sys.modules.pop("x2paddle_code", None)
+            paddle.disable_static()
+        if not (folder / product).exists():
+            raise RuntimeError(
+                f"X2Paddle ended without an error, but wrote no {Path(product).name}"
+            )
+        yield folder / product
+
+
+def _opset(model: onnx.ModelProto) -> int:
+    return next((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), 1)
+
+
+def _unmapped(model: onnx.ModelProto) -> list[str]:
+    opset = max((n for n in _MAPPERS if n <= _opset(model)), default=min(_MAPPERS))
+    mapper = _MAPPERS[opset](types.SimpleNamespace(graph=None), None)
+    tables = {*mapper.directly_map_ops, *mapper.elementwise_ops, *_REMOVED_OPS}
+    ops = {node.op_type for node in model.graph.node}
+    return sorted(op for op in ops if op not in tables and not hasattr(mapper, op))
+
+
+@contextlib.contextmanager
+def _excusing_newer_opsets(model: onnx.ModelProto) -> Iterator[None]:
+    """X2Paddle tries opsets that it does not claim. There, only a wrong answer is a fault."""
+    try:
+        yield
+    except Exception as error:
+        if _opset(model) <= max(_MAPPERS):
+            raise
+        reason = (
+            f"X2Paddle supports opsets up to {max(_MAPPERS)}, and raised {type(error).__name__}"
+        )
+        raise NotImplementedError(reason) from error
+
+
+def _tensors(feeds: Feeds, names: Sequence[str]) -> list[Any]:
+    """X2Paddle renames inputs, lists them in its own order, and drops the unused ones."""
+
+    def letters(name: str) -> str:
+        return re.sub(r"\W", "_", name.removeprefix("x2paddle_"))
+
+    if any(array.dtype.kind == "u" and array.itemsize > 1 for array in feeds.values()):
+        raise NotImplementedError("Paddle has no uint16, uint32 or uint64")
+    by_name = {letters(name): array for name, array in feeds.items()}
+    known = all(letters(name) in by_name for name in names)
+    arrays = [by_name[letters(name)] for name in names] if known else feeds.values()
+    # Paddle takes and gives bfloat16 as uint16.
+    return [
+        paddle.to_tensor(x.view(np.uint16) if x.dtype.name == "bfloat16" else x) for x in arrays
+    ]
+
+
+def _arrays(results: Sequence[Any]) -> list[np.ndarray]:
+    arrays = [y.numpy() if isinstance(y, paddle.Tensor) else np.asarray(y) for y in results]
+    if any(array.dtype == np.uint16 for array in arrays):
+        import ml_dtypes
+
+        return [y.view(ml_dtypes.bfloat16) if y.dtype == np.uint16 else y for y in arrays]
+    return arrays

@@ -1,0 +1,1 @@
+"""Campaigns and findings as text, for people and for other programs."""

@@ -1,0 +1,51 @@
+"""The text files in a finding's folder: the model, a bug report, and a script that replays it."""
+
+from __future__ import annotations
+
+import pprint
+from pathlib import Path
+
+import onnx
+
+from convfuzz.compare.differences import TOLERANCES
+from convfuzz.execution.examinations import stored_case
+from convfuzz.execution.oracles import is_free, is_scaled
+from convfuzz.records import Found, Kind, Target
+from convfuzz.reporting import words
+from convfuzz.reporting.bug_report import bug_report
+
+_SCRIPT = Path(__file__).with_name("repro_script.py")
+_X2PADDLE = Path(__file__).parents[1] / "execution" / "inside" / "x2paddle_adapter.py"
+_EMPTY_SETTINGS = "SETTINGS: dict[str, Any] = {}"
+_IMPORT_SECONDS = 20
+_WHOLE_TEXT_BYTES = 100_000
+
+
+def companions(found: Found, target: Target) -> dict[str, str]:
+    content = found.reproducer.model
+    small = len(content) < _WHOLE_TEXT_BYTES
+    text = (
+        onnx.printer.to_text(onnx.load_from_string(content)) if small else words.model_text(content)
+    )
+    files = {"model.txt": text + "\n", "report.md": bug_report(found)}
+    if target.implementation == "x2paddle":
+        files[_X2PADDLE.name] = _X2PADDLE.read_text(encoding="utf-8")
+    return files | {"repro.py": _script(found, target)}
+
+
+def _script(found: Found, target: Target) -> str:
+    finding, case = found.finding, stored_case(found)
+    folder = finding.versions.get("target", {}).get("folder")
+    settings = {
+        "target": target.implementation,
+        "mode": str(target.mode),
+        "test": str(finding.trigger.test),
+        "folders": [folder] if folder else [],
+        "timeout": target.timeout + _IMPORT_SECONDS,
+        "tolerances": TOLERANCES | dict(target.tolerances),
+        "scaled": is_scaled(case),
+        "fixed values": not is_free(case),
+        "unjudged": finding.detail if is_free(case) and finding.kind == Kind.VALUE else "",
+    }
+    filled = _EMPTY_SETTINGS.removesuffix("{}") + pprint.pformat(settings, sort_dicts=False)
+    return _SCRIPT.read_text(encoding="utf-8").replace(_EMPTY_SETTINGS, filled)

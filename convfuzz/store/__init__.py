@@ -1,0 +1,1 @@
+"""What is kept in the output folder: a SQLite database and one folder for each finding."""

@@ -1,0 +1,92 @@
+"""Opens the SQLite database, and brings its schema up to date."""
+
+from __future__ import annotations
+
+import contextlib
+import sqlite3
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from convfuzz.records import UsageError
+
+FILE = "convfuzz.sqlite"
+
+# Entry N takes the schema from version N to N + 1. A released entry never changes.
+MIGRATIONS = (
+    (
+        """CREATE TABLE campaigns (
+            id TEXT PRIMARY KEY, created TEXT NOT NULL, state TEXT NOT NULL,
+            cancel INTEGER NOT NULL DEFAULT 0, plan TEXT NOT NULL,
+            versions TEXT NOT NULL DEFAULT '{}', notes TEXT NOT NULL DEFAULT '[]',
+            progress TEXT NOT NULL)""",
+        "CREATE INDEX campaigns_by_age ON campaigns (created, id)",
+        "CREATE INDEX campaigns_by_state ON campaigns (state)",
+        """CREATE TABLE findings (
+            id TEXT PRIMARY KEY, target TEXT NOT NULL, mode TEXT NOT NULL, op TEXT NOT NULL,
+            kind TEXT NOT NULL, rank INTEGER NOT NULL, title TEXT NOT NULL, status TEXT NOT NULL,
+            first_seen TEXT NOT NULL, last_seen TEXT NOT NULL, record TEXT NOT NULL)""",
+        "CREATE INDEX findings_by_target ON findings (target, mode, op)",
+        "CREATE INDEX findings_by_rank ON findings (rank, op, id)",
+        "CREATE INDEX findings_by_status ON findings (status, rank, op, id)",
+        """CREATE TABLE sightings (
+            campaign TEXT NOT NULL REFERENCES campaigns, finding TEXT NOT NULL REFERENCES findings,
+            status TEXT NOT NULL, returned INTEGER NOT NULL, PRIMARY KEY (campaign, finding))""",
+        "CREATE INDEX sightings_by_finding ON sightings (finding)",
+        # For each target, op and opset, the counts of the latest campaign that tried it.
+        """CREATE TABLE coverage (
+            target TEXT NOT NULL, mode TEXT NOT NULL, op TEXT NOT NULL, opset INTEGER NOT NULL,
+            campaign TEXT NOT NULL, passed INTEGER NOT NULL, failed INTEGER NOT NULL,
+            unsupported INTEGER NOT NULL, undecided INTEGER NOT NULL,
+            PRIMARY KEY (target, mode, op, opset))""",
+        """CREATE TABLE disputes (
+            id TEXT PRIMARY KEY, op TEXT NOT NULL, opset INTEGER NOT NULL, detail TEXT NOT NULL,
+            size INTEGER NOT NULL, last_seen TEXT NOT NULL)""",
+    ),
+)
+
+_BUSY_SECONDS = 60
+
+
+def opened(folder: Path) -> sqlite3.Connection:
+    connection = sqlite3.connect(folder / FILE, timeout=_BUSY_SECONDS, isolation_level=None)
+    connection.row_factory = sqlite3.Row
+    _use_write_ahead_log(connection)
+    connection.execute("PRAGMA synchronous = NORMAL")
+    if _version(connection) != len(MIGRATIONS):
+        with transaction(connection):
+            if (version := _version(connection)) > len(MIGRATIONS):
+                raise UsageError(f"{folder / FILE} is from a newer convfuzz; upgrade to open it")
+            for statement in (s for migration in MIGRATIONS[version:] for s in migration):
+                connection.execute(statement)
+            connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
+    return connection
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """SQLite does not wait for this switch when two processes make it at once."""
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+
+
+def _version(connection: sqlite3.Connection) -> int:
+    return int(connection.execute("PRAGMA user_version").fetchone()[0])
+
+
+@contextlib.contextmanager
+def transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN IMMEDIATE")
+    try:
+        yield
+        connection.execute("COMMIT")
+    except BaseException:
+        if connection.in_transaction:
+            connection.execute("ROLLBACK")
+        raise
