@@ -53,6 +53,49 @@ def test_gradients_reach_every_time_step():
     assert x.grad.flatten().tolist() == [3, 2, 1]
 
 
+def plain_model(op, gates, dtype):
+    extra = ", linear_before_reset = 1" * (op == "GRU")
+    return parsed(
+        f"({dtype}[t,n,3] x, {dtype}[2,{2 * gates},3] w, {dtype}[2,{2 * gates},2] r,"
+        f" {dtype}[2,{4 * gates}] b, {dtype}[2,n,2] s) => ({dtype}[t,2,n,2] y, {dtype}[2,n,2] h)"
+        f'{{ y, h = {op}<hidden_size = 2, direction = "bidirectional"{extra}>(x, w, r, b, "", s) }}'
+    )
+
+
+def plain_inputs(gates, length, batch):
+    shapes = (length, batch, 3), (2, 2 * gates, 3), (2, 2 * gates, 2), (2, 4 * gates), (2, batch, 2)
+    random = np.random.default_rng(0)
+    return [random.normal(size=shape).astype(np.float32) for shape in shapes]
+
+
+each_op = pytest.mark.parametrize(("op", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+
+
+@each_op
+@pytest.mark.parametrize(("output", "trained"), [(0, range(5)), (1, range(5)), (0, [1])])
+def test_the_float32_kernel_has_the_gradients_of_the_float64_loop(op, gates, output, trained):
+    def gradients(name, dtype):
+        arrays = enumerate(plain_inputs(gates, 4, 2))
+        inputs = [paddle.to_tensor(a, dtype, stop_gradient=i not in trained) for i, a in arrays]
+        convfuzz.convert(plain_model(op, gates, name))(*inputs)[output].square().sum().backward()
+        return [inputs[i].grad.numpy() for i in trained]
+
+    pairs = zip(gradients("float", "float32"), gradients("double", "float64"), strict=True)
+    for actual, expected in pairs:
+        np.testing.assert_allclose(actual, expected, atol=1e-4)
+
+
+@each_op
+def test_an_exported_kernel_serves_empty_inputs_too(op, gates, tmp_path):
+    convfuzz.export(plain_model(op, gates, "float"), tmp_path)
+    run, loop = predictor(tmp_path), convfuzz.backend.prepare(plain_model(op, gates, "double"))
+    for length, batch in [(3, 2), (0, 2), (3, 0), (9, 1)]:
+        inputs = plain_inputs(gates, length, batch)
+        wanted = loop.run([x.astype(np.float64) for x in inputs])
+        for actual, expected in zip(run(inputs), wanted, strict=True):
+            np.testing.assert_allclose(actual, expected.astype(np.float32), atol=1e-5, strict=True)
+
+
 @pytest.mark.parametrize(
     ("node", "message"),
     [

@@ -87,3 +87,23 @@ def shows_masked_scores(node: NodeView) -> bool:
     )
     padded = any(count < keys for count in node.values("nonpad_kv_seqlen"))
     return hides or padded or bool(node.get("is_causal"))
+
+
+@defect(
+    RUNTIME,
+    "Attention",
+    reason="it ignores is_causal for a single query that follows past keys",
+    witness=Witness(
+        23,
+        "(float[1,1,1,1] q, float[1,1,2,1] v)"
+        " => (float[1,1,1,1] y, float[1,1,3,1] keys, float[1,1,3,1] values)"
+        '{ y, keys, values = Attention<is_causal = 1>(q, v, v, "", q, q) }',
+        {"q": [0], "v": [2, 7]},
+        [1, [0, 2, 7], [0, 2, 7]],
+    ),
+)
+def one_query_for_several_new_keys(node: NodeView) -> bool:
+    cached = node.get("past_key") is not None
+    return (
+        cached and bool(node.get("is_causal")) and node.x.shape[-2] == 1 < node.get("K").shape[-2]
+    )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -27,6 +28,12 @@ def _one_step(op: str, attributes: str, w: Sequence[float], y: Any, count: int =
         {"x": [1], "w": w, "r": [0] * len(w)},
         [y],
     )
+
+
+def _greatest(node: NodeView, name: str, summed: bool = False) -> float:
+    """The greatest magnitude in an operand, or the greatest sum of those in one of its rows."""
+    sizes = np.abs(node.get(name, np.zeros(1)).astype(np.float64))
+    return float(np.max(sizes.sum(-1) if summed else sizes, initial=0))
 
 
 def _unusual_activations(node: NodeView) -> bool:
@@ -125,7 +132,7 @@ def cell_may_pass_clip(node: NodeView) -> bool:
     if (clip := node.get("clip")) is None:
         return False
     gate = 1 / (1 + math.exp(-clip))
-    cell = float(np.max(np.abs(node.values("initial_c")), initial=0))
+    cell = _greatest(node, "initial_c")
     for _ in range(node.x.shape[1 if node.get("layout") else 0]):
         cell = gate * (cell + math.tanh(clip))
         if cell > clip:
@@ -180,9 +187,7 @@ def softplus_may_overflow(node: NodeView) -> bool:
     if "Softplus" not in names or node.get("clip", math.inf) < _EXP_OVERFLOWS:
         return False
 
-    def greatest(name: str, summed: bool = False) -> float:
-        sizes = np.abs(node.get(name, np.zeros(1)).astype(np.float64))
-        return float(np.max(sizes.sum(-1) if summed else sizes, initial=0))
+    greatest = functools.partial(_greatest, node)
 
     # Bounds on the input of any gate, and on the state, for activations that at most add 1 to
     # twice their input.
@@ -197,3 +202,21 @@ def softplus_may_overflow(node: NodeView) -> bool:
         if max(gate * inner, state if node.op == "LSTM" else 0) >= _EXP_OVERFLOWS:
             return True
     return False
+
+
+@defect(
+    RUNTIME,
+    "GRU",
+    "LSTM",
+    reason="its nearly closed gates are off by about 1e-7, which shows beside a large value",
+    witness=Witness(
+        14,
+        "(float[1,1,1] x, float[1,3,1] w, float[1,3,1] r, float[1,1,1] h) => (float[1,1,1,1] y)"
+        '{ y = GRU<hidden_size = 1>(x, w, r, "", "", h) }',
+        {"x": [1], "w": [-16, 0, 0], "r": [0] * 3, "h": [1e4]},
+        [1e4 / (1 + math.exp(16))],
+    ),
+)
+def gates_a_large_value(node: NodeView) -> bool:
+    gated = ("initial_c",) if node.op == "LSTM" else ("initial_h", "R", "B")
+    return any(_greatest(node, name) > 100 for name in gated)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from convfuzz_strategies.node import NodeDraw
@@ -46,9 +48,11 @@ _ARGUMENTS = {
     },
 )
 def recurrent(node: NodeDraw) -> None:
-    # onnxruntime drops NaN, and the reference alone cannot decide the finer features.
-    finite = not node.flag("NaN", 5)
-    x = node.input(ranks=(3, 3), max_size=9, finite=finite, fix=no_infinity)
+    # onnxruntime errs on NaN and large values, and the reference ignores the finer features.
+    values: dict[str, Any] = {"fix": no_infinity}
+    if not node.flag("NaN or large values", 6):
+        values |= {"low": -5, "high": 5}
+    x = node.input(ranks=(3, 3), max_size=9, **values)
     layout = node.pick("layout", (None, 0, 1), (4, 1, 2)) if node.has("layout") else None
     if layout is not None:
         node.set("layout", layout)
@@ -56,14 +60,14 @@ def recurrent(node: NodeDraw) -> None:
     direction = node.attr("direction", ["forward", "reverse", "bidirectional"])
     count = 2 if direction == "bidirectional" else 1
     hidden = node.integer("hidden", 1, 5)
-    if not (implied := node.flag("hidden_size.omitted", 16)):
+    if not (implied := node.flag("hidden_size.omitted", 24)):
         node.set("hidden_size", hidden)
     # Only onnxruntime heeds the finer features, and it refuses these nodes.
-    rarity = 12 if layout or implied or x.dtype == "float64" else 1
+    rarity = 24 if layout or implied or x.dtype == "float64" else 1
     width = _GATES[node.op] * hidden
 
     def operand(name: str, *shape: int) -> Tensor:
-        return node.input(name, shape=shape, finite=finite or name in ("R", "P"), fix=no_infinity)
+        return node.input(name, shape=shape, finite=name in ("R", "P"), **values)
 
     operand("W", count, width, x.shape[2])
     operand("R", count, width, hidden)
@@ -105,6 +109,7 @@ def _activations(node: NodeDraw, usual: list[str]) -> None:
     values = {"activation_alpha": (0.5, 0.3, 1.25), "activation_beta": (0.25, 0.7, -0.5)}
     for place, (attribute, choices) in enumerate(values.items()):
         takers = [name for name in names if _ARGUMENTS[name] > place]
-        if takers and ({"Affine", "ScaledTanh"} & set(takers) or node.optional(attribute)):
+        required = {"Affine", "ScaledTanh"} & set(takers)
+        if required or (takers and node.pick(f"{attribute}.given", (False, True), (1, 2))):
             given = [node.pick(f"{attribute}[{i}]", choices) for i in range(len(takers))]
             node.set(attribute, given)
