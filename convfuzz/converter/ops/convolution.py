@@ -28,6 +28,9 @@ from convfuzz.converter.ops import sliding
 from convfuzz.converter.ops.sliding import Axis, check_shape, image_attribute
 from convfuzz.converter.registry import lowers
 
+_FAR = 2**31
+"""A shift that leaves any image, and still fits an integer index."""
+
 
 @lowers("Conv", versions=(1, 22))
 def conv(
@@ -181,6 +184,9 @@ def _transposed(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tenso
         x = moves.reshape(x, [batch, group, channels // group, product(sliding.counts(axes))])
         columns = _grouped_product(moves.transpose(w, [0, 1, 3, 2]), x)
         return sliding.folded(columns, batch, maps * group, axes)
+    if x.shape[1] == -1:
+        # An export of Paddle's op must know the number of channels.
+        x = moves.reshape(x, [batch, channels, *sliding.counts(axes)])
     strides = image_attribute([axis.stride for axis in axes], 1)
     dilations = image_attribute([axis.dilation for axis in axes], 1)
     x, w = sliding.as_image(x), sliding.as_image(w)
@@ -247,7 +253,7 @@ def deform_conv(
         moves.reshape(moves.narrow(offset, 2, i, 1), [planes, taps, windows]) for i in range(rank)
     ]
     images = moves.reshape(x, [planes, channels // offset_group, product(sizes)])
-    samples = _interpolated(images, sizes, sliding.coordinates(axes), shifts)
+    samples = _interpolated(images, axes, shifts)
     if mask is not None:
         check_shape("the shape of mask", dims(mask), [batch, offset_group * taps, *counts])
         samples = samples * moves.reshape(mask, [planes, taps, windows, 1])
@@ -255,27 +261,26 @@ def deform_conv(
     return _biased(_weighted(columns, w, group, [batch, dims(w)[0], *counts]), bias)
 
 
-def _interpolated(
-    images: Tensor, sizes: Sequence[Dim], bases: Sequence[Tensor], shifts: Sequence[Tensor]
-) -> Tensor:
+def _interpolated(images: Tensor, axes: Sequence[Axis], shifts: Sequence[Tensor]) -> Tensor:
     """[planes, taps, windows, channels]: flattened images, read at shifted positions."""
     planes, channels, length = dims(images)
-    shape = dims(shifts[0])
+    shape, sizes = dims(shifts[0]), [axis.size for axis in axes]
     pixels = moves.transpose(sliding.padded(images, 2, 0, 1), [0, 2, 1])
     pixels = moves.reshape(pixels, [planes * (length + 1), channels])
     first_pixel = moves.reshape(moves.arange(planes) * scalar(length + 1), [planes, 1, 1])
     neighbours = []
-    for base, shift in zip(bases, shifts, strict=True):
+    for i, shift in enumerate(shifts):
         # Splitting the shift, not the position, keeps all the bits of the fraction.
         whole = paddle.floor(shift)
         fraction = shift - whole
-        whole = paddle.minimum(paddle.maximum(whole, like(whole, -(2**40))), like(whole, 2**40))
-        lower = base + cast(whole, paddle.int64)
-        neighbours.append([(lower, like(shift, 1) - fraction), (lower + scalar(1), fraction)])
+        whole = paddle.fmin(paddle.fmax(whole, like(whole, -_FAR)), like(whole, _FAR))
+        lower = sliding.coordinates(axes, i) + cast(whole, paddle.int64)
+        terms = [sliding.place_term(at, sizes, i) for at in (lower, lower + scalar(1))]
+        neighbours.append([(terms[0], like(shift, 1) - fraction), (terms[1], fraction)])
     samples = like(images, 0)
     for corner in itertools.product(*neighbours):
-        positions, shares = zip(*corner, strict=True)
-        places = sliding.flat_places(positions, sizes) + first_pixel
+        parts, shares = zip(*corner, strict=True)
+        places = sliding.flat_places(parts, length) + first_pixel
         values = moves.take(pixels, moves.reshape(places, [product(shape)]), 0)
         share = moves.reshape(math.prod(shares[1:], start=shares[0]), [*shape, 1])
         samples = samples + moves.reshape(values, [*shape, channels]) * share

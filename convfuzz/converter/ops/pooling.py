@@ -108,13 +108,11 @@ def max_pool(
     x = moves.shaped(paddle.fmax(x, like(x, -math.inf)), dims(x))
     if x.dtype == paddle.float32 and not node.wants(1) and _is_native(x, axes):
         # Paddle's maximum starts at the least finite float32. Among halves only -inf is below
-        # that, and doubling turns it back into -inf.
+        # that, and doubling turns it back into -inf. Values under 3e-38 may lose their last bit.
         return _native(x * like(x, 0.5), axes, kernel_shape, "max") * like(x, 2)
     length = product(sizes)
-    flat, places = (
-        sliding.padded(sliding.flattened(x), 2, 0, 1, -math.inf),
-        sliding.tap_places(axes),
-    )
+    flat = sliding.padded(sliding.flattened(x), 2, 0, 1, -math.inf)
+    places = sliding.tap_places(axes)
     taps = sliding.gathered(flat, places)
     # The padding has the last place, so it loses a tie with an element that is -inf.
     greatest = taps == paddle.max(taps, 2, keepdim=True)
@@ -222,9 +220,9 @@ def max_unpool(
         )
     ]
     if output_shape is not None:
-        sliding.check_shape("output_shape", output_shape, [*shape[:2], *output_shape[2:][:rank]])
         if len(output_shape) != x.ndim:
             raise ModelError(f"output_shape has {len(output_shape)} sizes, but needs {x.ndim}")
+        sliding.check_shape("the start of output_shape", output_shape[:2], shape[:2])
         shape = output_shape
     if any(sliding.below(size, 0) for size in shape):
         raise ModelError("a size of the output is negative")

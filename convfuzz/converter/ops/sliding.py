@@ -6,13 +6,14 @@ spatial axes and reads or writes them through a table with the place of each tap
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
+from convfuzz.converter.constants import constant_array, eagerly, tracing
 from convfuzz.converter.dims import (
     Dim,
     Sym,
@@ -24,9 +25,11 @@ from convfuzz.converter.dims import (
     product,
     scalar,
 )
+from convfuzz.converter.dtypes import array_of, cast
 from convfuzz.converter.errors import ModelError
 
 NATIVE_RANK = 3
+_STORED_ENTRIES = 2**15
 SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
@@ -184,35 +187,55 @@ def flattened(x: Tensor) -> Tensor:
     return moves.reshape(x, [batch, channels, product(sizes)])
 
 
-def coordinates(axes: Sequence[Axis]) -> list[Tensor]:
-    """For each axis, [taps, windows]: the position along it of each tap of each window."""
-    kernel, windows = [axis.kernel for axis in axes], counts(axes)
-    result = []
-    for i, axis in enumerate(axes):
+def _table(axes: Sequence[Axis], build: Callable[[], Tensor]) -> Tensor:
+    """A [taps, windows] table. An export stores a small one, rather than the ops that build it."""
+    if not tracing() or fixed(n for a in axes for n in (a.size, a.kernel, a.before)) is None:
+        return build()
+    if not below(product(axis.kernel * axis.count for axis in axes), _STORED_ENTRIES):
+        return build()
+    with eagerly():
+        table = array_of(build())
+    return constant_array(table)
+
+
+def coordinates(axes: Sequence[Axis], index: int) -> Tensor:
+    """[taps, windows]: the position along one axis of each tap of each window."""
+
+    def build() -> Tensor:
+        axis, kernel, windows = axes[index], [axis.kernel for axis in axes], counts(axes)
         taps, starts = (
-            moves.arange(product(sizes)) // scalar(greatest(product(sizes[i + 1 :]), 1))
+            moves.arange(product(sizes)) // scalar(greatest(product(sizes[index + 1 :]), 1))
             for sizes in (kernel, windows)
         )
         taps = taps % scalar(axis.kernel) * scalar(axis.dilation) - scalar(axis.before)
         starts = starts % scalar(greatest(axis.count, 1)) * scalar(axis.stride)
-        shape = [product(kernel), product(windows)]
-        result.append(moves.shaped(moves.unsqueeze(taps, 1) + starts, shape))
-    return result
+        return moves.shaped(moves.unsqueeze(taps, 1) + starts, [product(kernel), product(windows)])
+
+    return _table(axes, build)
 
 
-def flat_places(positions: Sequence[Tensor], sizes: Sequence[Dim]) -> Tensor:
+def place_term(positions: Tensor, sizes: Sequence[Dim], index: int) -> Tensor:
+    """What positions along one axis add to a row-major index: out of bounds, the whole length."""
+    outside = (positions < scalar(0)) | (positions >= scalar(sizes[index]))
+    inside = paddle.maximum(positions, scalar(0)) * scalar(product(sizes[index + 1 :]))
+    return inside + cast(outside, paddle.int64) * scalar(product(sizes))
+
+
+def flat_places(terms: Sequence[Tensor], length: Dim) -> Tensor:
     """Row-major indices of points. Every point out of bounds gets the index just past the end."""
-    places, inside = scalar(0), None
-    for position, size in zip(positions, sizes, strict=True):
-        within = _C_ops.logical_and(position >= scalar(0), position < scalar(size))
-        inside = within if inside is None else _C_ops.logical_and(inside, within)
-        places = places * scalar(size) + position
-    return moves.where(inside, places, scalar(product(sizes)))
+    return paddle.minimum(sum(terms[1:], terms[0]), scalar(length))
 
 
 def tap_places(axes: Sequence[Axis]) -> Tensor:
     """[taps, windows]: the `flat_places` of each tap of each window."""
-    return flat_places(coordinates(axes), [axis.size for axis in axes])
+
+    def build() -> Tensor:
+        sizes = [axis.size for axis in axes]
+        terms = [place_term(coordinates(axes, i), sizes, i) for i in range(len(axes))]
+        shape = [product(axis.kernel for axis in axes), product(counts(axes))]
+        return moves.shaped(flat_places(terms, product(sizes)), shape)
+
+    return _table(axes, build)
 
 
 def gathered(flat: Tensor, places: Tensor) -> Tensor:

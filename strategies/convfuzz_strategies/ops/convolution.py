@@ -47,15 +47,10 @@ def conv(node: NodeDraw) -> None:
         node.input("B", shape=w.shape[:1])
 
 
-def _covered(axis: Axis) -> int:
-    """How many elements of a transposed convolution's output its windows span, before padding."""
-    return (axis.size - 1) * axis.stride + axis.span
-
-
 def _can_transpose(axis: Axis) -> bool:
     if axis.auto_pad in SAME:
         return axis.span >= axis.stride
-    return _covered(axis) > axis.before + axis.after
+    return axis.covered > axis.before + axis.after
 
 
 @recipe(
@@ -67,6 +62,7 @@ def _can_transpose(axis: Axis) -> bool:
             "pads cannot be negative; the one such case that ONNX's tests fix, "
             "a single further element at the end, is drawn"
         ),
+        "output_shape smaller than the input": "ONNX's shape inference takes it for invalid",
         "output_shape that needs an odd padding, in version 1": (
             "its equations put the odd element on the other side from its text on auto_pad, "
             "and were corrected in version 11"
@@ -83,23 +79,23 @@ def conv_transpose(node: NodeDraw) -> None:
         node.input("B", shape=[w.shape[1] * group])
     extras = [0] * len(axes)
     if node.optional("output_padding"):
-        # The limit is "the corresponding stride/dilation".
-        extras = [
-            node.pick(
-                f"output_padding[{i}]", range(most), [1 + 15 * (n < a.stride) for n in range(most)]
-            )
-            for i, a in enumerate(axes)
-            for most in [max(a.stride, a.dilation)]
-        ]
+        extras = [_output_padding(node, i, axis) for i, axis in enumerate(axes)]
         node.set("output_padding", extras)
     if node.flag("output_shape.given", one_in=4):
         sizes = []
         for i, (axis, extra) in enumerate(zip(axes, extras, strict=True)):
-            whole = _covered(axis) + extra
-            paddings = [n for n in range(min(whole, 4)) if node.version > 1 or n % 2 == 0]
+            whole = axis.covered + extra
+            paddings = list(range(0, min(whole - axis.size + 1, 4), 1 if node.version > 1 else 2))
             paddings += [-1] * (auto_pad not in SAME and extra + 1 < axis.stride)
             sizes.append(whole - node.pick(f"output_shape[{i}]", paddings))
         node.set("output_shape", sizes)
+
+
+def _output_padding(node: NodeDraw, index: int, axis: Axis) -> int:
+    # The spec's limit is the "stride/dilation", but the oracles compute only below the stride.
+    options = range(max(axis.stride, axis.dilation))
+    weights = [30 if extra < axis.stride else 1 for extra in options]
+    return node.pick(f"output_padding[{index}]", options, weights)
 
 
 @recipe(
@@ -140,7 +136,8 @@ def col2im(node: NodeDraw) -> None:
     axes = sliding.draw_axes(node, sizes)
     block = [axis.kernel for axis in axes]
     rows = node.pick("channels", (1, 2, 3, 0), (24, 24, 12, 1)) * math.prod(block)
-    node.input(shape=[None, rows, math.prod(axis.windows for axis in axes)], max_size=3)
+    batch = node.pick("batch", (1, 2, 3, 0), (24, 24, 12, 1))
+    node.input(shape=[batch, rows, math.prod(axis.windows for axis in axes)])
     node.param("image_shape", sizes, "int64")
     node.param("block_shape", block, "int64")
 
@@ -160,7 +157,8 @@ def causal_conv_with_state(node: NodeDraw) -> None:
 
 def _per_channel(node: NodeDraw, w: Tensor) -> Sequence[int]:
     """The shape of the weight's scale and zero point."""
-    return w.shape[:1] if node.flag("per_channel", one_in=3) else ()
+    # The reference takes one for each channel only on two spatial axes.
+    return w.shape[:1] if node.flag("per_channel", one_in=3 if w.rank == 4 else 12) else ()
 
 
 @recipe("ConvInteger", rounding="exact")

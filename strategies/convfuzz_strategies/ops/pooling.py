@@ -46,9 +46,9 @@ def _rule(drops: bool, blind: bool) -> sliding.Rule:
     return allows
 
 
-def _switch(node: NodeDraw, name: str) -> bool:
-    """Draw an attribute that is off by default, and turn it on half of the time."""
-    value = node.pick(name, (None, 0, 1), (3, 1, 4)) if node.has(name) else None
+def _switch(node: NodeDraw, name: str, weight: int = 4) -> bool:
+    """Draw an attribute that is off by default. At a weight of 4 it is on half of the time."""
+    value = node.pick(name, (None, 0, 1), (3, 1, weight)) if node.has(name) else None
     if value is not None:
         node.set(name, value)
     return bool(value)
@@ -57,7 +57,8 @@ def _switch(node: NodeDraw, name: str) -> bool:
 def _windows(node: NodeDraw, sizes: Sequence[int], blind: bool = False) -> None:
     """With `blind`, a window may cover nothing but padding."""
     auto_pad = sliding.draw_auto_pad(node)
-    ceil = _switch(node, "ceil_mode")
+    # With auto_pad, ceil_mode changes nothing, and the reference refuses it.
+    ceil = _switch(node, "ceil_mode", 5 if auto_pad == "NOTSET" else 1)
     rule = _rule(node.version >= 22 and node.op != "LpPool", blind)
     axes = sliding.draw_axes(node, sizes, rule, auto_pad, ceil)
     node.set("kernel_shape", [axis.kernel for axis in axes])

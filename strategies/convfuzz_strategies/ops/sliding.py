@@ -30,6 +30,11 @@ class Axis(NamedTuple):
         return (self.kernel - 1) * self.dilation + 1
 
     @property
+    def covered(self) -> int:
+        """The size of a transposed convolution's output, before any padding."""
+        return (self.size - 1) * self.stride + self.span
+
+    @property
     def same_padding(self) -> int:
         """What the spec's formula gives for SAME, which is negative if elements are left over."""
         return self.span - (self.size - 1) % self.stride - 1
