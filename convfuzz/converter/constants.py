@@ -7,7 +7,7 @@ becomes a parameter.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -28,17 +28,26 @@ class Trace:
     """What has been stored while a static program is built."""
 
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
-    _by_array: dict[int, Tensor] = field(default_factory=dict)
+    _made: dict[Hashable, Tensor] = field(default_factory=dict)
     # The tensor is held so that its id is not reused.
     _values: dict[int, tuple[Tensor, np.ndarray]] = field(default_factory=dict)
 
     def constant(self, array: np.ndarray) -> Tensor:
+        # Equal numbers share one op, since Paddle Inference is slow to fold each as it loads.
+        key = (array.dtype, array.shape, array.tobytes()) if array.size == 1 else id(array)
+        tensor = self._made.get(key)
+        if tensor is not None and tuple(tensor.shape) == array.shape:
+            return tensor
         dtype = dtypes.from_numpy(array.dtype)
         if array.size == 1 and dtype in _INLINE_DTYPES and _inlines_exactly(array.item()):
             tensor = _C_ops.full(list(array.shape), float(array.item()), dtype, paddle.CPUPlace())
-        elif (tensor := self._by_array.get(id(array))) is None:
-            tensor = self._by_array[id(array)] = self._parameter(array, dtype)
-        self._values[id(tensor)] = tensor, array
+        else:
+            tensor = self._parameter(array, dtype)
+        # It must outlive a branch or a loop, and Paddle loads only the main block's parameters.
+        op = tensor.get_defining_op()
+        if op.get_parent_block().parent_op.name() != "builtin.module":
+            op.move_before(paddle.static.default_main_program().global_block().front())
+        self._made[key], self._values[id(tensor)] = tensor, (tensor, array)
         return tensor
 
     def value(self, tensor: Tensor) -> np.ndarray | None:
@@ -120,11 +129,16 @@ def like(x: Tensor, value: Tensor | float) -> Tensor:
     return dtypes.cast(value, x.dtype)
 
 
+def stored(x: Any) -> np.ndarray | None:
+    """The array behind `x`, if it is a constant of the export that is being built."""
+    trace = _trace.get()
+    return None if trace is None else trace.value(x)
+
+
 def known(x: Tensor) -> Any:
     """The values of `x` as a number or nested lists; None if only the exported model will know.
 
     For choosing a shape or a fast path. Results must still be computed from `x` by Paddle ops.
     """
-    trace = _trace.get()
-    array = dtypes.array_of(x) if trace is None else trace.value(x)
+    array = stored(x) if tracing() else dtypes.array_of(x)
     return None if array is None else array.tolist()

@@ -102,10 +102,13 @@ def _prune(block: Any) -> list[str]:
         name = op.name()
         # An in-place op, whose name ends in an underscore, has an effect beyond its results.
         kept = name in ("pd_op.data", "pd_op.fetch") or name.endswith("_") or not op.num_results()
-        if not kept and not list(op.blocks()) and all(r.use_empty() for r in op.results()):
+        if not kept and all(result.use_empty() for result in op.results()):
             block.remove_op(op)
         elif name == "builtin.parameter":
             parameters.append(op.attrs()["parameter_name"])
+        else:
+            for inner in op.blocks():
+                _prune(inner)
     return sorted(parameters)
 
 

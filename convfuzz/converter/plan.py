@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from convfuzz.converter import dtypes
-from convfuzz.converter.constants import tracing
+from convfuzz.converter.constants import stored, tracing
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.expansion import TensorKind, expanded
 from convfuzz.converter.partial import Known, followed, materialized
@@ -59,7 +59,21 @@ class Subgraph:
         return self.plan.graph
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        return self.plan.run(inputs, self.outer)
+        return self.plan.run([_foldable(value) for value in inputs], self.outer)
+
+    def check_arity(self, inputs: int, outputs: int) -> None:
+        found = len(self.graph.inputs), len(self.graph.outputs)
+        if found != (inputs, outputs):
+            raise ModelError(
+                f"a subgraph must have {inputs} inputs and {outputs} outputs, "
+                f"but has {found[0]} and {found[1]}"
+            )
+
+
+def _foldable(value: Any) -> Any:
+    """Counters and conditions stay known inside a loop that an export writes out."""
+    array = stored(value)
+    return Known(array) if array is not None and array.dtype.kind in "bi" else value
 
 
 class _PlannedNode:
@@ -87,9 +101,11 @@ class _PlannedNode:
         """The results, if they need no op in the exported program."""
         if (result := followed(self.step.info.op, inputs, self.step.attributes)) is not None:
             return [result]
-        if all(
-            value is None or (isinstance(value, Known) and not value.weight) for value in inputs
-        ):
+        # An empty optional is None too, but is not an omitted input.
+        given = [
+            value for value, source in zip(inputs, self.step.node.inputs, strict=True) if source
+        ]
+        if all(isinstance(value, Known) and not value.weight for value in given):
             arrays = folded(self.step, [value and value.array for value in inputs])
             return None if arrays is None else [Known(array) for array in arrays]
         return None
