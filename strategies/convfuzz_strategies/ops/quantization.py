@@ -1,0 +1,227 @@
+"""Linear quantization, packed codes, and the block formats of GGUF."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.registry import recipe
+from convfuzz_strategies.schemas import FLOATS, onnx_type
+from convfuzz_strategies.values import limits
+from convfuzz_strategies.view import Tensor
+
+# Powers of two divide exactly, so that halves among the data become ties.
+_SCALES = {
+    "one": [1],
+    "powers of two": [2, 0.5, 0.25, 1, 4, 0.125],
+    "fine": [0.0235, 0.0471, 0.0078, 0.1, 0.37],
+    "coarse": [3, 7, 1.7, 10, 100],
+    "negative": [-2, 1, -0.5],
+}
+
+# The elements and the bytes in a block.
+_GGUF = {
+    "q8_0": (32, 34),
+    "q4_0": (32, 18),
+    "q4_1": (32, 20),
+    "q5_0": (32, 22),
+    "q5_1": (32, 24),
+    "q8_1": (32, 36),
+    "q1_0": (128, 18),
+    "q2_0": (64, 18),
+    "q2_k": (256, 84),
+    "q3_k": (256, 110),
+    "q4_k": (256, 144),
+    "q5_k": (256, 176),
+    "q6_k": (256, 210),
+    "q8_k": (256, 292),
+    "iq1_s": (256, 50),
+    "iq1_m": (256, 56),
+    "iq2_xxs": (256, 66),
+    "iq2_xs": (256, 74),
+    "iq2_s": (256, 82),
+    "iq3_xxs": (256, 98),
+    "iq3_s": (256, 110),
+    "iq4_nl": (32, 18),
+    "iq4_xs": (256, 136),
+    "tq1_0": (256, 54),
+    "tq2_0": (256, 66),
+    "mxfp4": (32, 17),
+    "nvfp4": (64, 36),
+}
+
+
+@recipe(
+    "QuantizeLinear",
+    rounding="exact",
+    leaves_out={
+        "NaN, or a scale of 0": "the spec gives no integer for a NaN",
+        "an int32 scale from version 23": "the spec does not say how to divide in that precision",
+    },
+)
+def quantize_linear(node: NodeDraw) -> None:
+    x = node.input(fix=lambda array: np.where(array == array, array, 1))
+    shape = _granularity(node, x)
+    among = FLOATS if node.has("precision") else None
+    _scale(node, "y_scale", shape, node.dtype("y_scale", among))
+    typed = node.pick("y_zero_point.given", (False, True), (1, 3))
+    if typed:
+        _zero_point(node, "y_zero_point", shape)
+    if node.optional("output_dtype"):
+        node.set("output_dtype", onnx_type(node.dtype("y")))
+    node.attr("saturate", [1, 0])
+    if node.has("precision") and node.flag("precision.given", 4):
+        kinds = ["float32", "float16", "bfloat16", "float64"]
+        node.set("precision", onnx_type(node.pick("precision", kinds)))
+
+
+@recipe(
+    "DequantizeLinear",
+    leaves_out={"an int32 zero point other than 0": "the spec says that it is supposed to be 0"},
+)
+def dequantize_linear(node: NodeDraw) -> None:
+    x = node.input()
+    shape = _granularity(node, x)
+    _scale(node, "x_scale", shape, node.dtype("x_scale"))
+    if node.pick("x_zero_point.given", (False, True), (1, 3)):
+        _zero_point(node, "x_zero_point", shape)
+    if node.optional("output_dtype"):
+        node.set("output_dtype", onnx_type(node.dtype("y")))
+
+
+def _granularity(node: NodeDraw, x: Tensor) -> list[int]:
+    """Sets the axis and the block size. Returns the shape of the scale."""
+    kinds = ["tensor"]
+    if x.rank and node.has("axis"):
+        kinds += ["axis", "block"] if node.has("block_size") else ["axis"]
+    kind = node.pick("granularity", kinds)
+    axis = 1
+    if x.rank and node.has("axis") and (node.optional("axis") or (x.rank, kind) in _NEEDS_AXIS):
+        node.set("axis", axis := node.axis("axis", x.rank))
+    if kind != "block":
+        node.attr("block_size", [0])
+        return [x.shape[axis]] if kind == "axis" else []
+    shape = list(x.shape)
+    node.set("block_size", size := node.integer("block_size", 1, shape[axis] + 1, plain=2))
+    shape[axis] = -(-shape[axis] // size)
+    return shape
+
+
+_NEEDS_AXIS = ((1, "axis"), (1, "block"))
+"""The default axis, 1, is out of range for a vector."""
+
+
+def _scale(node: NodeDraw, name: str, shape: list[int], dtype: str) -> None:
+    scales = np.array(_SCALES[node.pick("scale", list(_SCALES), (2, 6, 4, 2, 1))])
+    scales = np.roll(scales, -node.integer("scale.first", 0, len(scales) - 1))
+    if dtype == "int32":
+        scales = np.sign(scales) * np.ceil(np.abs(scales))
+    node.param(name, np.resize(scales, shape), dtype)
+
+
+def _zero_point(node: NodeDraw, name: str, shape: list[int]) -> None:
+    dtype = node.dtype(name)
+    low, high = limits(dtype)
+    points = [0] if dtype == "int32" else [0, 1, 2, 7, (high + 1) // 2, high, low, low + 3]
+    first = node.integer("zero_point.first", 0, len(points) - 1)
+    node.param(name, np.resize(np.roll(points, -first), shape), dtype)
+
+
+@recipe(
+    "DynamicQuantizeLinear",
+    leaves_out={
+        "an empty tensor": "it has no maximum",
+        "NaN, infinities, or a range beyond float32": "they leave no finite scale",
+    },
+)
+def dynamic_quantize_linear(node: NodeDraw) -> None:
+    def usable(array: np.ndarray) -> np.ndarray:
+        tiny = np.abs(array) < 1e-30  # The scale would underflow.
+        return np.where(tiny, array * 0, np.clip(array, -1e37, 1e37))
+
+    def with_exact_scale(array: np.ndarray) -> np.ndarray:
+        array = np.clip(array, -5, 250)
+        array.flat[:2] = [-5, 250][: array.size]
+        return array
+
+    kind = node.pick("range", ("any", "exact scale", "positive", "negative"), (5, 2, 1, 1))
+    low, high = (0 if kind == sign else None for sign in ("positive", "negative"))
+    fix = with_exact_scale if kind == "exact scale" else usable
+    node.input(min_size=1, finite=True, fix=fix, low=low, high=high)
+
+
+@recipe("DequantizePacked")
+def dequantize_packed(node: NodeDraw) -> None:
+    name = node.pick("format", list(_GGUF))
+    elements, size = _GGUF[name]
+    shape = node.shape("shape", ranks=(1, 3), max_size=3)
+    # Every bit of a block matters, and the profiles of ordinary data leave the high ones at 0.
+    count = math.prod(shape) * size
+    seed = node.integer("bytes", 0, 255)
+    random = np.random.Generator(np.random.PCG64(seed))
+    node.param("x", random.integers(0, 256, count) if seed else np.arange(count) % 4 + 60, "uint8")
+    node.set("format", f"gguf:{name}")
+    node.set("shape", [*shape[:-1], shape[-1] * elements])
+    if node.optional("output_dtype"):
+        node.set("output_dtype", onnx_type(node.dtype("y")))
+
+
+@recipe(
+    "Pack",
+    rounding="exact",
+    leaves_out={"codes at or above the radix": "the spec leaves their result unspecified"},
+)
+def pack(node: NodeDraw) -> None:
+    radix, _ = _packing(node)
+    _packed_axis(node, node.input(ranks=(1, 9), low=0, high=radix - 1).rank)
+    if node.optional("output_type"):
+        node.set("output_type", onnx_type(node.dtype("Y")))
+
+
+@recipe(
+    "Unpack",
+    rounding="exact",
+    leaves_out={"group indices at or above radix^group_size": "the spec calls them invalid"},
+)
+def unpack(node: NodeDraw) -> None:
+    radix, group = _packing(node)
+    shape = node.shape("shape", ranks=(1, 9))
+    axis = _packed_axis(node, len(shape))
+    count, width = shape[axis], (radix**group - 1).bit_length()
+    groups, word = -(-count // group), 8 * np.dtype(node.dtype("X")).itemsize
+    shape[axis] = -(-groups * width // word)
+
+    def valid_row(row: np.ndarray) -> list[int]:
+        stream = sum(value << word * place for place, value in enumerate(row.tolist()))
+        for start in range(0, groups * width, width):
+            index = stream >> start & (1 << width) - 1
+            stream -= index - index % radix**group << start
+        return [stream >> word * place & (1 << word) - 1 for place in range(row.size)]
+
+    def valid(array: np.ndarray) -> np.ndarray:
+        return np.apply_along_axis(valid_row, axis, array) if array.size else array
+
+    node.input(shape=shape, fix=valid)
+    node.param("count", count)
+
+
+def _packing(node: NodeDraw) -> tuple[int, int]:
+    """Sets the attributes of one spelling. Returns the radix and the size of a group."""
+    if not node.flag("grouped"):
+        node.set("bits", bits := node.pick("bits", (4, 8, 2, 1, 3, 5, 6, 7)))
+        return 2**bits, 1
+    radix = node.pick("radix", (3, 2, 5, 4, 10, 17, 255, 256))
+    largest = max(size for size in range(1, 63) if radix**size < 2**63)
+    group = node.pick("group_size", list(dict.fromkeys([1, 2, 3, 5, 4, largest])))
+    node.set("radix", radix)
+    node.set("group_size", group)
+    return radix, group
+
+
+def _packed_axis(node: NodeDraw, rank: int) -> int:
+    if not node.optional("axis"):
+        return -1
+    node.set("axis", axis := node.axis("axis", rank))
+    return axis
