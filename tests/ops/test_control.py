@@ -1,0 +1,142 @@
+import numpy as np
+import paddle
+import pytest
+
+import convfuzz
+from convfuzz.converter.inference import predictor
+from models import assert_gives, feeds_for, parsed
+
+LOOP_INPUTS = "int64 i, bool c"
+
+
+def exported(graph, folder):
+    """A function from inputs to lists of values, which reuses one predictor."""
+    model = parsed(graph)
+    convfuzz.export(model, folder)
+    run = predictor(folder)
+    return lambda **inputs: [y.tolist() for y in run(list(feeds_for(model, inputs).values()))]
+
+
+@pytest.mark.parametrize(("trips", "expected"), [(0, [1, 2]), (1, [2, 1]), (2, [1, 2])])
+def test_loop_variables_may_swap(trips, expected):
+    graph = f"""(int64 m, float a, float b) => (float p, float q) {{
+        p, q = Loop(m, "", a, b) <body = g ({LOOP_INPUTS}, float u, float v) => (c, v, u) {{}}>
+    }}"""
+    assert_gives(graph, {"m": trips, "a": 1, "b": 2}, expected)
+
+
+def test_scan_outputs_keep_nothing_from_the_run_before(tmp_path):
+    run = exported(
+        f"""(int64 m, float[n] x) => (float[t, n] y) {{
+            y = Loop(m, "") <body = g ({LOOP_INPUTS}) => (c, float[n] s) {{ s = Neg(x) }}>
+        }}""",
+        tmp_path,
+    )
+    assert run(m=3, x=[1, 2]) == [[[-1, -2]] * 3]
+    assert run(m=2, x=[5]) == [[[-5]] * 2]
+    assert run(m=2, x=[]) == [[[], []]]
+    assert run(m=0, x=[5]) == [[]]
+    assert run(m=1, x=[7]) == [[[-7]]]
+
+
+def test_an_inner_loop_starts_its_scan_output_afresh():
+    graph = f"""(int64 m, int64[0] none) => (int64[6] y) {{
+        y = Loop(m, "", none) <body = g ({LOOP_INPUTS}, int64[] all) => (c, int64[] more) {{
+            left = Sub(m, i)
+            part = Loop(left, "") <body = h (int64 j, bool d) => (d, int64 s) {{ s = Add(j, i) }}>
+            more = Concat <axis = 0> (all, part)
+        }}>
+    }}"""
+    assert_gives(graph, {"m": 3, "none": []}, [[0, 1, 2, 1, 2, 2]])
+
+
+def test_a_state_may_shrink_to_nothing(tmp_path):
+    run = exported(
+        f"""(int64 m, float[2] x) => (float[n] y) <int64[1] a = {{1}}, int64[1] z = {{9}}> {{
+            y = Loop(m, "", x) <body = g ({LOOP_INPUTS}, float[] v) => (c, float[] w) {{
+                w = Slice(v, a, z)
+            }}>
+        }}""",
+        tmp_path,
+    )
+    assert [run(m=m, x=[1, 2]) for m in (1, 2, 3, 0)] == [[[2]], [[]], [[]], [[1, 2]]]
+
+
+def test_a_branch_may_give_an_empty_tensor(tmp_path):
+    run = exported(
+        """(bool c, int8[2, 1] a, int8[0, 1] b) => (int8[n, 1] y) {
+            y = If(c) <
+                then_branch = t () => (p) { p = Identity(a) },
+                else_branch = e () => (q) { q = Identity(b) }
+            >
+        }""",
+        tmp_path,
+    )
+    assert [run(c=c, a=[1, 2], b=[]) for c in (True, False)] == [[[[1], [2]]], [[]]]
+
+
+def test_a_branch_that_cannot_run_fails_only_when_taken(tmp_path):
+    run = exported(
+        """(bool c, float[2] x) => (float[2] y) <int64[1] axes = {0}> {
+            y = If(c) <
+                then_branch = t () => (p) { p = Squeeze(x, axes) },
+                else_branch = e () => (q) <float[2] w = {10, 20}> { q = Add(x, w) }
+            >
+        }""",
+        tmp_path,
+    )
+    assert run(c=False, x=[1, 2]) == [[11, 22]]
+    with pytest.raises(ValueError, match="Assert"):
+        run(c=True, x=[1, 2])
+
+
+def test_a_loop_without_trips_finds_the_type_of_an_undeclared_scan_output():
+    graph = f"""(int64 m, int32[2] x) => (int32[0, 2] y) {{
+        y = Loop(m, "") <body = g ({LOOP_INPUTS}) => (c, s) {{ s = Neg(x) }}>
+    }}"""
+    assert_gives(graph, {"m": 0, "x": [1, 2]}, [[]])
+
+
+def test_scan_8_reverses_each_sequence_within_its_own_length():
+    graph = """(int64[2] n, float[2, 3] x) => (float[2, 3] y) {
+        y = Scan(n, x) <
+            num_scan_inputs = 1, directions = [1], body = g (float v) => (float w) { w = Neg(v) }
+        >
+    }"""
+    assert_gives(graph, {"n": [3, 2], "x": [1, 2, 3, 4, 5, 6]}, [[-3, -2, -1, -5, -4, 0]], 8)
+
+
+def test_gradients_reach_a_weight_inside_a_loop():
+    graph = f"""(int64 m, float x) => (float y) {{
+        y = Loop(m, "", x) <
+            body = g ({LOOP_INPUTS}, float v) => (c, float u) <float w = {{2}}> {{ u = Mul(v, w) }}
+        >
+    }}"""
+    layer = convfuzz.convert(parsed(graph))
+    layer(paddle.to_tensor(3), paddle.to_tensor(1.0)).backward()
+    assert [w.grad.item() for w in layer.parameters()] == [12]
+
+
+def test_an_export_refuses_a_rank_that_depends_on_the_inputs(tmp_path):
+    graph = """(bool c, float a, float[1] b) => (y) {
+        y = If(c) <
+            then_branch = t () => (p) { p = Identity(a) },
+            else_branch = e () => (q) { q = Identity(b) }
+        >
+    }"""
+    with pytest.raises(NotImplementedError, match="rank"):
+        convfuzz.export(parsed(graph), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("node", "problem"),
+    [
+        (f'Loop("", "", a) <body = g ({LOOP_INPUTS}, v) => (c, v) {{}}>', "never end"),
+        (f'Loop("", "", a, b) <body = g ({LOOP_INPUTS}, v) => (c, v) {{}}>', "4 inputs"),
+        ("Scan(a, b) <num_scan_inputs = 2, body = g (u, v) => (u) {}>", "differ in length"),
+    ],
+)
+def test_refusals(node, problem):
+    model = parsed(f"(float[2] a, float[3] b) => (y) {{ y = {node} }}")
+    with pytest.raises(ValueError, match=problem):
+        convfuzz.backend.prepare(model).run([np.ones(2, "f"), np.ones(3, "f")])
