@@ -9,8 +9,8 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import like, tracing
-from convfuzz.converter.dims import dims
+from convfuzz.converter.constants import constant_array, eagerly, like, tracing
+from convfuzz.converter.dims import dims, product
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
 
@@ -41,6 +41,8 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
     bits = _bits_of(x) if dtypes.is_float(x) else dtypes.cast(x, paddle.int64)
     if dtype not in _FORMATS:
         return dtypes.cast(bits, dtype)
+    if dtype == paddle.bfloat16:
+        return _looked_up(bits, dtype)
     wide = dtypes.WIDER.get(dtype, dtype)
     return dtypes.cast(_converted(_value_of(bits, _FORMATS[dtype]), wide), dtype)
 
@@ -72,6 +74,16 @@ _FORMATS = {
     paddle.float32: _Format(8, 23),
     paddle.float64: _Format(11, 52),
 }
+
+
+def _looked_up(bits: Tensor, dtype: dtypes.DType) -> Tensor:
+    """16-bit floats from a table of them all. An exported cast to bfloat16 loses subnormals."""
+    with eagerly():
+        patterns = dtypes.cast(moves.arange(1 << 16), paddle.int16)
+        table = dtypes.array_of(_C_ops.view_dtype(patterns, dtype))
+    shape = dims(bits)
+    places = moves.reshape(_C_ops.bitwise_and(bits, like(bits, 0xFFFF)), [product(shape)])
+    return moves.reshape(moves.take(constant_array(table), places, 0), shape)
 
 
 def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
