@@ -31,7 +31,6 @@ from convfuzz.converter.ops.positions import (
     require,
     require_shape,
     require_within,
-    take,
 )
 from convfuzz.converter.registry import Node, lowers
 
@@ -44,7 +43,7 @@ def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     shape = dims(data)
     # Paddle checks the range too, except on an empty tensor, where it returns stale memory.
     require_within(indices, -shape[axis], shape[axis] - 1, "index")
-    taken = take(data, flat(indices), axis)
+    taken = moves.take(data, flat(indices), axis)
     return moves.reshape(taken, [*shape[:axis], *dims(indices), *shape[axis + 1 :]])
 
 

@@ -8,7 +8,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import tracing
-from convfuzz.converter.dims import Dim, Sym, dims, equals, fixed, product, scalar
+from convfuzz.converter.dims import Dim, Sym, dims, product, scalar
 from convfuzz.converter.errors import ModelError
 
 
@@ -37,16 +37,6 @@ def require_within(values: Tensor, low: Dim, high: Dim, what: str) -> None:
 
 def flat(x: Tensor) -> Tensor:
     return moves.reshape(x, [product(dims(x))])
-
-
-def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    """As `moves.take`, and right for a result that turns out to be empty at run time."""
-    shape = dims(x)
-    shape[axis] = dims(indices)[0]
-    if axis == 0 or fixed(shape) is not None or any(equals(size, 0) for size in shape):
-        return moves.take(x, indices, axis)
-    # An exported gather gives an empty result the shape that it would have on axis 0.
-    return moves.shaped(_C_ops.index_select(x, indices, axis), shape)
 
 
 def positions(indices: Tensor, size: Dim) -> Tensor:

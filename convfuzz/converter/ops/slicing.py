@@ -37,7 +37,6 @@ from convfuzz.converter.ops.positions import (
     require,
     require_shape,
     require_within,
-    take,
 )
 from convfuzz.converter.registry import Node, lowers
 
@@ -88,7 +87,7 @@ def _sliced(x: Tensor, axis: int, start: Dim, end: Dim, step: Dim) -> Tensor:
     start, end = _clamped(start, size, 0, backward), _clamped(end, size, 0 - backward, backward)
     if not equals(step, 1):
         count = greatest(ceil_div(end - start, step), 0)
-        return take(x, progression(start, count, step), axis)
+        return moves.take(x, progression(start, count, step), axis)
     if equals(start, 0):
         return x if end is size else moves.narrow(x, axis, 0, end)
     return moves.narrow(x, axis, start, greatest(end - start, 0))
@@ -212,7 +211,7 @@ def _extended(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tenso
         places = _C_ops.remainder(places, period)
         places = _C_ops.minimum(places, period - places)
     places = moves.shaped(places + scalar(greatest(-before, 0)), [length])
-    return take(x, places, axis)
+    return moves.take(x, places, axis)
 
 
 @lowers("CenterCropPad", versions=(18, 18))

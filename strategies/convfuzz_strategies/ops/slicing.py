@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.values import limits
@@ -143,7 +141,9 @@ def pad(node: NodeDraw) -> None:
     mode = node.attr("mode", modes)
     axes = list(range(data.rank))
     if node.optional("axes"):
-        _pad_axes(node, axes := _some_axes(node, data.rank))
+        axes = _some_axes(node, data.rank)
+        # ONNX's shape inference reads constant axes only as int64.
+        node.param("axes", axes, fed=node.dtype("axes") == "int32")
     spared = 2 if data.rank > 2 and node.flag("pads.only spatial", 3) else 0
     crops = node.flag("pads.negative", 4)
     # No oracle reflects more than once, so that is drawn seldom.
@@ -160,15 +160,6 @@ def pad(node: NodeDraw) -> None:
     node.attr("value", [0.0, 1.5, -2.0, 0.1, -math.inf])
     if node.optional("constant_value"):
         node.input("constant_value", shape=[])
-
-
-def _pad_axes(node: NodeDraw, axes: list[int]) -> None:
-    if not node.flag("axes.int32", 5):
-        node.param("axes", axes, "int64")
-        return
-    given = node.input("axes", dtype="int32", shape=[len(axes)], fix=lambda _: np.array(axes))
-    if given.form != "input":
-        node.reject("ONNX's shape inference reads constant axes only as int64")
 
 
 def _pads(
