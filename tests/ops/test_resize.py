@@ -9,7 +9,8 @@ from models import assert_gives, feeds_for, parsed, results
 
 
 def by_scale(attributes, old, new, dtype="float"):
-    return f'({dtype}[{old}] x, float[1] s) => ({dtype}[{new}] y) {{y = Resize {attributes} (x, "", s)}}'
+    signature = f"({dtype}[{old}] x, float[1] s) => ({dtype}[{new}] y)"
+    return f'{signature} {{y = Resize {attributes} (x, "", s)}}'
 
 
 @pytest.mark.parametrize(

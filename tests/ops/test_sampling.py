@@ -1,5 +1,6 @@
 from math import nan
 
+import numpy as np
 import pytest
 
 from models import assert_gives, feeds_for, parsed, results
@@ -25,6 +26,20 @@ def test_zero_padding_ignores_a_nan_at_the_edge():
 def test_far_locations_are_reflected_again(aligned, expected):
     graph = along_a_line(f'<padding_mode = "reflection", align_corners = {aligned}>')
     assert_gives(graph, {"x": [1, 2, 3, 4], "g": [-3.5, 2, 7.5]}, [expected])
+
+
+IMAGES = "(float[n,1,h,w] x, float[n,a,b,c] g) => (float[n,1,a,b] y) {y = GridSample(x, g)}"
+
+
+def test_a_location_that_is_nan_or_far_away_reads_nothing():
+    inputs = {"x": [[[[1, 3]]]], "g": [[[[nan, 0], [0, 0], [1e30, 0]]]]}
+    assert_gives(IMAGES, inputs, [[[[[nan, 2, 0]]]]])
+
+
+@pytest.mark.parametrize(("batch", "points"), [(0, 2), (1, 0)])
+def test_a_result_may_turn_out_empty(batch, points):
+    inputs = {"x": np.ones((batch, 1, 2, 2)), "g": np.ones((batch, points, 1, 2))}
+    assert_gives(IMAGES, inputs, [np.ones((batch, 1, points, 1))])
 
 
 def test_an_affine_grid_may_be_empty():

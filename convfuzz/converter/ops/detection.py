@@ -93,7 +93,7 @@ def _native_roi_align(
     shifted: bool,
 ) -> Tensor:
     # Paddle makes indices of the corners without checking that they are finite.
-    rois = _C_ops.where(_C_ops.isfinite(rois), rois, paddle.zeros_like(rois))
+    rois = moves.where(_C_ops.isfinite(rois), rois, like(rois, 0))
     sampled = None
     if shifted and not sampling_ratio:
         # A roi without area has no samples, and Paddle divides by their number.
@@ -107,7 +107,9 @@ def _native_roi_align(
     belongs = steps(dims(x)[0], 0, 2, paddle.int64) == images
     counts = cast(paddle.sum(cast(belongs, paddle.int64), 1), paddle.int32)
     grouped = moves.take(rois, order, 0)
-    y = _C_ops.roi_align(x, grouped, counts, *bins, scale, sampling_ratio or -1, shifted)
+    y = paddle.vision.ops.roi_align(
+        x, grouped, counts, (bins[0], bins[1]), scale, sampling_ratio or -1, shifted
+    )
     y = y if equals(dims(x)[0], 1) else moves.take(y, paddle.argsort(order), 0)
     return y if sampled is None else y * like(y, moves.reshape(sampled, [dims(rois)[0], 1, 1, 1]))
 

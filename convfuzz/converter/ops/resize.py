@@ -264,8 +264,8 @@ def _native(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
     if sizes is None or sizes == list(x.shape[2:]):
         return None
     corners, shift = method.transform == "align_corners", int(method.transform == "asymmetric")
-    y = _C_ops.bilinear_interp(
-        x, None, None, None, "NCHW", -1, *sizes, [], "bilinear", corners, shift
+    y = paddle.nn.functional.interpolate(
+        x, sizes, mode="bilinear", align_corners=corners, align_mode=shift
     )
     return moves.shaped(y, shape)
 

@@ -14,6 +14,7 @@ from convfuzz.converter.ops.interpolation import (
     RADIUS,
     check_choice,
     check_shape,
+    clipped,
     filter_weights,
     is_empty,
     is_inside,
@@ -53,6 +54,10 @@ def grid_sample(
     if is_empty(sizes) and padding_mode != "zeros":
         raise ModelError("an empty image has no border to read")
 
+    plain = mode == "linear" and padding_mode != "reflection" and x.ndim == 4
+    if plain and x.dtype == grid.dtype == paddle.float32 and not is_empty(sizes):
+        return moves.shaped(_native(x, grid, padding_mode, align_corners), shape)
+
     truncates = mode != "nearest" and not dtypes.is_float(x)
     rows = pixel_rows(real(x) if truncates else dtypes.widened(x))
     count = product(shape[2:])
@@ -89,6 +94,16 @@ def grid_sample(
     y = moves.transpose(moves.reshape(y, [batch, count, channels]), [0, 2, 1])
     y = moves.reshape(y, shape)
     return saturated(y, x.dtype) if truncates else cast(y, x.dtype)
+
+
+def _native(x: Tensor, grid: Tensor, padding_mode: str, align_corners: int) -> Tensor:
+    """Paddle makes indices of the locations, so those that are not finite go round its kernel."""
+    batch, height, width, _ = shape = dims(grid)
+    grid = moves.reshape(grid, [*shape[:3], 2])
+    safe = moves.where(_C_ops.isfinite(grid), clipped(grid, -(2**20), 2**20), like(grid, 0))
+    y = _C_ops.grid_sample(x, safe, "bilinear", padding_mode, bool(align_corners))
+    nan_or_zero = paddle.sum(grid * like(grid, 0), 3)
+    return y + moves.reshape(nan_or_zero, [batch, 1, height, width])
 
 
 def _denormalized(position: Tensor, size: Dim, align_corners: int) -> Tensor:

@@ -37,7 +37,7 @@ def _check_at_least(name: str, value: Dim, bound: int) -> None:
 def _check_parts(parts: Dim, onesided: int, inverse: int) -> None:
     allowed = [1, 2] if not onesided else [2] if inverse else [1]
     if isinstance(parts, int) and parts not in allowed:
-        kind = {(1,): "real", (2,): "complex"}.get(tuple(allowed), "real or complex")
+        kind = " or ".join("real" if count == 1 else "complex" for count in allowed)
         raise ModelError(f"the input must be {kind}, but its last axis has size {parts}")
 
 

@@ -17,7 +17,6 @@ _CROP = "tf_crop_and_resize"
 
 @dataclass(frozen=True)
 class _Axis:
-    index: int
     old: int
     new: int
     scale: Fraction
@@ -41,8 +40,7 @@ def _axes(node: NodeView) -> list[_Axis]:
     """The axes that the operands refer to; none if the input is empty."""
     if not node.x.size:
         return []
-    places = [axis % node.x.ndim for axis in node.values("axes") or range(node.x.ndim)]
-    olds = [node.x.shape[axis] for axis in places]
+    olds = [node.x.shape[axis] for axis in node.values("axes") or range(node.x.ndim)]
     if sizes := node.values("sizes"):
         scales = [Fraction(new, old) for new, old in zip(sizes, olds, strict=True)]
         if _policy(node) != "stretch":
@@ -53,7 +51,7 @@ def _axes(node: NodeView) -> list[_Axis]:
         news = [int(s * old) for s, old in zip(scales, olds, strict=True)]
     count = len(olds)
     roi = node.values("roi") if _transform(node) == _CROP else [0] * count + [1] * count
-    rows = zip(places, olds, news, scales, roi[:count], roi[count:], strict=True)
+    rows = zip(olds, news, scales, roi[:count], roi[count:], strict=True)
     return [_Axis(*row) for row in rows]
 
 
@@ -175,7 +173,8 @@ def cubic_in_float64(node: NodeView) -> bool:
     reason="it copies an input whose shape does not change, whatever the scales and the roi",
     witness=Witness(
         19,
-        '(float[2] x) => (float[2] y) <float[1] s = {1.25}> {y = Resize <mode = "linear"> (x, "", s)}',
+        "(float[1,2] x) => (float[1,2] y) <float[2] s = {1, 1.25}>"
+        ' {y = Resize <mode = "linear"> (x, "", s)}',
         {"x": [0, 10]},
         [[0, 7]],
     ),
@@ -222,26 +221,6 @@ def moved_axis_of_scale_1(node: NodeView) -> bool:
     shifts = _transform(node) == "tf_half_pixel_for_nn"
     shifts = shifts and (not nearest or node.get("nearest_mode").endswith("ceil"))
     return any(a.scale == 1 and a.old > 1 and (shifts or a.cropped) for a in _axes(node))
-
-
-@defect(
-    RUNTIME,
-    "Resize",
-    reason="cubic on the two middle axes reads the roi of the last two",
-    witness=Witness(
-        19,
-        "(float[1,3,1,1] x) => (float[1,2,1,1] y)"
-        " <float[8] r = {0, 0.5, 0, 0, 1, 1, 1, 1}, int64[4] s = {1, 2, 1, 1}>"
-        f' {{y = Resize <mode = "cubic", coordinate_transformation_mode = "{_CROP}">'
-        ' (x, r, "", s)}',
-        {"x": [1, 2, 3]},
-        [[2, 3]],
-    ),
-)
-def cubic_roi_with_channels_last(node: NodeView) -> bool:
-    cropped = any(axis.cropped for axis in _axes(node))
-    channels_last = node.x.ndim == 4 and any(a.index == 1 and a.scale != 1 for a in _axes(node))
-    return node.get("mode") == "cubic" and cropped and channels_last
 
 
 @defect(

@@ -36,7 +36,8 @@ def inverse_in_float64(node: NodeView) -> bool:
     reason="a one-sided inverse does not cut or pad its input to the bins of dft_length",
     witness=Witness(
         20,
-        "(float[1,2,2] x, int64 n) => (float[1,4,1] y) {y = DFT <inverse = 1, onesided = 1> (x, n)}",
+        "(float[1,2,2] x, int64 n) => (float[1,4,1] y)"
+        " {y = DFT <inverse = 1, onesided = 1> (x, n)}",
         {"x": [0, 0, 2, 0], "n": 4},
         [[1, 0, -1, 0]],
     ),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def grid_sample(node: NodeDraw) -> None:
     padding = node.attr("padding_mode", ["zeros", "border", "reflection"])
     aligned = node.attr("align_corners", [0, 1])
     dtypes = node.dtypes("X")
-    bounds: dict[str, float] = {}
+    bounds: dict[str, Any] = {}
     if mode != "nearest":
         # Neither oracle interpolates integers.
         floats = [d for d in dtypes if d in FLOATS]
