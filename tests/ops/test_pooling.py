@@ -13,6 +13,7 @@ LEAST = float(np.finfo(np.float32).min)
     ("op", "x", "y"),
     [
         ("AveragePool<kernel_shape=[1], strides=[2], ceil_mode=1>", [1, 2], [1]),
+        ("MaxPool<kernel_shape=[1], pads=[0,1], ceil_mode=1>", [1, 2], [1, 2]),
         ("AveragePool<kernel_shape=[2], pads=[0,1], count_include_pad=1>", [2, 4], [3, 2]),
         (
             "AveragePool<kernel_shape=[3], strides=[2], ceil_mode=1, count_include_pad=1>",

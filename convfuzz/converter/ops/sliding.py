@@ -18,6 +18,7 @@ from convfuzz.converter.dims import (
     Dim,
     Sym,
     ceil_div,
+    clamp,
     dims,
     equals,
     fixed,
@@ -144,13 +145,16 @@ def _explicit(
     size: Dim, kernel: Dim, stride: int, dilation: int, before: int, after: int, ceil: bool
 ) -> Axis:
     room = size + (before + after - span(kernel, dilation))
+    reached: Dim = after
     overhang: Dim = 0
     if ceil:
         steps = ceil_div(room, stride)
         # A last window that would start past the input is dropped. Only version 22 says so, but
         # such a window has no value in any version.
         steps -= steps * stride >= size + before
-        overhang = greatest(steps * stride - room, 0)
+        beyond = steps * stride - room
+        # Padding that only the dropped window would cover goes with it.
+        reached, overhang = clamp(after + beyond, 0, after), greatest(beyond, 0)
     else:
         steps = room // stride
     if below(steps, 0):
@@ -158,7 +162,7 @@ def _explicit(
             f"a window of {span(kernel, dilation)} elements does not fit "
             f"an axis of size {size} with pads {before} and {after}"
         )
-    return Axis(size, kernel, stride, dilation, before, after, steps + 1, overhang)
+    return Axis(size, kernel, stride, dilation, before, reached, steps + 1, overhang)
 
 
 def counts(axes: Sequence[Axis]) -> list[Dim]:

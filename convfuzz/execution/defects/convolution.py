@@ -33,6 +33,22 @@ def same_crops(node: NodeView) -> bool:
 
 
 @defect(
+    RUNTIME,
+    "ConvInteger",
+    "QLinearConv",
+    reason="without input channels, the sums are left uninitialised",
+    witness=Witness(
+        10,
+        "(uint8[1,0,2000] x, uint8[1,0,1] w) => (int32[1,1,2000] y) {y = ConvInteger(x, w)}",
+        {"x": [], "w": []},
+        [[0] * 2000],
+    ),
+)
+def no_channels(node: NodeView) -> bool:
+    return node.x.shape[1] == 0
+
+
+@defect(
     REFERENCE,
     "ConvTranspose",
     reason="every group gets the bias of the first",
@@ -122,7 +138,7 @@ def _unrounded(node: NodeView) -> np.ndarray:
             slice(t * axis.dilation, t * axis.dilation + axis.room + 1, axis.stride)
             for t, axis in zip(tap, axes, strict=True)
         )
-        seen = x[(..., *places)].reshape(len(x), group, w.shape[1], -1)
+        seen = x[(slice(None), slice(None), *places)].reshape(len(x), group, w.shape[1], -1)
         sums += w[(..., *tap)].reshape(group, -1, w.shape[1]) @ seen
     sums = sums.reshape(len(x), len(w), sums.shape[-1]) + _per_map(node, "B", 1)
     x_scale, w_scale, y_scale = (_per_map(node, f"{name}_scale", 1) for name in "xwy")
@@ -165,7 +181,8 @@ def tie_with_odd_zero_point(node: NodeView) -> bool:
     ),
 )
 def scales_on_the_wrong_axis(node: NodeView) -> bool:
-    return node.x.ndim != 4 and node.get("w_scale").size > 1
+    count = node.get("w_scale").size
+    return count == 0 or (count > 1 and node.x.ndim != 4)
 
 
 @threshold("QLinearConv", reason="a scaled sum lies within rounding error of a tie")

@@ -148,7 +148,7 @@ def _maxima(values: np.ndarray, axes: Sequence[Axis], turns: np.ndarray) -> np.n
     indices = np.zeros(values.shape, np.int64)
     held: dict[int, float] = {}
     for at in np.ndindex(values.shape):
-        first, value = (at[0] * values.shape[1] + at[1]) * length, values[at]
+        first, value = (at[0] * values.shape[1] + at[1]) * length, float(values[at])
         taps = (
             [tap * step for tap in axis.taps(window)]
             for axis, window, step in zip(axes, at[2:], steps, strict=True)
