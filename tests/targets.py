@@ -155,3 +155,23 @@ def cancels_transposes(graph):
         first = producers.get(node.input[0]) if node.op_type == "Transpose" else None
         if first is not None and first.op_type == "Transpose":
             node.CopyFrom(helper.make_node("Identity", first.input, node.output))
+
+
+@rewritten
+def floors(graph):
+    for node in graph.node:
+        if node.op_type == "Round":
+            node.op_type = "Floor"
+
+
+@rewritten
+def adds_a_last_bit(graph):
+    """Its Add errs by two steps of a float32, as a right implementation may."""
+    for index, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Add":
+            name, node.output[0] = node.output[0], f"sum {index}"
+            factor = numpy_helper.from_array(np.float32(1 + 2**-22), f"factor {index}")
+            graph.initializer.append(factor)
+            graph.node.insert(
+                index + 1, helper.make_node("Mul", [node.output[0], factor.name], [name])
+            )

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import onnx
 
+from convfuzz.converter import limits
 from convfuzz.converter.errors import ModelError
 
 ModelSource = onnx.ModelProto | str | os.PathLike[str]
@@ -23,6 +24,7 @@ _NOT_MODELS = {
 def load_model(source: ModelSource) -> onnx.ModelProto:
     """The model, with its external data read in."""
     if isinstance(source, onnx.ModelProto):
+        limits.check_model(source)
         return source
     path = Path(source)
     if path.is_dir():
@@ -32,6 +34,8 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
     model = _parsed(path, content)
+    del content
+    limits.check_model(model)
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
     except (OSError, ValueError, onnx.checker.ValidationError) as error:

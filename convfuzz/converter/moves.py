@@ -26,6 +26,7 @@ from convfuzz.converter.dims import (
 )
 from convfuzz.converter.dtypes import MAX_RANK, DType, cast, widened
 from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.limits import check_size
 
 _SLICE_RANK = 6
 _EXPAND_RANK = 8
@@ -40,14 +41,15 @@ def shaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     return x
 
 
-def _check_rank(shape: Sequence[Dim]) -> None:
+def _check_limits(shape: Sequence[Dim]) -> None:
     if len(shape) > MAX_RANK:
         raise UnsupportedError(f"Paddle has no tensors of rank {len(shape)}; its limit is 9")
+    check_size(fixed(shape) or ())
 
 
 def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """`x` in the given shape. Every size is literal: there is no -1, and 0 means empty."""
-    _check_rank(shape)
+    _check_limits(shape)
     sizes = fixed(shape)
     if sizes is not None and -1 not in x.shape:
         if sizes == list(x.shape):
@@ -85,7 +87,7 @@ def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
 def full(shape: Sequence[Dim], value: float, dtype: DType) -> Tensor:
     if value != 0:
         return expand(constant(value, dtype), shape)
-    _check_rank(shape)
+    _check_limits(shape)
     return shaped(paddle.zeros(int_array(shape), dtype), shape)
 
 
@@ -93,13 +95,14 @@ def arange(count: Dim, dtype: DType = paddle.int64) -> Tensor:
     """0, 1, ... up to but excluding `count`, which is not negative."""
     if equals(count, 0):
         return full([0], 0, dtype)
+    _check_limits([count])
     values = _C_ops.arange(scalar(0), scalar(count), scalar(1), paddle.int64, paddle.CPUPlace())
     return cast(shaped(values, [count]), dtype)
 
 
 def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """`x` broadcast to exactly `shape`."""
-    _check_rank(shape)
+    _check_limits(shape)
     if fixed(shape) == list(x.shape):
         return x
     if any(equals(size, 0) for size in shape):

@@ -8,8 +8,9 @@ import onnx
 import onnx_ir as ir
 from onnx_ir.passes.common import InlinePass
 
-from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.errors import ModelError
 from convfuzz.converter.loading import ModelSource, load_model
+from convfuzz.converter.passes.densify import densified
 from convfuzz.converter.passes.fold_constants import fold_constants
 from convfuzz.converter.passes.upgrade import upgraded
 from convfuzz.converter.plan import Plan
@@ -25,7 +26,7 @@ class Prepared:
 
 
 def prepared(source: ModelSource) -> Prepared:
-    model = _inlined(upgraded(load_model(source)))
+    model = _inlined(upgraded(densified(load_model(source))))
     graph = model.graph
     opset = graph.opset_imports.get("", graph.opset_imports.get("ai.onnx", 7))
     graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
@@ -44,8 +45,6 @@ def prepared(source: ModelSource) -> Prepared:
 def _inlined(proto: onnx.ModelProto) -> ir.Model:
     if any(onnx.external_data_helper.uses_external_data(t) for t in proto.graph.initializer):
         raise ModelError("the model's external data is not loaded; pass the path of the model")
-    if proto.graph.sparse_initializer:
-        raise UnsupportedError("sparse initializers are not supported; store them as dense")
     try:
         model = ir.from_proto(proto)
         if model.functions:

@@ -18,9 +18,12 @@ from convfuzz.execution.sandbox import MEMORY, Failure, Sandbox
 from convfuzz.records import Arrays, Kind, Target
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result, rounding_of
+from convfuzz_strategies.schemas import onnx_type
 
 _LAST_BIT = {"float64": 2.3e-16, "float32": 1.2e-7, "float16": 1e-3, "bfloat16": 8e-3}
 _NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
+_FLOAT_NAMES = {onnx_type(name): name for name in TOLERANCES}
+_INNER_TYPES = ("stash_type", "softmax_precision")
 _LEAST_SECONDS = 10.0
 
 
@@ -72,7 +75,13 @@ class Oracles:
         self.sandbox = Sandbox("oracles", (), None, memory)
 
     def tolerance(self, case: Case) -> Tolerance:
-        return Tolerance(is_scaled(case), self._overrides)
+        """A node that is told to compute in a narrower type may show that type's errors."""
+        errors = {**TOLERANCES, **self._overrides}
+        inner = (node.get(name) for node in case.nodes for name in _INNER_TYPES)
+        least = max(
+            (errors[_FLOAT_NAMES[kind]] for kind in inner if kind in _FLOAT_NAMES), default=0
+        )
+        return Tolerance(is_scaled(case), {name: max(e, least) for name, e in errors.items()})
 
     def ask(
         self,

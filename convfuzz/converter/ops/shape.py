@@ -47,7 +47,7 @@ def constant_(
         return constant(value_floats if value_float is None else value_float, paddle.float32)
     if value_int is not None or value_ints is not None:
         return constant(value_ints if value_int is None else value_int)
-    raise UnsupportedError("string and sparse constants are not supported")
+    raise UnsupportedError("string constants are not supported")
 
 
 @lowers("ConstantOfShape", versions=(9, 25))

@@ -23,6 +23,8 @@ def constant(node: NodeDraw) -> None:
     elif kind == "sparse_value":
         dense = node.array("value", node.dtype("output"), ranks=(1, 4), min_size=1)
         node.set(kind, _sparse(dense, node.flag("coordinates")))
+        # Returned as it is, the result would stay a sparse tensor.
+        node.returns(node.add("Identity", node.outputs()))
     else:
         dtype = "float32" if "float" in kind else "int64"
         if dtype not in node.dtypes("output"):

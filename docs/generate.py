@@ -1,0 +1,113 @@
+"""Writes the pages that come from the registries: python docs/generate.py"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from convfuzz.campaign.catalogue import catalogue
+from convfuzz.execution.defect_table import tables
+from convfuzz_strategies.registry import recipes
+
+_NOTICE = "<!-- Written by docs/generate.py. Change the registries, not this page. -->"
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
+    )
+
+
+def ops_page() -> str:
+    entries = {op: entry for op, entry in catalogue().items() if entry["versions"]}
+    converted = [op for op, entry in entries.items() if entry["converted"]]
+
+    def cell(entry: dict, key: str) -> str:
+        if entry[key] == entry["versions"]:
+            return "all"
+        return ", ".join(map(str, entry[key])) or "no"
+
+    rows = [
+        [
+            op,
+            e["family"],
+            ", ".join(map(str, e["versions"])),
+            cell(e, "converted"),
+            cell(e, "fuzzed"),
+        ]
+        for op, e in entries.items()
+    ]
+    return f"""# Ops by version
+
+{_NOTICE}
+
+The builtin converter covers {len(converted)} of the {len(entries)} ops in ONNX's default domain. A
+version is the opset in which an op's schema changed; those listed are in use from opset 7 on.
+
+{_table(["Op", "Family", "Versions", "Converted", "Fuzzed"], rows)}
+"""
+
+
+def exclusions_page() -> str:
+    left_out = collections.defaultdict(list)
+    for op, recipe in recipes().items():
+        for what, reason in recipe.leaves_out.items():
+            left_out[what, reason].append(op)
+    rows = [[", ".join(ops), what, reason] for (what, reason), ops in left_out.items()]
+    thresholds = sorted([", ".join(entry.ops), entry.reason] for entry in tables()[1])
+    return f"""# Cases that are not drawn, or not decided
+
+{_NOTICE}
+
+A recipe leaves out only what the spec gives no defined result. Three rules hold for every op:
+
+- No tensor has a rank above 9, which is Paddle's limit.
+- An op that sums gets no floats at the limit of their range: whether a partial sum overflows
+  depends on the order, which the spec leaves open.
+- A grown graph has only finite values up to 10,000, so that a NaN cannot mask a fault.
+
+{_table(["Ops", "Never drawn", "Why"], rows)}
+
+## Results on a threshold
+
+These cases are drawn, and a target that matches the oracles passes. One that differs is undecided.
+
+{_table(["Ops", "When"], thresholds)}
+"""
+
+
+def defects_page() -> str:
+    def section(oracle: str) -> str:
+        entries = [entry for entry in tables()[0] if entry.oracle == oracle]
+        rows = sorted([", ".join(e.ops), e.reason, f"`{e.applies.__name__}`"] for e in entries)
+        return _table(["Ops", "Defect", "Test"], rows)
+
+    return f"""# Known defects of the oracles
+
+{_NOTICE}
+
+An oracle has no vote on a case where one of these {len(tables()[0])} defects applies. Each entry has
+a witness: a small model with the result that the spec gives. The tests check that the oracle is
+still wrong on it and that the builtin converter is right. To run one:
+
+    pytest tests/test_oracle_defects.py -k NAME
+
+## onnxruntime
+
+{section("onnxruntime")}
+
+## onnx.reference
+
+It runs after `onnx.version_converter` has upgraded an old model, so that tool's defects are here too.
+
+{section("reference")}
+"""
+
+
+PAGES = {"ops.md": ops_page, "exclusions.md": exclusions_page, "oracle-defects.md": defects_page}
+
+if __name__ == "__main__":
+    for name, page in PAGES.items():
+        Path(__file__).with_name(name).write_text(page(), encoding="utf-8")
