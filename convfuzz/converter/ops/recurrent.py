@@ -302,7 +302,7 @@ def _by_kernel(op: str, x: Tensor, weights: list[Tensor], state: list[Tensor]) -
         first = [moves.unsqueeze(part, 0) for part in state]
         settings = 0.0, False, features, hidden, 1, mode, 0, not training
         no_dropout = _C_ops.empty([0], paddle.uint8, paddle.CPUPlace())
-        y, _, last = _C_ops.rnn(x, first, weights, None, no_dropout, *settings)
+        y, _, last = _C_ops.rnn(x, first, weights, None, no_dropout, *settings)[:3]
         y = moves.shaped(y, [length, batch, hidden])
         return [y, *(moves.reshape(part, [batch, hidden]) for part in last)]
 

@@ -31,7 +31,7 @@ def recur(
     slices = {} if tracing() else {name: _C_ops.unbind(x, 0) for name, x in sequences.items()}
 
     def at(name: str, index: Dim) -> Tensor:
-        if name in slices:
+        if name in slices and isinstance(index, int):
             return slices[name][index]
         return moves.reshape(moves.narrow(sequences[name], 0, index, 1), shapes[name][1:])
 

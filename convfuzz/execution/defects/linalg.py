@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import ml_dtypes
 import numpy as np
 
@@ -49,7 +51,7 @@ def large_int64_gemm(node: NodeView) -> bool:
 def large_int64_sum(node: NodeView) -> bool:
     if node.x.dtype != np.int64:
         return False
-    return np.prod([max(_greatest(x) * x.size, 1) for x in node.arrays]) >= 2**53
+    return math.prod([max(_greatest(x) * x.size, 1) for x in node.arrays]) >= 2**53
 
 
 @defect(
@@ -96,3 +98,22 @@ def near_tie(node: NodeView) -> bool:
     values = np.abs(((a - a_zero) * a_scale) @ ((b - b_zero) * b_scale) / y_scale)
     slack = 2 * float(ml_dtypes.finfo(node.get("y_scale").dtype).eps) * values
     return bool(np.any((values < 260) & (np.abs(values % 1 - 0.5) <= slack)))
+
+
+@defect(
+    REFERENCE,
+    "MatMul",
+    "Gemm",
+    reason="a matrix that is a single 0 gives 0, not NaN, when multiplied by NaN or infinity",
+    witness=Witness(
+        13,
+        "(float[1,1] a, float[1,2] b) => (float[1,2] y) { y = MatMul(a, b) }",
+        {"a": [0], "b": [np.inf, 1]},
+        [[np.nan, 0]],
+    ),
+)
+def single_zero_times_infinity(node: NodeView) -> bool:
+    a, b = node.arrays[:2]
+    return max(a.ndim, b.ndim) <= 2 and any(
+        x.size == 1 and not x.any() and not np.isfinite(y).all() for x, y in ((a, b), (b, a))
+    )

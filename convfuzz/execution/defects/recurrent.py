@@ -220,3 +220,41 @@ def softplus_may_overflow(node: NodeView) -> bool:
 def gates_a_large_value(node: NodeView) -> bool:
     gated = ("initial_c",) if node.op == "LSTM" else ("initial_h", "R", "B")
     return any(_greatest(node, name) > 100 for name in gated)
+
+
+@defect(
+    RUNTIME,
+    "LSTM",
+    reason="it leaves the input's share of the gates uninitialised when input_size is 0",
+    # The other nodes only leave NaN in the memory that the LSTM is given.
+    witness=Witness(
+        14,
+        "(float[1,1,1] u, int64[1] n, float[1,1,0] x, float[1,4,0] w, float[1,4,1] r)"
+        " => (float[1,1,1,1] y)"
+        "{ t = Expand(u, n) s = ReduceMax(t) b = IsNaN(s) h = Cast<to = 1>(b)"
+        '  y = LSTM<hidden_size = 1>(x, w, r, "", "", h) }',
+        {"u": [math.nan], "n": [4096], "x": [], "w": [], "r": [0] * 4},
+        [0],
+    ),
+)
+def no_features(node: NodeView) -> bool:
+    return node.x.shape[2] == 0
+
+
+@defect(
+    REFERENCE,
+    "RNN",
+    "GRU",
+    "LSTM",
+    reason="a time step that is a single 0 gives 0, not NaN, when multiplied by NaN in W",
+    witness=Witness(
+        14,
+        "(float[1,1,1] x, float[1,2,1] w, float[1,2,2] r) => (float[1,1,1,2] y)"
+        "{ y = RNN<hidden_size = 2>(x, w, r) }",
+        {"x": [0], "w": [math.nan, 1], "r": [0] * 4},
+        [[math.nan, 0]],
+    ),
+)
+def single_zero_times_nan(node: NodeView) -> bool:
+    single = node.x.shape[0 if node.get("layout") else 1] == node.x.shape[2] == 1
+    return single and not node.x.all() and bool(np.isnan(node.get("W")).any())

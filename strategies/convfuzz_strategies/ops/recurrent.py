@@ -28,6 +28,7 @@ _ARGUMENTS = {
     "Affine": 2,
     "ScaledTanh": 2,
 }
+_BOUNDED = ("Tanh", "Softsign", "HardSigmoid", "ScaledTanh")
 
 
 @recipe(
@@ -42,6 +43,9 @@ _ARGUMENTS = {
         "an empty sequence with an initial state": (
             "the spec does not say if the last output is then that state or 0"
         ),
+        "an unbounded activation for the gates, on large values or more than two steps": (
+            "the state overflows, at a point that depends on the order of the operations"
+        ),
         "infinities, and NaN in R or P": (
             "a product with an omitted operand may be skipped, or made with zeros and give NaN"
         ),
@@ -50,7 +54,7 @@ _ARGUMENTS = {
 def recurrent(node: NodeDraw) -> None:
     # onnxruntime errs on NaN and large values, and the reference ignores the finer features.
     values: dict[str, Any] = {"fix": no_infinity}
-    if not node.flag("NaN or large values", 6):
+    if tame := not node.flag("NaN or large values", 8):
         values |= {"low": -5, "high": 5}
     x = node.input(ranks=(3, 3), max_size=9, **values)
     layout = node.pick("layout", (None, 0, 1), (4, 1, 2)) if node.has("layout") else None
@@ -89,7 +93,7 @@ def recurrent(node: NodeDraw) -> None:
     if node.has("input_forget") and node.flag("input_forget.given", 3 * rarity):
         node.set("input_forget", node.pick("input_forget", (0, 1), (1, 3)))
     if named := node.flag("activations.given", 3 * rarity):
-        _activations(node, _USUAL[node.op] * count)
+        _activations(node, _USUAL[node.op] * count, any_gate=tame and length <= 2)
     if node.flag("clip.given", (16 if named and node.op == "LSTM" else 4) * rarity):
         clip = node.pick("clip", (1.0, 0.5, 3.0))
         if node.op == "LSTM" and not node.flag("clip.reaches the cell", 8):
@@ -99,17 +103,18 @@ def recurrent(node: NodeDraw) -> None:
         node.set("clip", clip)
 
 
-def _activations(node: NodeDraw, usual: list[str]) -> None:
+def _activations(node: NodeDraw, usual: list[str], any_gate: bool) -> None:
     names = []
     for index, plain in enumerate(usual):
-        options = list(dict.fromkeys([plain, *_ARGUMENTS]))
+        allowed = _BOUNDED if plain == "Sigmoid" and not any_gate else _ARGUMENTS
+        options = list(dict.fromkeys([plain, *allowed]))
         weights = [9 * len(usual)] + [1 if name == "Softplus" else 3 for name in options[1:]]
         names.append(node.pick(f"activations[{index}]", options, weights))
     node.set("activations", names)
     values = {"activation_alpha": (0.5, 0.3, 1.25), "activation_beta": (0.25, 0.7, -0.5)}
     for place, (attribute, choices) in enumerate(values.items()):
         takers = [name for name in names if _ARGUMENTS[name] > place]
-        required = {"Affine", "ScaledTanh"} & set(takers)
-        if required or (takers and node.pick(f"{attribute}.given", (False, True), (1, 2))):
+        required = "Affine" in takers or "ScaledTanh" in takers
+        if required or (len(takers) > 0 and node.pick(f"{attribute}.given", (False, True), (1, 2))):
             given = [node.pick(f"{attribute}[{i}]", choices) for i in range(len(takers))]
             node.set(attribute, given)
