@@ -30,6 +30,13 @@ def test_log_softmax_is_accurate_at_both_ends(mode):
     np.testing.assert_allclose(y, [-exp(-20), -20, -100, -inf], rtol=1e-5, atol=0)
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_the_only_unmasked_score_has_a_log_probability_of_exactly_0(mode):
+    model = parsed("(double[16] x) => (double[16] y) { y = LogSoftmax(x) }")
+    [y] = results(model, feeds_for(model, {"x": [3] + [-inf] * 15}), mode)
+    assert y.tolist() == [0] + [-inf] * 15
+
+
 @pytest.mark.parametrize(("opset", "y"), [(11, [0, 1, 0, 0]), (13, [0, 1, 1, 0])])
 def test_versions_before_13_flatten(opset, y):
     graph = "(float[1,2,2] x) => (float[1,2,2] y) { y = Hardmax <axis = 1> (x) }"

@@ -30,14 +30,18 @@ def _shifted(x: Tensor, axis: int) -> Tensor:
     return _C_ops.subtract(x, peak_of(x, along(x, axis)))
 
 
+def _flushed(powers: Tensor) -> Tensor:
+    """Results of Paddle's exp, with 0 for the subnormal number where it bottoms out and for NaN."""
+    floor = like(powers, float(np.finfo(to_numpy(powers.dtype)).smallest_normal) / 2)
+    return _C_ops.relu(_C_ops.subtract(powers, floor))
+
+
 def _softmax(x: Tensor, axis: int) -> Tensor:
     # Paddle's kernel clamps the shifted input at -64, so a masked score never gets weight 0, and
     # in a long row it turns NaN and infinity into ordinary probabilities.
     powers = _C_ops.exp(_shifted(x, axis))
-    # Paddle's exp bottoms out at a subnormal number, which would also slow a following MatMul.
-    floor = like(x, float(np.finfo(to_numpy(x.dtype)).smallest_normal) / 2)
-    flushed = _C_ops.relu(_C_ops.subtract(powers, floor))
-    return _C_ops.divide(flushed, sum_of(powers, along(x, axis)))
+    # The sum is not flushed, so that it carries a NaN to the whole row.
+    return _C_ops.divide(_flushed(powers), sum_of(powers, along(x, axis)))
 
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:
@@ -45,7 +49,7 @@ def _log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted, flags = _shifted(x, axis), along(x, axis)
     # The sum of powers is taken without the 1 of its peak, which would round the others away.
     peaks = cast(_C_ops.greater_equal(shifted, like(x, 0)), x.dtype)
-    others = sum_of(_C_ops.subtract(_C_ops.exp(shifted), peaks), flags)
+    others = sum_of(_C_ops.subtract(_flushed(_C_ops.exp(shifted)), peaks), flags)
     ties = _C_ops.subtract(sum_of(peaks, flags), like(x, 1))
     return _C_ops.subtract(shifted, _C_ops.log1p(_C_ops.add(others, ties)))
 
