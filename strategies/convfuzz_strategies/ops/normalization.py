@@ -78,9 +78,10 @@ def _stashed_dtypes(node: NodeDraw, stash_types: Sequence[int]) -> list[str] | N
     Results that are wider than the stash carry rounding errors which the spec leaves open, so few
     such cases can be decided, and few are drawn.
     """
-    stash = TensorProto.FLOAT
+    stash: int = TensorProto.FLOAT
     if node.optional("stash_type"):
-        weights = [{TensorProto.FLOAT: 24, TensorProto.DOUBLE: 18}.get(t, 1) for t in stash_types]
+        usual: dict[int, int] = {TensorProto.FLOAT: 24, TensorProto.DOUBLE: 18}
+        weights = [usual.get(option, 1) for option in stash_types]
         stash = node.pick("stash_type", stash_types, weights)
         node.set("stash_type", stash)
     narrow = [dtype for dtype in node.dtypes("X") if dtype != "float64"]

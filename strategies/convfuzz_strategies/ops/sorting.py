@@ -16,7 +16,7 @@ from convfuzz_strategies.view import NodeView
 def _top_k_problem(node: NodeView, results: Sequence[np.ndarray]) -> str | None:
     """In any order, the indices must be those of the sorted result and the values theirs."""
     axis, k = node.get("axis"), node.values("K")[0]
-    x = node.x if node.x.dtype.kind in "iu" else node.x.astype(np.float64)
+    x: np.ndarray = node.x if node.x.dtype.kind in "iu" else node.x.astype(np.float64)
     shape = list(x.shape)
     shape[axis] = k
     if [list(result.shape) for result in results] != [shape, shape]:
