@@ -60,8 +60,9 @@ def dft(
     shape = [*(pick(axis == i, count, n) for i, n in enumerate(sizes)), 1 if to_real else 2]
     if is_empty(shape):
         return moves.full(shape, 0, x.dtype)
-    # ONNX's test cases want a bin that cancels to be within 1e-7 of 0, which float32 cannot give.
-    x = moves.reshape(real(x), [before, size, after, parts])
+    # ONNX's test cases allow 1e-7 in a bin that cancels, which is less than float32's rounding
+    # error. They were computed in float64 for the forward transform and in float32 for the inverse.
+    x = moves.reshape(x if inverse else real(x), [before, size, after, parts])
     if to_real:
         y = _inverse_real(_fitted(x, 1, length // 2 + 1), length)
     else:
