@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import paddle
 from paddle import Tensor, _C_ops
 
@@ -96,7 +98,7 @@ def grid_sample(
     return saturated(y, x.dtype) if truncates else cast(y, x.dtype)
 
 
-def _native(x: Tensor, grid: Tensor, padding_mode: str, align_corners: int) -> Tensor:
+def _native(x: Tensor, grid: Tensor, padding_mode: Any, align_corners: int) -> Tensor:
     """Paddle makes indices of the locations, so those that are not finite go round its kernel."""
     batch, height, width, _ = shape = dims(grid)
     grid = moves.reshape(grid, [*shape[:3], 2])
