@@ -258,3 +258,25 @@ def no_features(node: NodeView) -> bool:
 def single_zero_times_nan(node: NodeView) -> bool:
     single = node.x.shape[0 if node.get("layout") else 1] == node.x.shape[2] == 1
     return single and not node.x.all() and bool(np.isnan(node.get("W")).any())
+
+
+@defect(
+    RUNTIME,
+    "RNN",
+    "GRU",
+    "LSTM",
+    reason="its ThresholdedRelu drops a value equal to alpha, which these ops keep",
+    witness=_one_step(
+        "RNN", 'activations = ["ThresholdedRelu"], activation_alpha = [0.5]', [0.5], 0.5
+    ),
+)
+def may_equal_threshold(node: NodeView) -> bool:
+    if "ThresholdedRelu" not in node.values("activations"):
+        return False
+    # Short of a coincidence, a gate's input equals alpha if it is clipped to it, or if the input's
+    # share is a round number as alpha is.
+    alphas = node.values("activation_alpha")
+    shares = np.tensordot(node.x.astype(np.float32), node.get("W").astype(np.float32), (2, 2))
+    shares += sum(np.split(node.get("B", np.zeros((1, 2))).astype(np.float32), 2, axis=1))
+    round_numbers = any(alpha % 0.25 == 0 for alpha in alphas) and (shares % 0.25 == 0).any()
+    return node.get("clip") in alphas or bool(round_numbers)
