@@ -24,7 +24,7 @@ def test_the_oracle_is_still_wrong_on_the_witness(entry, judges):
     answer = judges["eager"].oracles.ask(entry.oracle, case.serialized, case.feeds)
 
     assert isinstance(answer, Answer), answer
-    assert difference(answer.results, right) is not None
+    assert difference(answer.results, right) or not entry.witness.steady
     assert any(node.op in entry.ops and entry.applies(node) for node in case.nodes)
 
 

@@ -244,6 +244,23 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim:
     return a
 
 
+def is_empty(*shapes: Sequence[Dim]) -> bool:
+    """Whether one of the shapes is known, now, to hold no element."""
+    return any(equals(size, 0) for shape in shapes for size in shape)
+
+
+def require_shape(name: str, x: Tensor | None, shape: Sequence[Dim | None]) -> None:
+    """Refuse an operand that is known not to have this shape, in which None is any size."""
+    sizes = [-1 if size is None or isinstance(size, Sym) else size for size in shape]
+    if x is None or (
+        x.ndim == len(sizes)
+        and all(a == b or -1 in (a, b) for a, b in zip(x.shape, sizes, strict=True))
+    ):
+        return
+    wanted = ", ".join("?" if size == -1 else str(size) for size in sizes)
+    raise ModelError(f"{name} must have shape [{wanted}], but has {list(x.shape)}")
+
+
 def checked_axis(axis: int, rank: int) -> int:
     """The axis counted from the front."""
     if not -rank <= axis < rank:

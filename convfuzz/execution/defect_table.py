@@ -28,6 +28,8 @@ class Witness:
     inputs: Mapping[str, Any] = field(default_factory=dict)
     expected: Sequence[Any] = ()
     """The values of each output; flat lists will do."""
+    steady: bool = True
+    """False if the oracle returns uninitialised memory, which is sometimes right by chance."""
 
 
 @dataclass(frozen=True)

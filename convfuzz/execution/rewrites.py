@@ -65,6 +65,7 @@ def relabelled(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
     return model
 
 
+@np.errstate(all="ignore")
 def retyped(
     model: onnx.ModelProto, feeds: Mapping[str, np.ndarray], old: Collection[int], new: int
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:

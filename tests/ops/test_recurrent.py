@@ -111,3 +111,10 @@ def test_refusals(node, message):
     )
     with pytest.raises(ValueError, match=message):
         results(model, feeds_for(model, {"x": [1, 2], "w": [1], "n": [3]}), "eager")
+
+
+def test_clip_bounds_the_gates_and_not_the_cell_state():
+    graph = """(float[1,1,1] x, float[1,4,1] w) => (float[1,1,1,1] y)
+        { y = LSTM<hidden_size = 1, clip = 0.5>(x, w, w, "", "", "", x) }"""
+
+    assert_gives(graph, {"x": [4], "w": [0] * 4}, [[np.tanh(2) / 2]])

@@ -19,6 +19,7 @@ from convfuzz.converter.dims import (
     equals,
     fixed,
     greatest,
+    is_empty,
     product,
     scalar,
 )
@@ -77,7 +78,7 @@ def _is_native(x: Tensor, w: Tensor, sizes: Sequence[Dim]) -> bool:
     return (
         len(sizes) <= sliding.NATIVE_RANK
         and -1 not in w.shape
-        and not sliding.is_empty(x.shape, w.shape, sizes)
+        and not is_empty(x.shape, w.shape, sizes)
     )
 
 
@@ -112,7 +113,7 @@ def _grouped_product(w: Tensor, x: Tensor) -> Tensor:
     """[1, group, m, k] times [batch, group, k, n]."""
     batch, group, _, width = dims(x)
     shape = [batch, group, dims(w)[2], width]
-    if sliding.is_empty(w.shape, x.shape):
+    if is_empty(w.shape, x.shape):
         return moves.full(shape, 0, x.dtype)
     return moves.shaped(paddle.matmul(w, x), shape)
 

@@ -9,14 +9,23 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import constant, known, like, tracing
-from convfuzz.converter.dims import Dim, Int, Sym, dims, equals, int_of, least, scalar
+from convfuzz.converter.dims import (
+    Dim,
+    Int,
+    Sym,
+    dims,
+    equals,
+    int_of,
+    is_empty,
+    least,
+    require_shape,
+    scalar,
+)
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.interpolation import (
     check_choice,
-    check_shape,
     clipped,
-    is_empty,
     is_inside,
     pixel_index,
     pixel_rows,
@@ -42,8 +51,8 @@ def roi_align(
     transform, bins = coordinate_transformation_mode, [output_height, output_width]
     check_choice("mode", mode, ("avg", "max"))
     check_choice("coordinate_transformation_mode", transform, ("half_pixel", "output_half_pixel"))
-    check_shape("rois", rois, [None, 4])
-    check_shape("batch_indices", batch_indices, dims(rois)[:1])
+    require_shape("rois", rois, [None, 4])
+    require_shape("batch_indices", batch_indices, dims(rois)[:1])
     if sampling_ratio < 0:
         raise ModelError(f"sampling_ratio {sampling_ratio} is negative")
     shape = _pooled_shape(x, rois, batch_indices, bins)
@@ -69,7 +78,7 @@ def roi_align(
 
 def _pooled_shape(x: Tensor, rois: Tensor, images: Tensor, bins: list[int]) -> list[Dim]:
     """The shape of the result, once the operands are checked."""
-    check_shape("X", x, [None] * 4)
+    require_shape("X", x, [None] * 4)
     if len(bins) != 2 or min(bins) < 1:
         raise ModelError(f"the output needs a positive height and width, but has {bins}")
     batch, channels, *sizes = dims(x)
@@ -176,7 +185,7 @@ def max_roi_pool(
     x: Tensor, rois: Tensor, *, pooled_shape: list[int], spatial_scale: float
 ) -> Tensor:
     """The spec only names the op, so bins are those of Fast R-CNN: whole pixels, ends included."""
-    check_shape("rois", rois, [None, 5])
+    require_shape("rois", rois, [None, 5])
     images = cast(moves.reshape(moves.narrow(rois, 1, 0, 1), dims(rois)[:1]), paddle.int64)
     shape = _pooled_shape(x, rois, images, pooled_shape)
     if is_empty(shape):
@@ -208,8 +217,8 @@ def non_max_suppression(
     *,
     center_point_box: int,
 ) -> Tensor:
-    check_shape("boxes", boxes, [None, None, 4])
-    check_shape("scores", scores, [dims(boxes)[0], None, dims(boxes)[1]])
+    require_shape("boxes", boxes, [None, None, 4])
+    require_shape("scores", scores, [dims(boxes)[0], None, dims(boxes)[1]])
     if center_point_box not in (0, 1):
         raise ModelError(f"center_point_box must be 0 or 1, but is {center_point_box}")
     overlap = like(boxes, 0) if iou_threshold is None else iou_threshold

@@ -19,6 +19,7 @@ from convfuzz.converter.dims import (
     dims,
     equals,
     product,
+    require_shape,
     scalar,
     static,
 )
@@ -29,7 +30,6 @@ from convfuzz.converter.ops.positions import (
     positions,
     progression,
     require,
-    require_shape,
     require_within,
 )
 from convfuzz.converter.registry import Node, lowers
@@ -77,7 +77,7 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     )
     shape, counts = dims(data), dims(indices)
     require(not equals(counts[-1], 0), "the index tuples are empty")
-    require_shape(indices, [*shape[:batch_dims], *counts[batch_dims:]], "the indices")
+    require_shape("the indices", indices, [*shape[:batch_dims], *counts[batch_dims:]])
     length = static(counts[-1], "the length of the index tuples, since it decides a rank")
     rank = batch_dims + length
     rows = _tuple_rows(shape, indices, batch_dims, length)
@@ -114,7 +114,7 @@ def scatter_elements(
     node: Node,
 ) -> Tensor:
     _check_reduction(reduction, node)
-    require_shape(updates, dims(indices), "the updates")
+    require_shape("the updates", updates, dims(indices))
     return _scattered(data, data.ndim, _element_offsets(data, indices, axis), updates, reduction)
 
 
@@ -128,7 +128,7 @@ def scatter_nd(
     if isinstance(length, Sym):
         # An export does not know the length of the tuples, but the ranks give it away.
         length = len(counts) + data.ndim - updates.ndim
-    require_shape(updates, [*counts, *shape[length:]], "the updates")
+    require_shape("the updates", updates, [*counts, *shape[length:]])
     return _scattered(data, length, _tuple_rows(shape, indices, 0, length), updates, reduction)
 
 
@@ -142,11 +142,11 @@ def tensor_scatter(
     require(update.ndim == cache.ndim, "the update and the cache differ in rank")
     shape, length = dims(cache), dims(update)[axis]
     size = shape[axis]
-    require_shape(update, [*shape[:axis], length, *shape[axis + 1 :]], "the update")
+    require_shape("the update", update, [*shape[:axis], length, *shape[axis + 1 :]])
     require(length <= size, "the update is longer than the cache")
     places = moves.arange(length)
     if write_indices is not None:
-        require_shape(write_indices, shape[:1], "write_indices")
+        require_shape("write_indices", write_indices, shape[:1])
         if mode == "linear":
             require_within(write_indices, 0, size - length, "write index")
         else:
@@ -251,7 +251,7 @@ def one_hot(indices: Tensor, depth: Int, values: Tensor, *, axis: int, node: Nod
     rank = indices.ndim + 1
     axis = checked_axis(axis, rank)
     require(depth >= 0, f"depth {depth} is negative")
-    require_shape(values, [2], "values")
+    require_shape("values", values, [2])
     indices = moves.unsqueeze(cast(indices, paddle.int64), axis)
     if node.version >= 11:
         indices = indices + cast(indices < scalar(0), paddle.int64) * scalar(depth)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 import numpy as np
 import paddle
@@ -10,7 +10,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import Dim, Sym, dims, equals, product, scalar
+from convfuzz.converter.dims import Dim, Sym, dims, product, scalar
 from convfuzz.converter.dtypes import DType, cast
 from convfuzz.converter.errors import ModelError
 
@@ -21,20 +21,6 @@ RADIUS = {"linear": 1, "cubic": 2}
 def check_choice(name: str, value: str, options: Collection[str]) -> None:
     if value not in options:
         raise ModelError(f"{name} must be one of {', '.join(options)}, but is {value!r}")
-
-
-def check_shape(name: str, x: Tensor, wanted: Sequence[Dim | None]) -> None:
-    """Refuse another rank, or a size that is known to differ. None stands for any size."""
-    sizes = [size if isinstance(size, int) else None for size in wanted]
-    pairs = zip(x.shape, sizes, strict=False)
-    if x.ndim != len(sizes) or any(b is not None and a not in (-1, b) for a, b in pairs):
-        text = ", ".join("any" if size is None else str(size) for size in sizes)
-        raise ModelError(f"{name} must have shape [{text}], but has {list(x.shape)}")
-
-
-def is_empty(shape: Sequence[Dim]) -> bool:
-    """Whether the shape is known, now, to hold no element."""
-    return any(equals(size, 0) for size in shape)
 
 
 def real(value: Dim | float | Tensor) -> Tensor:

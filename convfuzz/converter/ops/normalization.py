@@ -11,7 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import Dim, Sym, checked_axis, dims, product
+from convfuzz.converter.dims import Dim, Sym, checked_axis, dims, product, require_shape
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.reducing import (
@@ -21,7 +21,6 @@ from convfuzz.converter.ops.reducing import (
     mean_of,
     peak_of,
     replaced,
-    require_shape,
     root,
     same,
     square,
@@ -96,7 +95,7 @@ def batch_normalization(
     features = (shape[1:2] if spatial else shape[1:]) or [1]
     operands = {"scale": scale, "B": bias, "the mean": mean, "the variance": var}
     for name, operand in operands.items():
-        require_shape(operand, features, name)
+        require_shape(name, operand, features)
     more_outputs = any(node.wanted[1:])
     if node.version >= 14 and more_outputs and not training_mode:
         raise ModelError("only training mode has outputs beyond Y")
@@ -160,8 +159,8 @@ def _rounded(x: Tensor, dtype: DType) -> Tensor:
 
 @lowers("InstanceNormalization", versions=(6, 22))
 def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: float) -> Tensor:
-    require_shape(scale, [_channels(x)], "scale")
-    require_shape(bias, [_channels(x)], "B")
+    require_shape("scale", scale, [_channels(x)])
+    require_shape("B", bias, [_channels(x)])
     y = _affine(_standardized(_as_3d(x), 2, epsilon), _column(scale), _column(bias))
     return moves.reshape(y, dims(x))
 
@@ -182,8 +181,8 @@ def group_normalization(
         raise ModelError(f"num_groups is {num_groups}, which does not divide the channels")
     # Version 18 scales each group, and later ones each channel.
     scaled = num_groups if node.version == 18 else channels
-    require_shape(scale, [scaled], "scale")
-    require_shape(bias, [scaled], "bias")
+    require_shape("scale", scale, [scaled])
+    require_shape("bias", bias, [scaled])
     stash = x.dtype if stash_type is None else _stash(stash_type)
     grouped = [shape[0], num_groups, channels // num_groups * product(shape[2:])]
     # Paddle's group_norm takes the variance as E[x²] - E[x]², which cancels badly.

@@ -10,7 +10,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import Dim, Ints, Sym, dims, equals, fixed, product, scalar
+from convfuzz.converter.dims import Dim, Ints, Sym, dims, equals, fixed, is_empty, product, scalar
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import sliding
@@ -25,7 +25,7 @@ def _pooled_shape(x: Tensor, axes: Sequence[Axis]) -> list[Dim]:
 def _is_native(x: Tensor, axes: Sequence[Axis]) -> bool:
     return (
         len(axes) <= sliding.NATIVE_RANK
-        and not sliding.is_empty(x.shape)
+        and not is_empty(x.shape)
         and all(axis.dilation == 1 or equals(axis.kernel, 1) for axis in axes)
     )
 
@@ -100,7 +100,7 @@ def max_pool(
     sizes = sliding.spatial_sizes(x)
     axes = sliding.slide(sizes, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     shape = _pooled_shape(x, axes)
-    if sliding.is_empty(shape):
+    if is_empty(shape):
         return moves.full(shape, 0, x.dtype), moves.full(shape, 0, paddle.int64)
     x = x if is_float(x) else cast(x, paddle.float32)
     # The spec is silent on NaN, so it is passed over. In Paddle's kernel it would wipe out the
@@ -157,7 +157,7 @@ def _norm(x: Tensor, p: float) -> Tensor:
     if p <= 0:
         raise ModelError(f"p is {p}, but must be positive")
     x, zero, one = paddle.abs(x), like(x, 0), like(x, 1)
-    if p == 1 or sliding.is_empty(x.shape):
+    if p == 1 or is_empty(x.shape):
         return paddle.sum(x, 2, keepdim=True)
     # Powers of the ratios to the peak neither overflow nor vanish.
     peak = paddle.max(x, 2, keepdim=True)
@@ -186,7 +186,7 @@ def global_average_pool(x: Tensor) -> Tensor:
 @lowers("GlobalMaxPool", versions=(1, 22))
 def global_max_pool(x: Tensor) -> Tensor:
     flat, shape = _planes(x)
-    if sliding.is_empty(x.shape):
+    if is_empty(x.shape):
         return moves.full(shape, -math.inf, x.dtype)
     return moves.reshape(paddle.max(flat, 2), shape)
 
@@ -226,7 +226,7 @@ def max_unpool(
         shape = output_shape
     if any(sliding.below(size, 0) for size in shape):
         raise ModelError("a size of the output is negative")
-    if sliding.is_empty(x.shape):
+    if is_empty(x.shape):
         return moves.full(shape, 0, x.dtype)
     length, count = product(shape), product(dims(x))
     indices = moves.reshape(indices, [count])

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
@@ -16,14 +14,6 @@ def require(condition: Dim, problem: str) -> None:
     """Refuse the node if the condition is already known to be false."""
     if not isinstance(condition, Sym) and not condition:
         raise ModelError(problem)
-
-
-def require_shape(x: Tensor, shape: Sequence[Dim], what: str) -> None:
-    sizes = [-1 if isinstance(size, Sym) else size for size in shape]
-    if x.ndim != len(sizes) or any(
-        a != b and -1 not in (a, b) for a, b in zip(x.shape, sizes, strict=True)
-    ):
-        raise ModelError(f"{what} must have shape {sizes}, not {list(x.shape)}")
 
 
 def require_within(values: Tensor, low: Dim, high: Dim, what: str) -> None:

@@ -27,18 +27,6 @@ def settled(a: Dim, b: Dim) -> Dim:
     return b if isinstance(a, Sym) else a
 
 
-def require_shape(name: str, x: Tensor | None, shape: Sequence[Dim | None]) -> None:
-    """Refuse an operand that is known not to have this shape, in which None is any size."""
-    if x is None:
-        return
-    if x.ndim != len(shape) or any(
-        size is not None and actual != -1 and differ(actual, size)
-        for actual, size in zip(x.shape, shape, strict=True)
-    ):
-        wanted = ", ".join(str(size) if isinstance(size, int) else "?" for size in shape)
-        raise ModelError(f"{name} must have shape [{wanted}], but has {list(x.shape)}")
-
-
 def require_broadcast(name: str, x: Tensor, shape: Sequence[Dim]) -> None:
     """Refuse an operand that is known not to broadcast to this shape."""
     pairs = zip(reversed(x.shape), reversed(shape), strict=False)

@@ -16,11 +16,11 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import Dim, dims, fixed
+from convfuzz.converter.dims import Dim, dims, fixed, require_shape
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.flow import Trip, branch
-from convfuzz.converter.ops.products import matmul, require_shape, scaled
+from convfuzz.converter.ops.products import matmul, scaled
 from convfuzz.converter.ops.stepping import recur
 from convfuzz.converter.registry import Node, lowers
 
@@ -72,21 +72,29 @@ _BACKWARD = {"forward": [False], "reverse": [True], "bidirectional": [False, Tru
 
 
 def _activations(
-    names: Sequence[str], alphas: Sequence[float], betas: Sequence[float], clip: float | None
+    names: Sequence[str],
+    alphas: Sequence[float],
+    betas: Sequence[float],
+    clip: float | None,
+    each: int,
 ) -> list[Activation]:
     """Each function that takes an alpha or a beta consumes the next one."""
     supplies = iter(alphas), iter(betas)
 
-    def bound(name: str) -> Activation:
+    def bound(index: int, name: str) -> Activation:
         if name.lower() not in _ACTIVATIONS:
             raise ModelError(f"there is no activation {name!r}")
         function, defaults = _ACTIVATIONS[name.lower()]
         values = [next(left, default) for left, default in zip(supplies, defaults, strict=False)]
-        return lambda x: function(x if clip is None else _clipped(x, -clip, clip), *values)
+        # The spec leaves open whether clip reaches LSTM's cell state, the input of its third
+        # function. In onnxruntime, on which models are validated, it does not.
+        if clip is None or index % each == 2:
+            return lambda x: function(x, *values)
+        return lambda x: function(_clipped(x, -clip, clip), *values)
 
     if clip is not None and clip < 0:
         raise ModelError(f"clip must not be negative, but is {clip}")
-    return [bound(name) for name in names]
+    return [bound(index, name) for index, name in enumerate(names)]
 
 
 @dataclass(frozen=True)
@@ -193,7 +201,7 @@ def recurrent(
     # RNN's default names two functions, whatever the direction.
     if len(names) not in (each * count, 2 if node.op == "RNN" else 0):
         raise ModelError(f"expected {each * count} activations, but got {len(names)}")
-    functions = _activations(names, activation_alpha, activation_beta, clip)
+    functions = _activations(names, activation_alpha, activation_beta, clip, each)
 
     def swapped(x: Tensor) -> Tensor:
         return moves.transpose(x, [1, 0, 2]) if layout else x

@@ -14,9 +14,8 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import like, tracing
-from convfuzz.converter.dims import Dim, Sym, axis_flags, dims, equals, fixed, pick, product, scalar
+from convfuzz.converter.dims import Dim, axis_flags, dims, equals, fixed, pick, product, scalar
 from convfuzz.converter.dtypes import cast, is_float, to_numpy, widened
-from convfuzz.converter.errors import ModelError
 
 Flags = Sequence[Dim]
 Kernel = Callable[[Tensor, list[int]], Tensor]
@@ -144,11 +143,3 @@ def root(x: Tensor) -> Tensor:
 
 def square(x: Tensor) -> Tensor:
     return _C_ops.multiply(x, x)
-
-
-def require_shape(x: Tensor, shape: Sequence[Dim], name: str) -> None:
-    """Refuse an operand whose shape is known to be another."""
-    wanted = [-1 if isinstance(size, Sym) else size for size in shape]
-    sizes = zip(x.shape, wanted, strict=False)
-    if x.ndim != len(wanted) or any(a != b and -1 not in (a, b) for a, b in sizes):
-        raise ModelError(f"{name} must have shape {wanted}, but has {list(x.shape)}")

@@ -21,7 +21,9 @@ from convfuzz.converter.dims import (
     equals,
     fixed,
     greatest,
+    is_empty,
     pick,
+    require_shape,
     scalar,
 )
 from convfuzz.converter.dtypes import cast
@@ -29,10 +31,8 @@ from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.interpolation import (
     RADIUS,
     check_choice,
-    check_shape,
     clipped,
     filter_weights,
-    is_empty,
     is_inside,
     pixel_index,
     real,
@@ -143,7 +143,7 @@ def resize(
     elif roi is None:
         raise ModelError(f"{_CROP} needs a roi")
     else:
-        check_shape("roi", roi, [2 * len(plan)])
+        require_shape("roi", roi, [2 * len(plan)])
     method = _Method(
         mode,
         transform,
@@ -162,7 +162,7 @@ def _element(values: Tensor, index: int) -> Tensor:
 
 def _from_scales(shape: list[Dim], axes: Sequence[int], scales: Tensor) -> list[_Axis]:
     """Sizes follow ONNX's shape inference, in which the roi plays no part."""
-    check_shape("scales", scales, [len(axes)])
+    require_shape("scales", scales, [len(axes)])
     values = known(scales)
     if not all(0 < value < math.inf for value in values or ()):
         raise ModelError(f"scales must be positive and finite, but are {values}")

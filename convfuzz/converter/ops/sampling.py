@@ -9,16 +9,23 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import like
-from convfuzz.converter.dims import Dim, Ints, dims, greatest, product, scalar
+from convfuzz.converter.dims import (
+    Dim,
+    Ints,
+    dims,
+    greatest,
+    is_empty,
+    product,
+    require_shape,
+    scalar,
+)
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.interpolation import (
     RADIUS,
     check_choice,
-    check_shape,
     clipped,
     filter_weights,
-    is_empty,
     is_inside,
     pixel_index,
     pixel_rows,
@@ -35,7 +42,7 @@ def grid_sample_16(
     x: Tensor, grid: Tensor, *, mode: str, padding_mode: str, align_corners: int
 ) -> Tensor:
     check_choice("mode", mode, ("bilinear", "nearest", "bicubic"))
-    check_shape("X", x, [None] * 4)
+    require_shape("X", x, [None] * 4)
     mode = mode.removeprefix("bi")
     return grid_sample(x, grid, mode=mode, padding_mode=padding_mode, align_corners=align_corners)
 
@@ -49,7 +56,7 @@ def grid_sample(
     if x.ndim < 3:
         raise ModelError(f"X must have rank 3 or more, but has {x.ndim}")
     batch, channels, *sizes = dims(x)
-    check_shape("grid", grid, [batch, *[None] * len(sizes), len(sizes)])
+    require_shape("grid", grid, [batch, *[None] * len(sizes), len(sizes)])
     shape = [batch, channels, *dims(grid)[1:-1]]
     if is_empty(shape):
         return cast(moves.full(shape, 0, paddle.float32), x.dtype)
@@ -140,7 +147,7 @@ def affine_grid(theta: Tensor, size: Ints, *, align_corners: int) -> Tensor:
     if any(isinstance(length, int) and length < 0 for length in size):
         raise ModelError("a size is negative")
     sizes, rank = size[2:], len(size) - 2
-    check_shape("theta", theta, [size[0], rank, rank + 1])
+    require_shape("theta", theta, [size[0], rank, rank + 1])
     batch = dims(theta)[0]
     shape = [batch, *sizes, rank]
     if is_empty(shape):

@@ -18,14 +18,16 @@ from convfuzz.converter.dims import (
     dims,
     equals,
     greatest,
+    is_empty,
     least,
     pick,
     product,
+    require_shape,
     scalar,
 )
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.interpolation import check_shape, is_empty, real, steps
+from convfuzz.converter.ops.interpolation import real, steps
 from convfuzz.converter.registry import lowers
 
 
@@ -112,12 +114,12 @@ def stft(
     *,
     onesided: int,
 ) -> Tensor:
-    check_shape("signal", signal, [None] * 3)
+    require_shape("signal", signal, [None] * 3)
     batch, size, parts = dims(signal)
     _check_parts(parts, onesided, inverse=0)
     length = size if frame_length is None else frame_length
     if window is not None:
-        check_shape("window", window, [frame_length])
+        require_shape("window", window, [frame_length])
         length = length if isinstance(frame_length, int) else dims(window)[0]
     _check_at_least("frame_step", frame_step, 1)
     _check_at_least("the length of a frame", length, 1)
@@ -178,8 +180,8 @@ def mel_weight_matrix(
     _check_at_least("num_mel_bins", num_mel_bins, 0)
     _check_at_least("dft_length", dft_length, 0)
     _check_at_least("sample_rate", sample_rate, 1)
-    check_shape("lower_edge_hertz", lower_edge_hertz, [1] * lower_edge_hertz.ndim)
-    check_shape("upper_edge_hertz", upper_edge_hertz, [1] * upper_edge_hertz.ndim)
+    require_shape("lower_edge_hertz", lower_edge_hertz, [1] * lower_edge_hertz.ndim)
+    require_shape("upper_edge_hertz", upper_edge_hertz, [1] * upper_edge_hertz.ndim)
     low, high = (real(moves.reshape(edge, [])) for edge in (lower_edge_hertz, upper_edge_hertz))
     if None not in (edges := [known(low), known(high)]) and not 0 <= edges[0] <= edges[1]:
         raise ModelError(f"the edges {edges} must be in order and not negative")

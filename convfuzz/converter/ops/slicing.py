@@ -25,6 +25,7 @@ from convfuzz.converter.dims import (
     least,
     pick,
     product,
+    require_shape,
     scalar,
 )
 from convfuzz.converter.errors import ModelError
@@ -35,7 +36,6 @@ from convfuzz.converter.ops.positions import (
     positions,
     progression,
     require,
-    require_shape,
     require_within,
 )
 from convfuzz.converter.registry import Node, lowers
@@ -109,7 +109,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
         require(part.ndim == parts[0].ndim, "the inputs differ in rank")
         shape = list(parts[0].shape)
         shape[axis] = part.shape[axis]
-        require_shape(part, shape, "an input")
+        require_shape("an input", part, shape)
     return moves.concat([part for part in parts if part.shape[axis] != 0] or parts[:1], axis)
 
 
@@ -283,7 +283,7 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
         raise ModelError("batch_axis and time_axis must be axes 0 and 1 of the input")
     shape = dims(x)
     batches, steps = shape[batch_axis], shape[time_axis]
-    require_shape(lengths, [batches], "sequence_lens")
+    require_shape("sequence_lens", lengths, [batches])
     require_within(lengths, 0, steps, "sequence length")
     times, lengths = along(moves.arange(steps), time_axis, 2), along(lengths, batch_axis, 2)
     sources = positions(moves.where(times < lengths, lengths - times - scalar(1), times), steps)

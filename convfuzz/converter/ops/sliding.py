@@ -23,6 +23,7 @@ from convfuzz.converter.dims import (
     equals,
     fixed,
     greatest,
+    is_empty,
     product,
     scalar,
 )
@@ -167,10 +168,6 @@ def _explicit(
 
 def counts(axes: Sequence[Axis]) -> list[Dim]:
     return [axis.count for axis in axes]
-
-
-def is_empty(*shapes: Sequence[Dim]) -> bool:
-    return any(equals(size, 0) for shape in shapes for size in shape)
 
 
 def padded(x: Tensor, axis: int, before: Dim, after: Dim, fill: float = 0) -> Tensor:

@@ -10,7 +10,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import checked_axis, dims, product, scalar
+from convfuzz.converter.dims import checked_axis, dims, product, require_shape, scalar
 from convfuzz.converter.dtypes import cast, to_numpy
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.reducing import (
@@ -20,7 +20,6 @@ from convfuzz.converter.ops.reducing import (
     peak_of,
     positions,
     replaced,
-    require_shape,
     sum_of,
 )
 from convfuzz.converter.registry import Node, lowers
@@ -97,7 +96,7 @@ def negative_log_likelihood_loss(
     if x.ndim < 2:
         raise ModelError(f"the input needs a batch and a class axis, but has rank {x.ndim}")
     batch, classes, *rest = dims(x)
-    require_shape(target, [batch, *rest], "the target")
+    require_shape("the target", target, [batch, *rest])
     count = batch * product(rest)
     labels = moves.reshape(cast(target, paddle.int64), [count])
     ignored = moves.full([count], 0, paddle.bool)
@@ -114,7 +113,7 @@ def negative_log_likelihood_loss(
     if weight is None:
         weights = moves.full([count], 1, x.dtype)
     else:
-        require_shape(weight, [classes], "the weight")
+        require_shape("the weight", weight, [classes])
         weights = moves.take(weight, labels, 0)
     # Both factors are cleared, since an ignored sample counts as 0 even if one is not finite.
     weights = replaced(weights, ignored, 0)

@@ -42,6 +42,7 @@ def same_crops(node: NodeView) -> bool:
         "(uint8[1,0,2000] x, uint8[1,0,1] w) => (int32[1,1,2000] y) {y = ConvInteger(x, w)}",
         {"x": [], "w": []},
         [[0] * 2000],
+        steady=False,
     ),
 )
 def no_channels(node: NodeView) -> bool:

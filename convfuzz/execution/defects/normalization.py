@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx import helper
 
-from convfuzz.execution.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
+from convfuzz.execution.defect_table import REFERENCE, RUNTIME, Witness, defect
 from convfuzz_strategies.view import NodeView
 
 _BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
@@ -18,17 +18,6 @@ def _narrower_stash(node: NodeView, array: np.ndarray) -> bool:
     if stash is None:
         return False
     return _BITS.get(helper.tensor_dtype_to_np_dtype(stash).name, 0) < _BITS[array.dtype.name]
-
-
-@threshold(
-    "LayerNormalization",
-    "RMSNormalization",
-    "GroupNormalization",
-    reason="the result shows a narrower stash_type's rounding errors, which the spec leaves open",
-)
-def result_is_wider_than_stash(node: NodeView) -> bool:
-    # The result has the dtype of the scale.
-    return _narrower_stash(node, node.arrays[1])
 
 
 @defect(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz.execution.defect_table import REFERENCE, RUNTIME, Witness, defect
+from convfuzz.execution.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
 from convfuzz_strategies.view import NodeView
 
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -116,18 +116,7 @@ def coupled_gates(node: NodeView) -> bool:
     return bool(node.get("input_forget"))
 
 
-@defect(
-    RUNTIME,
-    "LSTM",
-    reason="clip applies to the input of activations, but it does not clip that of h",
-    witness=Witness(
-        14,
-        "(float[1,1,1] x, float[1,4,1] w) => (float[1,1,1,1] y)"
-        '{ y = LSTM<hidden_size = 1, clip = 0.5>(x, w, w, "", "", "", x) }',
-        {"x": [4], "w": [0] * 4},
-        [math.tanh(0.5) / 2],
-    ),
-)
+@threshold("LSTM", reason="the cell state may pass clip, and the spec leaves open if it is clipped")
 def cell_may_pass_clip(node: NodeView) -> bool:
     if (clip := node.get("clip")) is None:
         return False

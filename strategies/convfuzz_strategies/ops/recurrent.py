@@ -4,8 +4,6 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.ops.linalg import no_infinity
 from convfuzz_strategies.registry import recipe
@@ -85,22 +83,18 @@ def recurrent(node: NodeDraw) -> None:
         lengths = [node.pick(f"sequence_lens[{i}]", options, weights) for i in range(batch)]
         node.param("sequence_lens", lengths)
     leading = (batch, count) if layout else (count, batch)
-    initial = {name: operand(name, *leading, hidden) for name in states}
+    for name in states:
+        operand(name, *leading, hidden)
     if node.optional("P"):
         operand("P", count, 3 * hidden)
 
     node.attr("linear_before_reset", [0, 1])
     if node.has("input_forget") and node.flag("input_forget.given", 3 * rarity):
         node.set("input_forget", node.pick("input_forget", (0, 1), (1, 3)))
-    if named := node.flag("activations.given", 3 * rarity):
+    if node.flag("activations.given", 3 * rarity):
         _activations(node, _USUAL[node.op] * count, any_gate=tame and length <= 2)
-    if node.flag("clip.given", (16 if named and node.op == "LSTM" else 4) * rarity):
-        clip = node.pick("clip", (1.0, 0.5, 3.0))
-        if node.op == "LSTM" and not node.flag("clip.reaches the cell", 8):
-            # No oracle clips the cell, which the usual activations move by at most 1 a step.
-            cell = initial["initial_c"].array.astype(float) if "initial_c" in initial else 0.0
-            clip = max(float(np.nanmax(np.abs(cell), initial=0)) + length, 1)
-        node.set("clip", clip)
+    if node.flag("clip.given", 4 * rarity):
+        node.set("clip", node.pick("clip", (1.0, 0.5, 3.0)))
 
 
 def _activations(node: NodeDraw, usual: list[str], any_gate: bool) -> None:
