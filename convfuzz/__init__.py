@@ -10,16 +10,21 @@ from typing import Any
 # onnxruntime reports usage over the network unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-__all__ = ["backend", "convert", "export"]
+__all__ = ["OPConvertAutoScanTest", "backend", "convert", "export", "randtool"]
 
-_FUNCTIONS = {"convert": "convfuzz.converter.layer", "export": "convfuzz.converter.export"}
+_HOMES = {
+    "convert": "convfuzz.converter.layer",
+    "export": "convfuzz.converter.export",
+    "OPConvertAutoScanTest": "convfuzz.scan",
+    "randtool": "convfuzz.scan",
+}
 
 
 def __getattr__(name: str) -> Any:
     if name == "backend":
         return importlib.import_module("convfuzz.backend")
-    if name in _FUNCTIONS:
-        return getattr(importlib.import_module(_FUNCTIONS[name]), name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(_HOMES[name]), name)
     raise AttributeError(f"module 'convfuzz' has no attribute {name!r}")
 
 

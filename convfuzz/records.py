@@ -140,7 +140,8 @@ class Plan:
     tests: tuple[Test, ...] = (Test.VALUES,)
     shard: tuple[int, int] = (1, 1)
     model: str | None = None
-    """The file, if the campaign checks one model or scans tests instead of drawing cases."""
+    """The file, or the first, if the campaign checks a model or scans tests."""
+    scanned: tuple[str, ...] = ()
 
 
 ANY_OP = "*"

@@ -132,6 +132,8 @@ class Settings(pydantic.BaseModel, extra="forbid"):
         tests = arguments.chosen(self.test or "values", list(Test), "kind of test")
         if self.graphs and tests != [Test.VALUES]:
             raise UsageError("graphs are tested for values only; leave out --graphs or --test")
+        if Test.GRADIENTS in tests and self.chosen_target().mode == Mode.EXPORT:
+            raise UsageError("an export has no gradients; leave out --mode export or that test")
         untimed = DEFAULT_EXAMPLES if self.time is None else None
         return Plan(
             names=self._names(opsets, everything),

@@ -71,8 +71,10 @@ def test_nodes_that_fail_only_together_are_reduced(tmp_path):
     assert [(f["ops"], f["nodes"]) for f in run.json["findings"]] == [(["Transpose"], 2)]
 
 
-QUANTISED = """(float[400] x) => (float[400] y) <float half = {0.5}, float one = {1}, int8 z = {0}> {
-    r = Round(x)  t = Add(r, half)  q = QuantizeLinear(t, one, z)  y = DequantizeLinear(q, one, z) }"""
+QUANTISED = """(float[400] x) => (float[400] y)
+    <float half = {0.5}, float one = {1}, int8 z = {0}> {
+    r = Round(x)  t = Add(r, half)
+    q = QuantizeLinear(t, one, z)  y = DequantizeLinear(q, one, z) }"""
 
 
 def test_one_quantisation_step_on_a_threshold_is_drift(tmp_path):

@@ -9,7 +9,7 @@ from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
 from convfuzz.campaign.units import Failed, Fuzz, Fuzzed, Subject
 from convfuzz.execution.examinations import examine
 from convfuzz.execution.judge import Judge
-from convfuzz.records import Counts, Dispute, Kind, Outcome, Reproducer, Verdict
+from convfuzz.records import Counts, Dispute, Kind, Outcome, Reproducer, Test, Verdict
 from convfuzz.triage import reduction
 from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
@@ -51,6 +51,8 @@ class Fuzzing:
         for_each(strategy, seed, _DRAWS_PER_CASE * unit.count + 1, self._visit, self._exhausted)
         if not self._result.outcomes.total and not self._known.findings:
             reason = "no valid case could be drawn with these opsets and dtypes"
+            if unit.subject.test != Test.VALUES:
+                reason = f"the {unit.subject.test} test applies to none of its cases"
             self._result.reasons.setdefault(unit.subject.name, reason)
         self._result.seconds = time.monotonic() - self._started
         return self._result

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 import time
-
-import hypothesis.configuration
 
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
 from convfuzz.campaign.fuzzing import Fuzzing
@@ -21,9 +17,6 @@ from convfuzz_strategies.cases import Builder, rebuilt
 
 class Worker:
     def __init__(self, target: Target) -> None:
-        # Hypothesis keeps a cache in the current folder even without a database.
-        cache = os.path.join(tempfile.gettempdir(), f"convfuzz-hypothesis-{os.getuid()}")
-        hypothesis.configuration.set_hypothesis_home_dir(cache)
         self.judge = Judge(target)
 
     def perform(self, unit: Unit) -> Result:

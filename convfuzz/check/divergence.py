@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import onnx
 
+from convfuzz.check import shrinking
 from convfuzz.check.pieces import Pieces, returning, tensor_results
-from convfuzz.check.variations import Variations, can_vary
 from convfuzz.compare.differences import Tolerance, difference, distance
 from convfuzz.execution import rewrites
-from convfuzz.execution.defect_table import RUNTIME
 from convfuzz.execution.judge import Judge
 from convfuzz.execution.oracles import Answer
 from convfuzz.execution.sandbox import Failure
 from convfuzz.records import Found, Kind, Outcome, Test, Trigger, Verdict
-from convfuzz.triage.knowledge import Knowledge, profile_of
-from convfuzz.triage.triage import Bench, OutOfTime, Triage, found, unshrunk
-from convfuzz_strategies.cases import Builder, one_node
+from convfuzz.triage.knowledge import profile_of
+from convfuzz.triage.triage import found, unshrunk
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result
 from convfuzz_strategies.schemas import schema
 
-_SHRINKING_SECONDS = 120
 _QUANTISING = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
 _ROUNDING = _QUANTISING | {"Round", "Floor", "Ceil", "Cast"}
 _MOST_NAMED_NODES = 30
@@ -67,7 +64,9 @@ class Divergence:
             if verdict.outcome == Outcome.FAIL:
                 node = described(pieces.nodes[index])
                 message = f"the first node that diverges is {node}"
-                return Explanation(Outcome.FAIL, message, node, self._shrunk(case, verdict))
+                finding = shrinking.shrunk_node(self._judge, case, verdict)
+                assert isinstance(finding, Found)
+                return Explanation(Outcome.FAIL, message, node, finding)
             # A node that differs only on a threshold is undecided too, but has been judged.
             if verdict.actual is None or verdict.disputed:
                 unverified.append(f"{described(pieces.nodes[index])} ({verdict.detail})")
@@ -163,7 +162,7 @@ class Divergence:
     def _of_several(self, pieces: Pieces, right: str) -> Explanation:
         """The fewest nodes that fail together."""
         kept, verdict, case = list(pieces.testable), self._failed, self._whole
-        deadline, step = time.monotonic() + _SHRINKING_SECONDS, len(kept)
+        deadline, step = time.monotonic() + shrinking.SECONDS, len(kept)
         while step > 1 and time.monotonic() < deadline:
             step = (step + 1) // 2
             for start in reversed(range(0, len(kept), step)):
@@ -184,31 +183,3 @@ class Divergence:
         node = described(pieces.nodes[kept[-1]])
         message = f"{right}, but {len(kept)} of them fail together, ending in {node}"
         return Explanation(Outcome.FAIL, message, node, finding)
-
-    def _shrunk(self, case: Case, failed: Verdict) -> Found:
-        judge = self._judge
-        assert failed.symptom is not None
-
-        def examine(smaller: Case, timeout: float | None) -> Verdict:
-            verdict = judge.verdict(smaller, both=False, timeout=timeout)
-            # The reference answers many invalid models, so it cannot vouch for a variation alone.
-            refused = verdict.oracles.get(RUNTIME, "").startswith("gave no answer")
-            if refused and not failed.oracles[RUNTIME].startswith("gave no answer"):
-                return replace(verdict, outcome=Outcome.UNDECIDED, symptom=None)
-            return verdict
-
-        def control(op: str) -> Builder | None:
-            return one_node(op, [case.opset]) if case.opset >= 7 else None
-
-        if can_vary(case):
-            deadline = time.monotonic() + _SHRINKING_SECONDS
-            known = Knowledge((), Test.VALUES)
-            bench = Bench(judge, Test.VALUES, examine, control, known, [case.opset], deadline)
-            builder = Variations(case)
-            try:
-                result = Triage(bench, failed.symptom).run(builder, builder.real())
-                if isinstance(result, Found):
-                    return result
-            except OutOfTime:
-                pass
-        return unshrunk(judge.target, Test.VALUES, case, failed)

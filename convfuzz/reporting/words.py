@@ -98,7 +98,9 @@ def command_line(plan: Plan) -> str:
     }
     subject = ["run", *(["--all"] if plan.everything else plan.names), *["--graphs"] * plan.graphs]
     given = (str(word) for flag, value in flags.items() if value for word in (flag, value))
-    return shlex.join(["convfuzz", *(["check", plan.model] if plan.model else subject), *given])
+    if plan.model:
+        subject = ["scan", *plan.scanned] if plan.scanned else ["check", plan.model]
+    return shlex.join(["convfuzz", *subject, *given])
 
 
 def conclusion(summary: Summary) -> str:
@@ -113,7 +115,7 @@ def conclusion(summary: Summary) -> str:
     if summary.new:
         return f"{opening}{counted(len(summary.new), 'new finding')}{aside}."
     if summary.state == State.FAILED:
-        return "The campaign could not run to its end."
+        return "Not tested in full." if summary.plan.scanned else "The campaign could not finish."
     if not outcomes.decided:
         return f"{opening}Nothing was tested: no case was decided."
     if summary.idle_ops and not summary.plan.everything:

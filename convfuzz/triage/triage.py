@@ -107,7 +107,9 @@ def found(
         oracles=verdict.oracles,
         lone=verdict.lone,
     )
-    inputs = list(case.feeds.values())
+    # The folding test's model is the form that failed, in which some inputs are constants.
+    taken = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
+    inputs = [array for name, array in case.feeds.items() if name in taken]
     return Found(finding, Reproducer(verdict.model, inputs, verdict.expected or [], verdict.actual))
 
 

@@ -8,6 +8,7 @@ import hypothesis
 from hypothesis import strategies as st
 
 from convfuzz_strategies.choices import Answers, Chooser, Rejected
+from convfuzz_strategies.drawing import keep_drawing
 from convfuzz_strategies.graph import Case, GraphDraw
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.registry import recipes
@@ -61,10 +62,6 @@ def cases(
     return st.binary(min_size=2 * choices, max_size=2 * choices).map(case)
 
 
-class _Enough(BaseException):
-    """Hypothesis lets only a BaseException end a run at once."""
-
-
 def for_each(
     strategy: st.SearchStrategy[Case],
     seed: int,
@@ -76,31 +73,4 @@ def for_each(
 
     `exhausted` is asked before each draw, so that it also ends a run whose draws are all rejected.
     """
-    problems: list[Exception] = []
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        max_examples=limit,
-        database=None,
-        deadline=None,
-        derandomize=False,
-        phases=[hypothesis.Phase.generate],
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(st.data())
-    def run(data: st.DataObject) -> None:
-        try:
-            if not exhausted() and visit(data.draw(strategy)):
-                return
-        except hypothesis.errors.UnsatisfiedAssumption:
-            raise
-        except Exception as error:  # Hypothesis would take it for a failing example, and retry.
-            problems.append(error)
-        raise _Enough
-
-    try:
-        run()
-    except (_Enough, hypothesis.errors.Unsatisfiable):
-        if problems:
-            raise problems[0] from None
+    keep_drawing(seed, limit, lambda data: not exhausted() and visit(data.draw(strategy)))

@@ -1,0 +1,94 @@
+"""The base class of autoscan tests."""
+
+from __future__ import annotations
+
+import itertools
+import time
+import unittest
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from hypothesis import strategies as st
+
+from convfuzz.campaign.fuzzing import digest
+from convfuzz.reporting.words import replay_command
+from convfuzz.scan import session as sessions
+from convfuzz.scan.configs import cases_of
+from convfuzz.settings import read_settings
+from convfuzz_strategies.drawing import keep_drawing
+
+_DEFAULT_TOLERANCE = 1e-5
+
+Configs = tuple[dict[str, Any], dict[str, Any]]
+
+
+class OPConvertAutoScanTest(unittest.TestCase):
+    """Define `sample_convert_config`, and call `run_and_statis` from a test method.
+
+    Under `convfuzz scan`, the command line chooses the target. Under pytest or unittest, `target`
+    and `mode` do, or else the settings, and the test fails on a new finding.
+    """
+
+    target: str | None = None
+    mode: str | None = None
+
+    def sample_convert_config(self, draw: Callable[[st.SearchStrategy[Any]], Any]) -> Configs:
+        """Draw a config, and the node's attributes."""
+        raise NotImplementedError(f"{type(self).__name__} must define sample_convert_config")
+
+    def add_ignore_test_case(self, configs: Configs) -> bool:
+        """Whether to skip what was drawn."""
+        return False
+
+    def run_and_statis(
+        self,
+        max_examples: int = 100,
+        opset_version: Any = None,
+        reproduce: Any = None,
+        min_success_num: int = 25,
+        max_duration: float = -1,
+    ) -> None:
+        """Draw for at most `max_duration` seconds, and fail with too few decided cases.
+
+        `opset_version` and `reproduce` are taken for the sake of existing tests, and not used.
+        """
+        if session := sessions.current.get():
+            self._scan(session, max_examples, min_success_num, max_duration)
+            return
+        settings = read_settings().overridden(target=self.target, mode=self.mode)
+        settings.seed = settings.seed or 0  # A test repeats, unless it is told otherwise.
+        with sessions.opened(settings, [self.id()]) as session:
+            try:
+                self._scan(session, max_examples, min_success_num, max_duration)
+            finally:
+                summary = session.finish()
+        findings = [f"{new.finding.title}\n  {replay_command(new.path)}" for new in summary.new]
+        if findings or session.problems:
+            self.fail("\n".join([*findings, *session.problems]))
+
+    def _scan(self, session: sessions.Session, examples: int, least: int, seconds: float) -> None:
+        before, started = session.decided, time.monotonic()
+        seed, numbers = (
+            digest(session.seed, type(self).__name__, self._testMethodName),
+            itertools.count(),
+        )
+
+        def visit(data: st.DataObject) -> bool:
+            np.random.seed(digest(seed, next(numbers)) % 2**32)
+            configs = self.sample_convert_config(data.draw)
+            if not self.add_ignore_test_case(configs):
+                config, attributes = configs
+                delta, rtol = (config.get(key, _DEFAULT_TOLERANCE) for key in ("delta", "rtol"))
+                # All data is made first, since the functions that make it may draw or reject.
+                for case in list(cases_of(config, attributes)):
+                    session.judge(case, delta, rtol)
+            return seconds <= 0 or time.monotonic() - started < seconds
+
+        keep_drawing(seed, examples, visit)
+        if (decided := session.decided - before) < max(least, 1):
+            why = f" ({session.reason})" if session.reason else ""
+            name = f"{type(self).__name__}.{self._testMethodName}"
+            session.problems.append(
+                f"{name} decided {decided} cases, but needs {max(least, 1)}{why}"
+            )

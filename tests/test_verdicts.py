@@ -1,0 +1,114 @@
+"""The rules by which a difference is, or is not, a fault."""
+
+import numpy as np
+import pytest
+
+from convfuzz.compare.differences import Tolerance, difference
+from convfuzz.execution.judge import Judge
+from convfuzz.execution.sandbox import Failure
+from convfuzz.execution.signatures import symptom_of
+from convfuzz.records import Kind, Outcome, Target
+from convfuzz_strategies.concrete import case_of
+from models import feeds_for, parsed
+
+
+def kind_of(actual, expected, dtype="float32", **tolerance):
+    arrays = ([np.array(values, dtype)] for values in (actual, expected))
+    found = difference(*arrays, Tolerance(**tolerance))
+    return found and found.kind
+
+
+def test_dtype_comes_before_shape_and_shape_before_values():
+    want = [np.zeros(2, np.int32)]
+
+    assert difference([np.ones(3, np.int64)], want).kind == Kind.DTYPE
+    assert difference([np.ones(3, np.int32)], want).kind == Kind.SHAPE
+    assert difference(want * 2, want).message == "2 outputs, expected 1"
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "dtype", "kind"),
+    [
+        ([np.nan, np.inf, -0.0, 1 + 2e-7], [np.nan, np.inf, 0, 1], "float32", None),
+        ([1.0005], [1], "float32", Kind.VALUE),
+        ([np.float32(0.1)], [0.1], "float64", Kind.VALUE),
+        ([3.4e38], [np.inf], "float32", Kind.VALUE),
+        ([0], [np.nan], "float32", Kind.VALUE),
+        ([2**53], [2**53 + 1], "int64", Kind.VALUE),
+    ],
+)
+def test_tolerances(actual, expected, dtype, kind):
+    assert kind_of(actual, expected, dtype) == kind
+
+
+def test_a_sum_is_compared_at_the_scale_of_its_tensor():
+    assert kind_of([1000, 0.001], [1000, 0]) == Kind.VALUE
+    assert kind_of([1000, 0.001], [1000, 0], scaled=True) is None
+
+
+def verdict(judge, graph, **inputs):
+    model = parsed(graph, 18)
+    feeds = feeds_for(model, inputs)
+    for output in model.graph.output:
+        output.ClearField("type")
+    return judge.verdict(case_of(model, feeds))
+
+
+@pytest.fixture(scope="module")
+def judge_of(request):
+    def made(name):
+        monkeypatch = pytest.MonkeyPatch()
+        monkeypatch.setenv("PYTHONPATH", str(request.path.parent))
+        judge = Judge(Target(f"targets:{name}"))
+        monkeypatch.undo()
+        request.addfinalizer(judge.close)
+        return judge
+
+    return made
+
+
+def test_an_oracle_with_a_known_defect_has_no_vote(judge_of, judges):
+    graph = "(float[3] x) => (float[1] y) { y = ReduceMax(x) }"
+
+    sharing_it = verdict(judge_of("honest"), graph, x=[1, np.nan, 2])
+    right = verdict(judges["eager"], graph, x=[1, np.nan, 2])
+
+    assert (sharing_it.outcome, sharing_it.lone) == (Outcome.FAIL, True)
+    assert "known defect" in sharing_it.oracles["onnxruntime"]
+    assert right.outcome == Outcome.PASS
+
+
+def test_an_oracle_that_crashes_loses_only_its_vote(judges):
+    graph = "(int32[1] a, int32[1] b) => (int32[1] y) { y = Div(a, b) }"
+
+    crashing = verdict(judges["eager"], graph, a=[-(2**31)], b=[-1])
+    next_one = verdict(judges["eager"], graph, a=[7], b=[-2])
+
+    assert "SIGFPE" in crashing.oracles["onnxruntime"]
+    assert (next_one.outcome, next_one.lone) == (Outcome.PASS, False)
+
+
+def test_a_computed_float_on_a_threshold_is_undecided(judge_of):
+    judge = judge_of("adds_a_last_bit")
+    graph = "(float[2] x) => (float[2] y) { t = Add(x, x)  y = Ceil(t) }"
+
+    assert verdict(judge, graph, x=[1, 0.3]).outcome == Outcome.UNDECIDED
+    assert verdict(judge, graph, x=[1.2, 0.3]).outcome == Outcome.PASS
+
+
+def test_a_wrong_step_function_off_its_threshold_fails(judge_of):
+    graph = "(float[2] x) => (float[2] y) { t = Add(x, x)  y = Round(t) }"
+
+    assert verdict(judge_of("floors"), graph, x=[0.9, 0.3]).outcome == Outcome.FAIL
+
+
+def signature(message, op="Relu", name="x0"):
+    return symptom_of(Failure("raised", message, "ValueError", op), [op], [name])
+
+
+def test_a_signature_has_no_addresses_sizes_or_names():
+    first = "Relu 'x0': float16 tensor [2, 3] at 0x7f3a10 in /tmp/tmpa_b/code.py (at a.cc:12)"
+    second = "Pad 'class': bool tensor [] at 0x55ffe0 in /tmp/tmpxyz/code.py (at a.cc:99)"
+
+    assert signature(first) == signature(second, "Pad", "class")
+    assert signature("'pads'") != signature("'strides'")
