@@ -25,10 +25,18 @@ MIGRATIONS = (
         """CREATE TABLE findings (
             id TEXT PRIMARY KEY, target TEXT NOT NULL, mode TEXT NOT NULL, op TEXT NOT NULL,
             kind TEXT NOT NULL, rank INTEGER NOT NULL, title TEXT NOT NULL, status TEXT NOT NULL,
-            first_seen TEXT NOT NULL, last_seen TEXT NOT NULL, record TEXT NOT NULL)""",
+            first_seen TEXT NOT NULL, last_seen TEXT NOT NULL, record TEXT NOT NULL,
+            affects TEXT AS (json_extract(record, '$.affects')) STORED,
+            opsets TEXT AS (json_extract(record, '$.opsets')) STORED,
+            words TEXT AS (title || ' ' || id || ' ' || target || ' ' || affects || ' '
+                || substr(json_extract(record, '$.detail'), 1, 200)) STORED)""",
         "CREATE INDEX findings_by_target ON findings (target, mode, op)",
-        "CREATE INDEX findings_by_rank ON findings (rank, op, id)",
-        "CREATE INDEX findings_by_status ON findings (status, rank, op, id)",
+        # These two hold all that a list is filtered by, so that a search reads no records.
+        """CREATE INDEX findings_by_rank ON findings
+            (rank, op, id, status, target, mode, kind, affects, opsets, words)""",
+        """CREATE INDEX findings_by_age ON findings
+            (first_seen, id, status, target, mode, kind, affects, opsets, words)""",
+        "CREATE INDEX findings_by_status ON findings (status, target, mode, affects, opsets)",
         """CREATE TABLE sightings (
             campaign TEXT NOT NULL REFERENCES campaigns, finding TEXT NOT NULL REFERENCES findings,
             status TEXT NOT NULL, returned INTEGER NOT NULL, PRIMARY KEY (campaign, finding))""",
@@ -42,6 +50,12 @@ MIGRATIONS = (
         """CREATE TABLE disputes (
             id TEXT PRIMARY KEY, op TEXT NOT NULL, opset INTEGER NOT NULL, detail TEXT NOT NULL,
             size INTEGER NOT NULL, last_seen TEXT NOT NULL)""",
+        "CREATE INDEX disputes_by_op ON disputes (op, opset, id)",
+        # What the dashboard has been asked to run. A job stays here until it has ended.
+        """CREATE TABLE jobs (
+            number INTEGER PRIMARY KEY AUTOINCREMENT, lane TEXT NOT NULL, item TEXT NOT NULL)""",
+        "CREATE TABLE uploads (id TEXT PRIMARY KEY, created TEXT NOT NULL, record TEXT NOT NULL)",
+        "CREATE INDEX uploads_by_age ON uploads (created, id)",
     ),
 )
 

@@ -1,1 +1,1 @@
-"""The package that the dashboard will live in. It has no public names yet."""
+"""The dashboard and its JSON API, which `convfuzz serve` starts."""

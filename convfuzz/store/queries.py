@@ -1,0 +1,213 @@
+"""Reads for lists and maps: a page at a time, and without decoding what is not shown."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, Literal, TypeVar
+
+from convfuzz.records import Counts, Kind, Mode, Plan, Sighting, State, Status
+from convfuzz.store import codec
+from convfuzz.store.store import Store
+
+T = TypeVar("T")
+
+Order = Literal["severity", "newest"]
+
+_ORDERS = {
+    "severity": ("findings_by_rank", "rank, op, id"),
+    "newest": ("findings_by_age", "first_seen DESC, id DESC"),
+}
+
+
+@dataclass(frozen=True)
+class Page(Generic[T]):
+    items: list[T]
+    next_offset: int | None
+    """None on the last page."""
+
+
+@dataclass(frozen=True)
+class CampaignRow:
+    id: str
+    created: str
+    state: State
+    plan: Plan
+    seconds: float
+    outcomes: Counts
+    findings: dict[Status, int]
+
+
+@dataclass(frozen=True)
+class DisputeRow:
+    id: str
+    op: str
+    opset: int
+    detail: str
+    last_seen: str
+
+
+@dataclass(frozen=True)
+class Filter:
+    text: str = ""
+    """Words that must all be in the title, id, target, affected ops or start of the message."""
+    status: Status | None = None
+    kind: Kind | None = None
+    target: str | None = None
+    mode: Mode | None = None
+    op: str | None = None
+    opset: int | None = None
+
+
+def _page(rows: list[Any], limit: int, offset: int, read: Callable[[Any], T]) -> Page[T]:
+    """`rows` were fetched with one to spare, which shows whether there is a further page."""
+    return Page([read(row) for row in rows[:limit]], offset + limit if len(rows) > limit else None)
+
+
+def _containing(text: str) -> str:
+    return "%" + re.sub(r"([\\%_])", r"\\\1", text) + "%"
+
+
+# Campaigns
+
+_CAMPAIGN = (
+    "SELECT id, created, state, plan, json_extract(progress, '$.seconds', '$.outcomes') AS counted "
+    "FROM campaigns"
+)
+
+
+def _campaign_row(store: Store, row: Any) -> CampaignRow:
+    seconds, outcomes = json.loads(row["counted"])
+    query = "SELECT status, count(*) FROM sightings WHERE campaign = ? GROUP BY status"
+    return CampaignRow(
+        id=row["id"],
+        created=row["created"],
+        state=store.state(row["id"]) if row["state"] == State.RUNNING else State(row["state"]),
+        plan=codec.decoded(Plan, row["plan"]),
+        seconds=seconds,
+        outcomes=Counts(**outcomes),
+        findings=_by_status(store.rows(query, row["id"])),
+    )
+
+
+def campaigns(store: Store, limit: int, offset: int = 0) -> Page[CampaignRow]:
+    """The newest first."""
+    query = f"{_CAMPAIGN} ORDER BY created DESC, id DESC LIMIT ? OFFSET ?"
+    rows = store.rows(query, limit + 1, offset)
+    return _page(rows, limit, offset, lambda row: _campaign_row(store, row))
+
+
+def campaigns_that_saw(store: Store, finding: str, limit: int) -> list[str]:
+    query = "SELECT campaign FROM sightings WHERE finding = ? ORDER BY campaign DESC LIMIT ?"
+    return [row["campaign"] for row in store.rows(query, finding, limit)]
+
+
+def has_campaign(store: Store, campaign: str) -> bool:
+    return bool(store.rows("SELECT 1 FROM campaigns WHERE id = ?", campaign))
+
+
+def running(store: Store) -> list[str]:
+    rows = store.rows("SELECT id FROM campaigns WHERE state = ?", State.RUNNING)
+    return [row["id"] for row in rows if store.state(row["id"]) == State.RUNNING]
+
+
+# Findings
+
+
+def findings(
+    store: Store, wanted: Filter, limit: int, offset: int = 0, order: Order = "severity"
+) -> Page[Sighting]:
+    exact = {name: getattr(wanted, name) for name in ("status", "kind", "target", "mode")}
+    tests = [(f"{column} = ?", value) for column, value in exact.items() if value]
+    tests += [(r"words LIKE ? ESCAPE '\'", _containing(word)) for word in wanted.text.split()]
+    if wanted.op:
+        tests.append(("instr(affects, ?)", json.dumps(wanted.op, ensure_ascii=False)))
+    if wanted.opset is not None:
+        tests.append(("instr(',' || trim(opsets, '[]') || ',', ?)", f",{wanted.opset},"))
+    where = " AND ".join(test for test, _ in tests) or "TRUE"
+    index, columns = _ORDERS[order]
+    rows = store.rows(
+        f"SELECT record, status, first_seen, last_seen FROM findings INDEXED BY {index} "
+        f"WHERE {where} ORDER BY {columns} LIMIT ? OFFSET ?",
+        *(value for _, value in tests),
+        *(limit + 1, offset),
+    )
+    return _page(rows, limit, offset, store.sighting_of)
+
+
+def _by_status(rows: Iterable[Any]) -> dict[Status, int]:
+    return dict.fromkeys(Status, 0) | {Status(status): count for status, count in rows}
+
+
+def finding_count(store: Store, status: Status) -> int:
+    return int(store.rows("SELECT count(*) FROM findings WHERE status = ?", status)[0][0])
+
+
+def present_statuses(store: Store, campaign: str) -> dict[str, Status]:
+    """What has become of a campaign's findings since."""
+    query = "SELECT id, findings.status FROM sightings JOIN findings ON id = finding"
+    return {row[0]: Status(row[1]) for row in store.rows(f"{query} WHERE campaign = ?", campaign)}
+
+
+def targets(store: Store) -> list[tuple[str, Mode]]:
+    """Each target and mode that has findings or coverage."""
+    found = set()
+    for table in ("findings", "coverage"):
+        # DISTINCT would read the whole index; this takes one step for each answer.
+        step = f"SELECT target, mode FROM {table} WHERE {{}} ORDER BY target, mode LIMIT 1"
+        rows = store.rows(step.format("TRUE"))
+        while rows:
+            target, mode = rows[0]
+            found.add((target, Mode(mode)))
+            rows = store.rows(step.format("target = ? AND mode > ?"), target, mode)
+            rows = rows or store.rows(step.format("target > ?"), target)
+    return sorted(found)
+
+
+# The heat map
+
+
+def coverage(store: Store, target: str, mode: Mode) -> dict[tuple[str, int], Counts]:
+    """By op and opset, the counts of the latest campaign that tried it."""
+    rows = store.rows(
+        """SELECT op, opset, passed, failed, unsupported, undecided FROM coverage
+        WHERE target = ? AND mode = ?""",
+        *(target, mode),
+    )
+    return {(op, opset): Counts(*counts) for op, opset, *counts in rows}
+
+
+def latest_covered(store: Store) -> tuple[str, Mode] | None:
+    rows = store.rows("SELECT target, mode, max(campaign) AS campaign FROM coverage")
+    return (rows[0]["target"], Mode(rows[0]["mode"])) if rows[0]["campaign"] else None
+
+
+def open_cells(store: Store, target: str, mode: Mode) -> set[tuple[str, int]]:
+    """The ops and opsets of the findings that are not fixed."""
+    rows = store.rows(
+        """SELECT DISTINCT status, affects, opsets FROM findings INDEXED BY findings_by_status
+        WHERE status IN (?, ?) AND target = ? AND mode = ?""",
+        *(Status.NEW, Status.KNOWN, target, mode),
+    )
+    pairs = ((json.loads(row["affects"]), json.loads(row["opsets"])) for row in rows)
+    return {(op, opset) for ops, opsets in pairs for op in ops for opset in opsets}
+
+
+# Oracle disputes
+
+_DISPUTE = "SELECT id, op, opset, detail, last_seen FROM disputes"
+
+
+def disputes(store: Store, text: str, limit: int, offset: int = 0) -> Page[DisputeRow]:
+    words = [_containing(word) for word in text.split()]
+    where = " AND ".join([r"op || ' ' || detail LIKE ? ESCAPE '\'"] * len(words)) or "TRUE"
+    query = f"{_DISPUTE} WHERE {where} ORDER BY op, opset, id LIMIT ? OFFSET ?"
+    rows = store.rows(query, *words, limit + 1, offset)
+    return _page(rows, limit, offset, lambda row: DisputeRow(*row))
+
+
+def dispute(store: Store, name: str) -> DisputeRow | None:
+    rows = store.rows(f"{_DISPUTE} WHERE id = ?", name)
+    return DisputeRow(*rows[0]) if rows else None

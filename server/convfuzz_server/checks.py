@@ -1,0 +1,182 @@
+"""Uploaded models. The server only keeps their bytes; child processes read them."""
+
+from __future__ import annotations
+
+import secrets
+import shutil
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from starlette.datastructures import UploadFile
+
+from convfuzz import arguments
+from convfuzz.records import State
+from convfuzz.reporting.json_summary import summary_json
+from convfuzz.store import codec
+from convfuzz.store.store import Store, now
+from convfuzz_server import commands, jobs, schemas
+from convfuzz_server.errors import Refusal, refusing
+from convfuzz_server.jobs import Job, Lane
+from convfuzz_server.workspace import Workspace
+
+SECONDS = 900
+"""For the check, and again for the conversion."""
+
+_MOST_INPUTS = 64
+_LONGEST_NAME = 200
+
+
+@dataclass(frozen=True)
+class Upload:
+    id: str
+    created: str
+    name: str
+    target: str
+    flags: tuple[str, ...]
+    """Those of `convfuzz check`."""
+    state: State = State.QUEUED
+    campaign: str | None = None
+    error: str | None = None
+    converted: bool = False
+    conversion_error: str | None = None
+
+
+def _folder(store: Store, name: str) -> Path:
+    return store.folder / "uploads" / name
+
+
+def converted_folder(store: Store, name: str) -> Path:
+    return _folder(store, name) / "paddle"
+
+
+def upload_of(store: Store, name: str) -> Upload:
+    if not (rows := store.rows("SELECT record FROM uploads WHERE id = ?", name)):
+        raise Refusal(404, f"there is no check {name!r}")
+    return codec.decoded(Upload, rows[0]["record"])
+
+
+def view(store: Store, upload: Upload) -> schemas.Check:
+    summary = store.summary(upload.campaign) if upload.campaign else None
+    result = summary and schemas.Campaign(**summary_json(summary))
+    return schemas.Check(**vars(upload), result=result)
+
+
+def listed(store: Store, limit: int, offset: int) -> schemas.Checks:
+    query = "SELECT record FROM uploads ORDER BY created DESC, id DESC LIMIT ? OFFSET ?"
+    uploads = [codec.decoded(Upload, row[0]) for row in store.rows(query, limit + 1, offset)]
+    return schemas.Checks(
+        items=[view(store, upload) for upload in uploads[:limit]],
+        next_offset=offset + limit if len(uploads) > limit else None,
+    )
+
+
+def start(workspace: Workspace, store: Store, request: schemas.CheckRequest) -> str:
+    workspace.require_target(request.target)
+    settings = workspace.settings.overridden(target=request.target, mode=request.mode)
+    with refusing(422, "mode"):
+        target = settings.chosen_target()
+    if not request.model.size:
+        raise Refusal(
+            422, "the file is empty" if request.model.filename else "choose a file", "model"
+        )
+    flags = [f"--target={target.name}", f"--mode={target.mode}", *_dim_flags(request.dims)]
+    flags += [f"--seed={request.seed}"] * (request.seed is not None)
+    inputs = _named_inputs([file for file in request.inputs if file.filename])
+    jobs.require_room(store, Lane.CHECKS)
+    name = secrets.token_hex(6)
+    folder = _folder(store, name)
+    try:
+        _keep(request.model, folder / "model" / "model.onnx")
+        for index, (input_name, file) in enumerate(inputs.items()):
+            path = folder / "inputs" / f"{index}.npy"
+            _keep(file, path)
+            flags.append(f"--input={input_name}={path}")
+        shown = (request.model.filename or "model.onnx")[-_LONGEST_NAME:]
+        upload = Upload(name, now(), shown, target.name, tuple(flags))
+        with store.writing():
+            jobs.add(store, Lane.CHECKS, name)
+            insert = "INSERT INTO uploads VALUES (?, ?, ?)"
+            store.rows(insert, name, upload.created, codec.encoded(upload))
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+    return name
+
+
+def _dim_flags(text: str) -> list[str]:
+    pairs = [word.partition("=") for word in arguments.words(text)]
+    for name, _, size in pairs:
+        if not (name and name.isprintable() and size.isascii() and size.isdigit()):
+            raise Refusal(422, "write each size as NAME=N, as in batch=2 length=16", "dims")
+    return [f"--dim={name}={size}" for name, _, size in pairs]
+
+
+def _named_inputs(files: Sequence[UploadFile]) -> dict[str, UploadFile]:
+    if len(files) > _MOST_INPUTS:
+        raise Refusal(422, f"give at most {_MOST_INPUTS} inputs", "inputs")
+    named = {}
+    for file in files:
+        name, _, suffix = (file.filename or "").rpartition(".")
+        plain = name.isprintable() and "=" not in name and 0 < len(name) <= _LONGEST_NAME
+        if suffix != "npy" or not plain:
+            raise Refusal(422, "name each file after its input, as in pixels.npy", "inputs")
+        named[name] = file
+    return named
+
+
+def _keep(file: UploadFile, path: Path) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as copy:
+            shutil.copyfileobj(file.file, copy)
+    except OSError as error:
+        raise Refusal(409, f"cannot keep the upload: {error.strerror}") from None
+
+
+def delete(store: Store, name: str) -> None:
+    """Its campaign and any finding stay."""
+    upload_of(store, name)
+    with store.writing():
+        jobs.withdraw(store, Lane.CHECKS, name)
+        store.rows("DELETE FROM uploads WHERE id = ?", name)
+    shutil.rmtree(_folder(store, name), ignore_errors=True)
+
+
+def perform(workspace: Workspace, store: Store, job: Job) -> None:
+    upload, folder = upload_of(store, job.item), _folder(store, job.item)
+    model = folder / "model" / "model.onnx"
+
+    def save(**changes: object) -> None:
+        nonlocal upload
+        upload = replace(upload, **changes)  # type: ignore[arg-type]
+        with store.writing():
+            update = "UPDATE uploads SET record = ? WHERE id = ?"
+            store.rows(update, codec.encoded(upload), upload.id)
+
+    def abandoned() -> bool:
+        return workspace.stopping.is_set() or job.withdrawn(store)
+
+    def run(command: str, *flags: str) -> commands.Ended:
+        ended = commands.run([command, str(model), *flags], abandoned, SECONDS, model)
+        return replace(ended, error=ended.error.replace(str(model), upload.name))
+
+    if upload.state != State.QUEUED:
+        if upload.state == State.RUNNING:  # Under a server that was killed.
+            save(state=State.INTERRUPTED)
+        return
+    save(state=State.RUNNING)
+    checked = run("check", "--json", *upload.flags, *workspace.flags)
+    if checked.result is not None:
+        save(campaign=checked.result["campaign"])
+    if checked.result is not None and not abandoned():
+        ended = run("convert", "--output", str(converted_folder(store, upload.id)))
+        save(converted=not ended.status, conversion_error=ended.error if ended.status else None)
+    if job.withdrawn(store):
+        shutil.rmtree(folder, ignore_errors=True)
+    elif workspace.stopping.is_set():
+        save(state=State.INTERRUPTED, conversion_error=None)
+    elif checked.result is None:
+        save(state=State.FAILED, error=checked.error)
+    else:
+        save(state=State.DONE)

@@ -1,0 +1,61 @@
+"""What the server starts for any work: a convfuzz command that ends when the server does.
+
+Arguments: the server's process id, an uploaded model or "", and then those of the command.
+"""
+
+from __future__ import annotations
+
+import os
+import resource
+import sys
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import Message
+
+from convfuzz.campaign.executors import die_with_parent
+from convfuzz.cli.main import main
+from convfuzz.converter import loading
+from convfuzz.converter.errors import ModelError
+from convfuzz.execution.sandbox import MEMORY
+
+
+def _has_external_data(model: onnx.ModelProto) -> bool:
+    """Every message is visited, since tensors also sit in attributes, functions and subgraphs."""
+    messages: list[Message] = [model]
+    while messages:
+        message = messages.pop()
+        if isinstance(message, onnx.TensorProto):
+            if message.external_data or message.data_location == onnx.TensorProto.EXTERNAL:
+                return True
+            continue
+        for field, value in message.ListFields():
+            if field.message_type is not None:
+                messages += [value] if isinstance(value, Message) else value
+    return False
+
+
+def _screen(path: Path) -> None:
+    """Limit this process's memory, and make sure that the model names no other file."""
+    wanted = 2 * MEMORY + 16 * path.stat().st_size
+    hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+    if sys.platform == "linux" and (hard == resource.RLIM_INFINITY or wanted < hard):
+        resource.setrlimit(resource.RLIMIT_AS, (wanted, hard))
+    if _has_external_data(loading._parsed(path, path.read_bytes())):
+        raise ModelError(
+            f"{path} keeps tensors in other files, which an upload may not read; "
+            "save it as one file, or use `convfuzz check`"
+        )
+
+
+if __name__ == "__main__":
+    server, upload = sys.argv.pop(1), sys.argv.pop(1)
+    die_with_parent()
+    if os.getppid() != int(server):
+        sys.exit("error: the server has ended")
+    if upload:
+        try:
+            _screen(Path(upload))
+        except ModelError as error:
+            sys.exit(f"error: {' '.join(str(error).split())}")
+    main()

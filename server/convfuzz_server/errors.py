@@ -1,0 +1,45 @@
+"""The one way in which a request is turned down."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import pydantic
+
+from convfuzz.records import UsageError
+
+_MEANINGS = {
+    400: "The body cannot be read.",
+    404: "There is no such thing.",
+    409: "Its present state does not allow that.",
+    413: "The body is past the size limit.",
+    422: "A value is wrong.",
+    429: "Too much work is waiting; try again later.",
+}
+
+
+class Problem(pydantic.BaseModel):
+    detail: str
+    field: str | None = pydantic.Field(None, description="The value that is wrong, if it is one.")
+
+
+class Refusal(Exception):
+    def __init__(self, status: int, detail: str, field: str | None = None) -> None:
+        super().__init__(detail)
+        self.status, self.detail, self.field = status, detail, field
+
+
+@contextlib.contextmanager
+def refusing(status: int, field: str | None = None) -> Iterator[None]:
+    """What the command line would call a usage error."""
+    try:
+        yield
+    except UsageError as error:
+        raise Refusal(status, str(error), field) from None
+
+
+def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:
+    """For a route's entry in OpenAPI."""
+    return {status: {"model": Problem, "description": _MEANINGS[status]} for status in statuses}

@@ -1,0 +1,82 @@
+"""What is known of a target, op by op and opset by opset."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from convfuzz.campaign.builders import opset_groups
+from convfuzz.records import Counts, Mode
+from convfuzz.store import queries
+from convfuzz.store.store import Store
+from convfuzz_server.campaigns import families
+from convfuzz_server.schemas import CellState
+from convfuzz_strategies.schemas import OPSETS
+
+Show = Literal["tried", "failing", "different", "all"]
+
+
+class Cell(NamedTuple):
+    state: CellState
+    counts: Counts
+
+
+Map = Mapping[str, Mapping[int, Cell]]
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    sides: list[Mapping[int, Cell]]
+
+
+@functools.cache
+def _opsets(op: str) -> list[int]:
+    return sorted(opset for group in opset_groups(op, OPSETS) for opset in group)
+
+
+def _state(counts: Counts, has_finding: bool) -> CellState:
+    """A short campaign that missed a fault does not clear it; only a fixed finding does."""
+    if counts.failed or has_finding:
+        return "fail"
+    if counts.passed:
+        return "pass"
+    if counts.unsupported:
+        return "unsupported"
+    return "undecided" if counts.undecided else "untried"
+
+
+def heat_map(store: Store, target: str, mode: Mode) -> Map:
+    counted, failing = (
+        queries.coverage(store, target, mode),
+        queries.open_cells(store, target, mode),
+    )
+    nothing = Counts()
+
+    def cell(place: tuple[str, int]) -> Cell:
+        counts = counted.get(place, nothing)
+        return Cell(_state(counts, place in failing), counts)
+
+    ops = (op for family in families().values() for op in family)
+    return {op: {opset: cell((op, opset)) for opset in _opsets(op)} for op in ops}
+
+
+def _shown(row: Row, show: Show) -> bool:
+    columns = [{side[opset].state for side in row.sides} for opset in row.sides[0]]
+    if show == "different":
+        return any(len(states - {"untried"}) > 1 for states in columns)
+    states = {state for column in columns for state in column}
+    return {"all": True, "failing": "fail" in states, "tried": bool(states - {"untried"})}[show]
+
+
+def grouped_rows(maps: Sequence[Map], text: str, show: Show) -> dict[str, list[Row]]:
+    """By family. `text` holds words, of which one must be in the op's or the family's name."""
+    words, groups = text.lower().split() or [""], {}
+    for family, ops in families().items():
+        named = (op for op in ops if any(word in f"{op} {family}".lower() for word in words))
+        rows = (Row(op, [side[op] for side in maps]) for op in named)
+        if kept := [row for row in rows if _shown(row, show)]:
+            groups[family] = kept
+    return groups

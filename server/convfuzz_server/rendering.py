@@ -1,0 +1,108 @@
+"""Templates, their filters, and a refusal in the form that its client can show."""
+
+from __future__ import annotations
+
+import datetime
+import json
+import re
+from pathlib import Path, PurePath
+from typing import Any
+from urllib.parse import urlencode
+
+import jinja2
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response
+
+from convfuzz.records import Plan
+from convfuzz.reporting import words
+from convfuzz_server.errors import Refusal
+
+_NAMES_SHOWN = 4
+_LONGEST_PROBLEM = 600
+
+
+def ago(moment: str) -> str:
+    then = datetime.datetime.fromisoformat(moment)
+    seconds = (datetime.datetime.now(datetime.UTC) - then).total_seconds()
+    if seconds >= 30 * 86400:
+        return f"{then:%Y-%m-%d}"
+    if seconds >= 86400:
+        return f"{words.counted(int(seconds // 86400), 'day')} ago"
+    if seconds >= 3600:
+        return f"{seconds // 3600:.0f} h ago"
+    return f"{seconds // 60:.0f} min ago" if seconds >= 60 else "just now"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60} min"
+
+
+def subject(plan: Plan) -> str:
+    """A campaign's name."""
+    if plan.model:
+        return PurePath(plan.model).name
+    more = len(plan.names) - _NAMES_SHOWN
+    names = ", ".join(plan.names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+    if plan.graphs:
+        return f"Graphs of {'all ops' if plan.everything else names}"
+    return "All ops" if plan.everything else names
+
+
+def sentence(text: str) -> str:
+    """A message of the command line, which starts in lower case and has no full stop."""
+    text = text[0].upper() + text[1:] if re.match(r"[a-z]+[ ,]", text) else text
+    return text if text.endswith((".", "?")) else f"{text}."
+
+
+def link(path: str, *given: Any, **changes: Any) -> str:
+    """An address with a query: the `given` mappings, then `changes`, without what is blank."""
+    values = {name: value for mapping in (*given, changes) for name, value in mapping.items()}
+    query = urlencode({k: v for k, v in values.items() if v not in (None, "")}, doseq=True)
+    return f"{path}?{query}" if query else path
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals["link"] = link
+_templates.filters.update(
+    ago=ago,
+    counted=words.counted,
+    duration=duration,
+    number="{:,.0f}".format,
+    printable=words.printable,
+    sentence=sentence,
+    spans=words.spans,
+    subject=subject,
+)
+
+
+def rendered(template: str, status: int = 200, **values: Any) -> HTMLResponse:
+    text = _templates.get_template(template).render(values)
+    return HTMLResponse(text.encode(errors="replace"), status)
+
+
+def refused(request: Request, refusal: Refusal) -> Response:
+    detail = words.printable(refusal.detail[:_LONGEST_PROBLEM])
+    field = refusal.field and words.printable(refusal.field[:_LONGEST_PROBLEM])
+    path, status = request.scope["path"], refusal.status
+    if path.startswith("/api/") or path == "/openapi.json":
+        response: Response = JSONResponse({"detail": detail, "field": field}, status)
+    elif "hx-request" in request.headers and status not in (401, 403):
+        # A slip in a form is no failure of the page, which puts the message beside the field.
+        event = {"refused": {"detail": sentence(detail), "field": field}}
+        response = Response(status_code=204, headers={"HX-Trigger": json.dumps(event)})
+    else:
+        response = rendered("refused.html", status, detail=detail, field=field, code=status)
+    if status == 401:
+        response.headers["WWW-Authenticate"] = "Bearer"
+    if status == 429:
+        response.headers["Retry-After"] = "10"
+    return response
