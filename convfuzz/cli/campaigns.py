@@ -12,7 +12,7 @@ from convfuzz.campaign.coordinator import Coordinator
 from convfuzz.campaign.events import Announced, Event, Progressed
 from convfuzz.campaign.executors import LocalExecutor, usable_cores
 from convfuzz.execution.environments import interpreter_for
-from convfuzz.records import Reproducer, Sighting, State, Summary, Target
+from convfuzz.records import Reproducer, Sighting, State, Summary, Target, UsageError
 from convfuzz.reporting import terminal, words
 from convfuzz.reporting.json_summary import summary_json
 from convfuzz.store.folders import read_reproducer
@@ -23,6 +23,17 @@ from convfuzz.triage.baseline import Baseline
 def prepare_target(target: Target) -> None:
     """Install what the target needs, and say so, before any clock starts."""
     interpreter_for(target, terminal.console(stderr=True).print)
+
+
+def warn(text: str) -> None:
+    terminal.console(stderr=True).print(words.printable(f"warning: {text}"), style="yellow")
+
+
+def chosen_summary(store: Store, campaign: str | None) -> Summary:
+    """That of the campaign named, or else of the latest."""
+    if not (names := store.campaigns(1) if campaign is None else [campaign.strip()]):
+        raise UsageError(f"{store.folder} holds no campaign; run one first")
+    return store.summary(names[0])
 
 
 def conducted(

@@ -6,11 +6,13 @@ import base64
 import contextlib
 import datetime
 import fcntl
+import itertools
 import json
 import os
 import re
+import shutil
 import tomllib
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +30,12 @@ _HEADER = f"""\
 # Findings that are accepted: they are reported as known, and do not fail a run.
 format = {FORMAT}
 """
-_ENTRY_START = re.compile(r"^[ \t]*\[\[[ \t]*finding[ \t]*\]\]", re.MULTILINE)
+# Strings are matched so that a header or a "#" within one is taken for neither.
+_TOKEN = re.compile(
+    r"""(?P<start>^[ \t]*\[\[[ \t]*["']?finding["']?[ \t]*\]\])|(?P<comment>#[^\n]*)"""
+    r"""|"{3}(?:\\.|[^\\])*?"{3,5}|'{3}.*?'{3,5}|"(?:\\.|[^"\\])*"|'[^']*'""",
+    re.MULTILINE | re.DOTALL,
+)
 
 
 def obstacle(found: Found) -> str | None:
@@ -42,43 +49,41 @@ def obstacle(found: Found) -> str | None:
 
 def add_entries(path: Path, entries: Iterable[Entry]) -> list[Entry]:
     """Returns those that were added. One that an expired entry has the id of takes its place."""
-    added: list[Entry] = []
+    added: dict[str, Entry] = {}
 
     def change(text: str) -> str:
         present = {entry.found.finding.id: entry for entry in parsed_entries(text, path)}
         for entry in entries:
             name = entry.found.finding.id
             if name not in present or present[name].expired:
-                present[name] = entry
-                added.append(entry)
-        text = _without(text, {entry.found.finding.id for entry in added})
+                added.setdefault(name, entry)
+        texts = {name: rendered(entry) for name, entry in added.items()}
+        text = _replaced(text, {name: texts.pop(name) for name in added if name in present}, path)
         if "format" not in tomllib.loads(text):
             text += ("\n" if text.strip() else "") + _HEADER
-        return text.rstrip("\n") + "\n" + "".join(f"\n{rendered(entry)}" for entry in added)
+        return "\n".join([text.rstrip("\n") + "\n", *texts.values()]) if texts else text
 
     _rewrite(path, change)
-    return added
+    return list(added.values())
 
 
 def remove_entries(path: Path, ids: Collection[str]) -> None:
-    _rewrite(path, lambda text: _without(text, ids))
+    _rewrite(path, lambda text: _replaced(text, dict.fromkeys(ids, ""), path))
 
 
-def _without(text: str, ids: Collection[str]) -> str:
+def _replaced(text: str, replacements: Mapping[str, str], path: Path) -> str:
     """Comments stay, even those of a removed entry: they may speak of more than it."""
-    starts = [m.start() for m in _ENTRY_START.finditer(text)]
-    kept, chunk = text[: starts[0] if starts else len(text)], ""
-    for start, end in zip(starts, [*starts[1:], len(text)], strict=False):
-        chunk += text[start:end]
-        try:
-            (table,) = tomllib.loads(chunk)["finding"]
-        except tomllib.TOMLDecodeError:
-            continue  # The next header is only text within a string.
-        if table.get("id") in ids:
-            comments = [line for line in chunk.splitlines(True) if line.lstrip().startswith("#")]
-            chunk = "".join(comments)
-        kept, chunk = kept + chunk, ""
-    return kept
+    starts = [token.start() for token in _TOKEN.finditer(text) if token["start"]]
+    if not starts and tomllib.loads(text).get("finding") is not None:
+        raise UsageError(f"{path} must list its entries as [[finding]] to be changed")
+    chunks = [text[start:end] for start, end in itertools.pairwise([0, *starts, len(text)])]
+    for index, chunk in enumerate(chunks[1:], 1):
+        (table,) = tomllib.loads(chunk)["finding"]
+        if (new := replacements.get(table["id"])) is not None:
+            comments = [f"{t['comment']}\n" for t in _TOKEN.finditer(chunk) if t["comment"]]
+            chunks[index] = new + "\n" * bool(new) + "".join(comments)
+    changed = "".join(chunks)
+    return text if changed == text else changed.rstrip("\n") + "\n"
 
 
 def _rewrite(path: Path, change: Callable[[str], str]) -> None:
@@ -98,6 +103,8 @@ def _rewrite(path: Path, change: Callable[[str], str]) -> None:
             new = new.replace("\n", "\r\n") if "\r\n" in old else new
             if new != old:
                 fresh.write_bytes(new.encode())
+                if old:
+                    shutil.copymode(path, fresh)
                 fresh.replace(path)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error

@@ -1,0 +1,157 @@
+from __future__ import annotations
+
+import datetime
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from convfuzz.cli import options
+
+if TYPE_CHECKING:
+    from convfuzz.records import Finding
+
+baseline = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Keep the file of accepted findings."
+)
+
+
+@baseline.command()
+def update(
+    campaign: Annotated[str | None, typer.Argument(help="Its id. Default: the latest.")] = None,
+    reason: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Why these findings are accepted.")
+    ] = None,
+    expires: Annotated[
+        str | None, typer.Option(metavar="YYYY-MM-DD", help="The last day on which they are.")
+    ] = None,
+    as_json: options.Json = False,
+    config: options.Config = None,
+    out: options.Out = None,
+    baseline: options.Baseline = None,
+) -> None:
+    """Accept the findings of a campaign, so that they no longer fail a run."""
+    from convfuzz.campaign.upkeep import accept
+    from convfuzz.cli.campaigns import chosen_summary, warn
+    from convfuzz.records import UsageError
+    from convfuzz.reporting.words import counted
+    from convfuzz.settings import read_settings
+    from convfuzz.store.store import Store
+
+    if reason is not None and not reason.strip():
+        raise UsageError("the reason is empty; say why, or leave out --reason")
+    last_day = None if expires is None else _date(expires)
+    settings = read_settings(config).overridden(out=out, baseline=baseline)
+    with Store(settings.folder, create=False) as store:
+        summary = chosen_summary(store, campaign)
+    path = settings.baseline_path
+    done = accept(summary, path, reason, last_day)
+    for finding, why_not in done.skipped:
+        warn(f"{finding.id} ({finding.title}) is not accepted: {why_not}")
+    skipped = [finding for finding, _ in done.skipped]
+    accepted = counted(len(done.added) + len(done.renewed), "finding")
+    _show(
+        {"added": done.added, "renewed": done.renewed, "skipped": skipped},
+        f"Accepted {accepted} of campaign {summary.id} in {path}.",
+        as_json,
+    )
+
+
+@baseline.command()
+def prune(
+    target: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Only the entries of this target.")
+    ] = None,
+    target_python: options.TargetPython = None,
+    mode: Annotated[
+        str | None, typer.Option(metavar="eager|export", help="Only the entries of this mode.")
+    ] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Unused: the inputs are stored.")
+    ] = None,
+    case_timeout: options.CaseTimeout = None,
+    as_json: options.Json = False,
+    config: options.Config = None,
+    out: options.Out = None,
+    baseline: options.Baseline = None,
+) -> None:
+    """Replay the entries, each on its own target, and remove those that pass."""
+    import contextlib
+
+    from convfuzz.arguments import chosen
+    from convfuzz.campaign.upkeep import outcomes
+    from convfuzz.cli.campaigns import prepare_target, warn
+    from convfuzz.records import BrokenError, Mode, Outcome, Status, UsageError
+    from convfuzz.reporting.words import counted
+    from convfuzz.settings import read_settings
+    from convfuzz.store import database
+    from convfuzz.store.store import Store
+    from convfuzz.triage.baseline import Entry, read_baseline
+    from convfuzz.triage.baseline_writing import remove_entries
+
+    settings = read_settings(config).overridden(out=out, baseline=baseline)
+    path, modes = settings.baseline_path, chosen(mode or list(Mode), list(Mode), "mode")
+    name = target and settings.model_copy(update={"target": target, "mode": None}).chosen_target()
+    groups: dict[tuple[str, Mode], list[Entry]] = {}
+    for entry in read_baseline(path, required=True).entries:
+        finding = entry.found.finding
+        if finding.mode in modes and (not name or finding.target == name.name):
+            groups.setdefault((finding.target, finding.mode), []).append(entry)
+    results: dict[str, list[Finding]] = {"removed": [], "kept": [], "untested": []}
+    with contextlib.ExitStack() as stack:
+        stored = (settings.folder / database.FILE).is_file()
+        store = stack.enter_context(Store(settings.folder)) if stored else None
+        for entries in groups.values():
+            # The store knows the interpreter and the time limit under which an entry failed.
+            sightings = [s for e in entries if store and (s := store.sighting(e.found.finding.id))]
+            latest = max(sightings, key=lambda sighting: sighting.last_seen, default=None)
+            sample = latest.finding if latest else entries[0].found.finding
+            own = settings.replaying(sample, None, None).overridden(
+                target_python=target_python, case_timeout=case_timeout
+            )
+            try:
+                prepare_target(runner := own.chosen_target(sample.timeout))
+                replayed = list(outcomes(runner, entries))
+            except (BrokenError, UsageError) as error:
+                warn(f"the entries of {sample.target} are kept: {error}")
+                replayed = [(entry, Outcome.UNDECIDED) for entry in entries]
+            for entry, outcome in replayed:
+                fate = {Outcome.PASS: "removed", Outcome.FAIL: "kept"}.get(outcome, "untested")
+                results[fate].append(entry.found.finding)
+        remove_entries(path, {finding.id for finding in results["removed"]})
+        for finding in results["removed"]:
+            if store:
+                store.set_status(finding.id, Status.FIXED)
+    removed, kept, untested = map(len, results.values())
+    _show(
+        results,
+        f"Removed {counted(removed, 'fixed finding')} from {path}; "
+        f"{kept} still failing, {untested} not tested.",
+        as_json,
+    )
+    raise typer.Exit(3 if untested and not removed + kept else 0)
+
+
+def _date(text: str) -> datetime.date:
+    from convfuzz.records import UsageError
+
+    try:
+        date = datetime.date.fromisoformat(text.strip())
+    except ValueError:
+        raise UsageError(f"cannot read {text!r} as a date; write it as 2030-01-31") from None
+    if date < datetime.date.today():
+        raise UsageError(f"{date} is in the past, so the entries would never hold")
+    return date
+
+
+def _show(groups: dict[str, list[Finding]], conclusion: str, as_json: bool) -> None:
+    from convfuzz.reporting.words import printable
+
+    if as_json:
+        ids = {label: [finding.id for finding in group] for label, group in groups.items()}
+        print(json.dumps(ids, indent=2))
+        return
+    for label, group in groups.items():
+        for finding in group if label not in ("kept", "skipped") else ():
+            print(printable(f"{label:8}  {finding.id}  {finding.title}"))
+    print(printable(conclusion))
