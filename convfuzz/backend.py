@@ -16,8 +16,11 @@ from convfuzz.converter.dtypes import array_of
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.layer import ConvertedModel, convert
 from convfuzz.converter.loading import ModelSource
+from convfuzz.converter.registry import lowerings
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
+
+lowerings()  # Loaded now, so that a test runner which forks for each model loads them once.
 
 
 class _Prepared(base.BackendRep):

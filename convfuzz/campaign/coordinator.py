@@ -188,6 +188,7 @@ class Coordinator:
     def _fuzzed(self, unit: Fuzz, result: Fuzzed) -> None:
         self._spent[Fuzzed] += result.seconds
         self._tally.add(unit.subject, result)
+        self._warn(result.fault)
         for name, op in result.explained:
             self._ledger.extend(name, [op])
         known = Knowledge(self._ledger.known_for(unit.subject.name), unit.subject.test)
@@ -206,7 +207,12 @@ class Coordinator:
     def _shrunk(self, failed: Failed, shrunk: Shrunk) -> None:
         self._spent[Shrunk] += shrunk.seconds
         result, before = shrunk.result, len(self._ledger.findings)
-        if result is None:
+        if shrunk.fault:
+            self._warn(shrunk.fault)
+            self._backlog.done(failed, novel=False, explained=bool(failed.unshrunk))
+            if failed.unshrunk:
+                self._ledger.record(failed.unshrunk)
+        elif result is None:
             self._backlog.put_back(failed)
         elif isinstance(result, Unrepeatable):
             self._backlog.done(
@@ -221,6 +227,10 @@ class Coordinator:
             novel = len(self._ledger.findings) > before
             self._backlog.done(failed, novel=novel, explained=True)
             self._learn(finding)
+
+    def _warn(self, note: str) -> None:
+        if note and note not in self._notes:
+            self._notes.append(note)
 
     def _learn(self, finding: Finding | None) -> None:
         if finding is not None:

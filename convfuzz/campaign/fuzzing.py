@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import time
+import traceback
 
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
 from convfuzz.campaign.units import Failed, Fuzz, Fuzzed, Subject
 from convfuzz.execution.examinations import examine
 from convfuzz.execution.judge import Judge
-from convfuzz.records import Counts, Dispute, Kind, Outcome, Reproducer, Test, Verdict
+from convfuzz.records import BrokenError, Counts, Dispute, Kind, Outcome, Reproducer, Test, Verdict
 from convfuzz.triage import reduction
 from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
@@ -26,6 +28,13 @@ _FAILURES_KEPT = 3
 def digest(*parts: object) -> int:
     content = b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
     return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+
+
+def own_fault(subject: Subject, error: Exception) -> str:
+    """One rare case that trips a recipe or triage should not end a night's campaign."""
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    place = f"{os.path.basename(frame.filename)}:{frame.lineno}"
+    return f"convfuzz itself failed on a case of {subject.name}: {type(error).__name__} at {place}"
 
 
 class Fuzzing:
@@ -48,7 +57,12 @@ class Fuzzing:
             assert lone is not None
             strategy = cases(lone, self._given)
         seed = digest(plan.seed, unit.subject, unit.index)
-        for_each(strategy, seed, _DRAWS_PER_CASE * unit.count + 1, self._visit, self._exhausted)
+        try:
+            for_each(strategy, seed, _DRAWS_PER_CASE * unit.count + 1, self._visit, self._exhausted)
+        except BrokenError:
+            raise
+        except Exception as error:
+            self._result.fault = own_fault(unit.subject, error)
         if not self._result.outcomes.total and not self._known.findings:
             reason = "no valid case could be drawn with these opsets and dtypes"
             if unit.subject.test != Test.VALUES:

@@ -71,6 +71,8 @@ class Fuzzed:
     """For ops that were tried alone after an unsupported graph, whether the target took them."""
     traits: set[tuple[str, str]] = field(default_factory=set)
     lone: int = 0
+    fault: str = ""
+    """An error of convfuzz's own, which cost the rest of the unit."""
     seconds: float = 0.0
 
 
@@ -83,8 +85,9 @@ class Shrink:
 @dataclass(frozen=True)
 class Shrunk:
     result: Found | Duplicate | Unrepeatable | None
-    """None if time ran out."""
+    """None if time ran out, or with a `fault` of convfuzz's own."""
     seconds: float
+    fault: str = ""
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import time
 
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
-from convfuzz.campaign.fuzzing import Fuzzing
+from convfuzz.campaign.fuzzing import Fuzzing, own_fault
 from convfuzz.campaign.units import Fuzz, Replay, Replayed, Result, Shrink, Shrunk, Subject, Unit
 from convfuzz.execution.examinations import examine, replay
 from convfuzz.execution.judge import Judge
-from convfuzz.records import Target
+from convfuzz.records import BrokenError, Target
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.triage import Bench, OutOfTime, Triage, Unrepeatable
 from convfuzz_strategies.cases import Builder, rebuilt
@@ -55,4 +55,8 @@ class Worker:
             result = Triage(bench, failed.symptom).run(builder, case) if case else gone
         except OutOfTime:
             return Shrunk(None, time.monotonic() - started)
+        except BrokenError:
+            raise
+        except Exception as error:
+            return Shrunk(None, time.monotonic() - started, own_fault(failed.subject, error))
         return Shrunk(result, time.monotonic() - started)

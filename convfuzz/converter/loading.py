@@ -33,7 +33,7 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
         content = path.read_bytes()
     except OSError as error:
         raise ModelError(f"cannot read {path}: {error.strerror}") from error
-    model = _parsed(path, content)
+    model = parsed_model(path, content)
     del content
     limits.check_model(model)
     try:
@@ -43,7 +43,7 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
     return model
 
 
-def _parsed(path: Path, content: bytes) -> onnx.ModelProto:
+def parsed_model(path: Path, content: bytes) -> onnx.ModelProto:
     if not content:
         raise ModelError(f"{path} is empty")
     start = content[:200].removeprefix(b"\xef\xbb\xbf").lstrip().lower()

@@ -10,7 +10,7 @@ from convfuzz.reporting import words
 
 def escaped(text: str) -> str:
     """Text that Markdown shows as it is, on one line, also within a table."""
-    text = re.sub(r"([\\`*_\[\]|#~$!@:])", r"\\\1", " ".join(words.printable(text).split()))
+    text = re.sub(r"([\\`*_\[\]|#~$!@]|:(?! ))", r"\\\1", " ".join(words.printable(text).split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
 
 

@@ -55,6 +55,9 @@ def title(trigger: Trigger, version: int | None, detail: str, shrunk: bool = Tru
 
 
 def _phrase(name: str, values: Sequence[str]) -> str:
+    if name.startswith("form of ") and len(values) > 1 and "a run-time input" not in values:
+        return f"{name.removeprefix('form of ')} is a constant"
+    name = name.removeprefix("form of ") if name.startswith("form of ") else name
     if not _VERB.search(name):
         return f"{name} is {_listed(_ranges(values), 'or')}"
     if YES in values:

@@ -45,6 +45,7 @@ def keep_drawing(seed: int, limit: int, visit: Callable[[st.DataObject], bool]) 
 
     try:
         run()
-    except (_Enough, hypothesis.errors.Unsatisfiable):
+    except (_Enough, hypothesis.errors.Unsatisfiable, hypothesis.errors.Flaky):
+        # To Hypothesis, an example that ends before its first draw is flaky.
         if problems:
             raise problems[0] from None

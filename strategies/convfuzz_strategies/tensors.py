@@ -20,6 +20,7 @@ from convfuzz_strategies.view import Tensor
 _DTYPE_WEIGHTS = {"float32": 10, "float64": 3, "int64": 4, "int32": 3, "float16": 2, "bfloat16": 1}
 _FIRST_FORMS = {"input": 27, "initializer": 2, "constant": 2, "listed": 1}
 _DATA_FORMS = {"input": 10, "initializer": 7, "constant": 2, "listed": 1}
+_BUILT_IN = ("initializer", "constant", "listed")
 _PARAMETER_FORMS = {"initializer": 9, "input": 7, "constant": 3, "listed": 1}
 
 
@@ -151,6 +152,8 @@ class TensorDraw:
         constant = schema("Constant", self._graph.opset)
         has_constant = constant is not None and dtype in constant.outputs[0].dtypes
         forms = [form for form in weights if has_constant or form != "constant"]
+        if self.drawn and all(tensor.form in _BUILT_IN for tensor in self.reads):
+            weights = weights | {"input": 2}  # A node of constants alone is folded, by other code.
         return self._chooser.pick(f"{label}.form", forms, [weights[form] for form in forms])
 
     def _symbolic(self, label: str, rank: int) -> tuple[int, ...]:

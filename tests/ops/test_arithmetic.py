@@ -91,3 +91,10 @@ def test_refusals(node, dtype, b, opset, cause):
     model = parsed(f"({dtype}[n] a, {dtype}[m] b) => ({dtype}[k] y) {{ y = {node} }}", opset)
     with pytest.raises(ModelError, match=cause):
         results(model, feeds_for(model, {"a": [1, 2], "b": b}), "eager")
+
+
+def test_the_greatest_float64_to_the_power_of_one():
+    greatest = 1.7976931348623157e308
+    graph = "(double[1] x, double[1] n) => (double[1] y) { y = Pow(x, n) }"
+
+    assert_gives(graph, {"x": [greatest], "n": [1]}, [[greatest]])

@@ -106,3 +106,10 @@ def test_invalid_nodes_are_refused(node, cause):
     model = parsed(f"(float[1,c,d] x, float[n] p) => (float[1,c,d] y) {{ y = {node} }}")
     with pytest.raises(ModelError, match=cause):
         results(model, feeds_for(model, {"x": np.ones((1, 2, 1)), "p": [1, 2, 3]}), "eager")
+
+
+def test_batch_normalization_of_constants_loads():
+    graph = """() => (float[1,1,1,1] y) <float[1,1,1,1] x = {3}, float[1] one = {1}>
+        { y = BatchNormalization<epsilon = 0.0>(x, one, one, one, one) }"""
+
+    assert_gives(graph, {}, [[3]])

@@ -131,13 +131,13 @@ def pow_(x: Tensor, y: Tensor) -> Tensor:
         square = _C_ops.multiply(x, x)
         return square if exponent == 2 else _C_ops.multiply(square, x)
     if is_float(x) and x.dtype == y.dtype:
-        return combined(_C_ops.elementwise_pow, x, y)
+        return combined(_C_ops.elementwise_pow if exponent not in (None, 1) else _power, x, y)
     shape = broadcast(dims(x), dims(y))
     x, y = moves.expand(x, shape), moves.expand(y, shape)
     if not is_float(x) and not is_float(y):
         return _integer_power(x, y)
     base = cast(x, paddle.float64)
-    power = _C_ops.elementwise_pow(base, cast(y, paddle.float64))
+    power = _power(base, cast(y, paddle.float64))
     if not is_float(x):
         # float64 cannot hold the powers past 2**53.
         whole = cast(y, paddle.int64)
@@ -147,6 +147,13 @@ def pow_(x: Tensor, y: Tensor) -> Tensor:
         # As a float64, an odd exponent past 2**53 is even, and loses the sign of the base.
         return _C_ops.where(_has_bit(y, 0), _C_ops.copysign(power, base), power)
     return power
+
+
+def _power(x: Tensor, y: Tensor) -> Tensor:
+    power = _C_ops.elementwise_pow(x, y)
+    # Paddle's kernel overflows on the greatest float64 to the power of 1.
+    overflowed = combined(_C_ops.logical_and, _C_ops.isinf(power), equal(y, like(y, 1)))
+    return moves.where(overflowed, x, power)
 
 
 def _has_bit(x: Tensor, bit: int) -> Tensor:

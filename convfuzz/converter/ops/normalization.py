@@ -129,9 +129,14 @@ def _by_statistics(
     frozen = tracing() or (mean.stop_gradient and var.stop_gradient)
     variances = known(var)
     if _suits_kernel(x, epsilon) and frozen and variances is not None and math.inf not in variances:
-        return _C_ops.batch_norm(
+        results = _C_ops.batch_norm(
             x, mean, var, scale, bias, True, 1.0, epsilon, "NCHW", True, False
-        )[0]
+        )
+        if tracing():
+            # Its scratch output is declared as uint8 but filled with floats, which Paddle
+            # Inference trips over when it folds a node whose operands are all constant.
+            results[-1].set_type(mean.type())
+        return results[0]
     deviations = _C_ops.subtract(_as_3d(x), _column(mean))
     factor = _C_ops.multiply(scale, _inverse_deviation(var, epsilon))
     return _affine(deviations, _column(factor), _column(bias))

@@ -1,0 +1,207 @@
+"""Measures speed and memory, each figure beside its baseline: python benchmarks/speed.py [PART...]
+
+The parts are rates, start, planted, scaling, minilm and soak. The default is all but soak, which
+takes 20 minutes. It needs Linux, two idle cores, and huggingface_hub for minilm.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from convfuzz.execution.environments import interpreter_for
+from convfuzz.records import Target
+
+HERE = Path(__file__).parent
+CONVFUZZ = [sys.executable, "-m", "convfuzz"]
+CORES = sorted(os.sched_getaffinity(0))[:2]
+
+
+def output(*command: object, cores: int = 2) -> str:
+    pinned = ["taskset", "-c", ",".join(map(str, CORES[:cores])), *map(str, command)]
+    with tempfile.TemporaryDirectory() as folder:
+        environment = os.environ | {"PYTHONPATH": str(HERE.absolute())}
+        done = subprocess.run(pinned, cwd=folder, env=environment, capture_output=True, text=True)
+    if done.returncode not in (0, 1) or not done.stdout:
+        sys.exit(f"{command} failed: {done.stderr[-1000:]}")
+    return done.stdout
+
+
+def rate(flags: str, cores: int = 2, seconds: int = 10) -> float:
+    arguments = [*flags.split(), "--time", seconds, "--workers", cores, "--seed", 1, "--json"]
+    summary = json.loads(output(*CONVFUZZ, "run", *arguments, cores=cores))
+    return summary["models"] / summary["seconds"]
+
+
+def rates() -> None:
+    baseline = float(
+        output(interpreter_for(Target("x2paddle")), HERE / "baseline_loop.py", cores=1)
+    )
+    print(f"baseline, one core: {baseline:.0f} models/s")
+    unsqueeze = "Unsqueeze --opset 7-12"
+    one, two = rate(unsqueeze, 1), rate(unsqueeze, 2)
+    print(f"Unsqueeze, one core: {one:.0f}/s, {one / baseline:.1f} times the baseline")
+    print(f"Unsqueeze, two cores: {two:.0f}/s, {two / one:.2f} times one core")
+    theirs = rate(f"{unsqueeze} --target x2paddle", 1)
+    print(f"Unsqueeze on X2Paddle, one core: {theirs:.0f}/s, {theirs / baseline:.1f} times")
+    for flags in ("--all", "--all --graphs", "--all --mode export"):
+        print(f"{flags}, two cores: {rate(flags, seconds=15):.0f}/s")
+
+
+def start() -> None:
+    def seconds(*command: str) -> float:
+        times = []
+        for _ in range(3):
+            began = time.perf_counter()
+            output(*command)
+            times.append(time.perf_counter() - began)
+        return statistics.median(times)
+
+    paddle = seconds(sys.executable, "-c", "import paddle; print()")
+    print(f"import paddle: {paddle:.2f} s")
+    for arguments in ("--help", "run Unsqueeze"):
+        taken = seconds(*CONVFUZZ, *arguments.split())
+        print(f"convfuzz {arguments}: {taken:.2f} s, {taken / paddle:.2f} times that")
+
+
+def planted() -> None:
+    """The time until each op of faults.py has its first finding."""
+    import faults
+
+    waiting, environment = set(faults.FAULTS), os.environ | {"PYTHONPATH": str(HERE.absolute())}
+    command = [
+        *CONVFUZZ,
+        "run",
+        *waiting,
+        "--target",
+        "faults:target",
+        "--time",
+        "60",
+        "--seed",
+        "1",
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        began, pipe = time.perf_counter(), subprocess.PIPE
+        with subprocess.Popen(command, cwd=folder, env=environment, stdout=pipe, text=True) as run:
+            for line in run.stdout:
+                waiting -= set(line.split()[2:3] if line.startswith("found ") else ())
+                if not waiting:
+                    break
+            seconds = time.perf_counter() - began
+            run.terminate()
+            run.communicate()
+    print(f"{len(faults.FAULTS) - len(waiting)} planted faults: {seconds:.0f} s with start-up")
+
+
+def chain(length: int, width: int) -> onnx.ModelProto:
+    nodes, weights = [], []
+    for i in range(0, length, 2):
+        weights.append(numpy_helper.from_array(np.ones((width, width), np.float32), f"w{i}"))
+        nodes.append(helper.make_node("MatMul", [f"t{i}", f"w{i}"], [f"t{i + 1}"]))
+        nodes.append(helper.make_node("Tanh", [f"t{i + 1}"], [f"t{i + 2}"]))
+    ends = [helper.make_tensor_value_info(f"t{i}", 1, ["n", width]) for i in (0, length)]
+    return helper.make_model(helper.make_graph(nodes, "chain", ends[:1], ends[1:], weights))
+
+
+_CONVERSION = """
+import resource, sys, time, warnings
+warnings.simplefilter("ignore")
+import convfuzz
+convert = convfuzz.convert if sys.argv[2] == "convert" else lambda m: convfuzz.export(m, "out")
+convert(sys.argv[3])
+before, began = resource.getrusage(0).ru_maxrss, time.perf_counter()
+convert(sys.argv[1])
+print(time.perf_counter() - began, (resource.getrusage(0).ru_maxrss - before) * 1024)
+"""
+
+
+def scaling() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        sizes = {"tiny": (2, 2), "small": (1000, 4), "large": (10_000, 4), "heavy": (50, 2048)}
+        paths = {name: Path(folder, f"{name}.onnx") for name in sizes}
+        for name, size in sizes.items():
+            onnx.save(chain(*size), paths[name])
+        for how in ("convert", "export"):
+            small, large, heavy = (
+                output(sys.executable, "-c", _CONVERSION, paths[name], how, paths["tiny"]).split()
+                for name in ("small", "large", "heavy")
+            )
+            print(
+                f"{how}: 1,000 nodes {float(small[0]):.2f} s, "
+                f"10,000 nodes {float(large[0]):.2f} s, "
+                f"{float(large[0]) / float(small[0]):.1f} times; peak memory "
+                f"{int(heavy[1]) / paths['heavy'].stat().st_size:.1f} times the weights"
+            )
+
+
+_X2PADDLE = """
+import sys
+from x2paddle.convert import onnx2paddle
+onnx2paddle(sys.argv[1], sys.argv[2], disable_feedback=True)
+"""
+_INFERENCE = """
+import sys, time, numpy as np, paddle, paddle.inference
+config = paddle.inference.Config(sys.argv[1] + "/model.json", sys.argv[1] + "/model.pdiparams")
+config.disable_onednn()
+config.delete_pass("common_subexpression_elimination_pass")
+config.disable_glog_info()
+predictor = paddle.inference.create_predictor(config)
+for shape in ((1, 16), (4, 128)):
+    feeds, times = [paddle.to_tensor(np.ones(shape, np.int64)) for _ in range(3)], []
+    for _ in range(15):
+        began = time.perf_counter()
+        predictor.run(feeds)
+        times.append(time.perf_counter() - began)
+    print(f"{shape[0]}x{shape[1]} {np.median(times) * 1000:.1f} ms", end="  ")
+"""
+
+
+def minilm() -> None:
+    from huggingface_hub import hf_hub_download
+
+    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
+        output(*CONVFUZZ, "convert", model, "-o", ours)
+        output(interpreter_for(Target("x2paddle")), "-c", _X2PADDLE, model, theirs)
+        for name, folder in (("convfuzz", ours), ("X2Paddle", f"{theirs}/inference_model")):
+            print(f"MiniLM by {name}:", output(sys.executable, "-c", _INFERENCE, folder, cores=1))
+
+
+def resident(pid: int) -> int:
+    """Bytes in memory of a process and all below it, with shared pages counted once."""
+    try:
+        children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        lines = Path(f"/proc/{pid}/smaps_rollup").read_text().splitlines()
+    except OSError:
+        return 0
+    own = sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
+    return own + sum(resident(int(child)) for child in children)
+
+
+def soak() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        command = [*CONVFUZZ, "run", "--all", "--time", "20m", "--seed", "1", "--out", folder]
+        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
+            for wait, label in ((105, "minute 2"), (1030, "the end")):
+                time.sleep(wait)
+                # Runners are renewed now and then, so one reading would catch them at any age.
+                memory = statistics.mean(time.sleep(1) or resident(run.pid) for _ in range(30))
+                stored = sum(path.stat().st_size for path in Path(folder).rglob("*.*"))
+                print(f"at {label}: {memory / 1e6:.0f} MB in memory, {stored / 1e6:.1f} MB stored")
+
+
+PARTS = {part.__name__: part for part in (rates, start, planted, scaling, minilm, soak)}
+
+if __name__ == "__main__":
+    for name in sys.argv[1:] or list(PARTS)[:-1]:
+        PARTS[name]()
