@@ -32,7 +32,8 @@ def update(
 ) -> None:
     """Accept the findings of a campaign, so that they no longer fail a run."""
     from convfuzz.campaign.upkeep import accept
-    from convfuzz.cli.campaigns import chosen_summary, warn
+    from convfuzz.cli.campaigns import chosen_summary
+    from convfuzz.cli.publishing import warn
     from convfuzz.records import UsageError
     from convfuzz.reporting.words import counted
     from convfuzz.settings import read_settings
@@ -80,7 +81,8 @@ def prune(
 
     from convfuzz.arguments import chosen
     from convfuzz.campaign.upkeep import outcomes
-    from convfuzz.cli.campaigns import prepare_target, warn
+    from convfuzz.cli.campaigns import prepare_target
+    from convfuzz.cli.publishing import warn
     from convfuzz.records import BrokenError, Mode, Outcome, Status, UsageError
     from convfuzz.reporting.words import counted
     from convfuzz.settings import read_settings

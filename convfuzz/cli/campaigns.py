@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -10,7 +12,8 @@ import typer
 
 from convfuzz.campaign.coordinator import Coordinator
 from convfuzz.campaign.events import Announced, Event, Progressed
-from convfuzz.campaign.executors import LocalExecutor, usable_cores
+from convfuzz.campaign.executors import Executor, LocalExecutor, usable_cores
+from convfuzz.cli import publishing
 from convfuzz.execution.environments import interpreter_for
 from convfuzz.records import Reproducer, Sighting, State, Summary, Target, UsageError
 from convfuzz.reporting import terminal, words
@@ -25,8 +28,16 @@ def prepare_target(target: Target) -> None:
     interpreter_for(target, terminal.console(stderr=True).print)
 
 
-def warn(text: str) -> None:
-    terminal.console(stderr=True).print(words.printable(f"warning: {text}"), style="yellow")
+@contextlib.contextmanager
+def executor_for(target: Target, workers: int | None, scheduler: str | None) -> Iterator[Executor]:
+    if scheduler is None:
+        prepare_target(target)
+        yield LocalExecutor(workers or usable_cores())
+    else:
+        from convfuzz.campaign.dask_executor import DaskExecutor
+
+        with contextlib.closing(DaskExecutor(scheduler)) as executor:
+            yield executor
 
 
 def chosen_summary(store: Store, campaign: str | None) -> Summary:
@@ -37,7 +48,7 @@ def chosen_summary(store: Store, campaign: str | None) -> Summary:
 
 
 def conducted(
-    store: Store, campaign: str, baseline: Baseline, workers: int | None, as_json: bool
+    store: Store, campaign: str, baseline: Baseline, executor: Executor, as_json: bool
 ) -> Summary:
     with terminal.ProgressLine(terminal.console(stderr=as_json)) as line:
 
@@ -49,7 +60,6 @@ def conducted(
             else:
                 line.say(f"Campaign {event.campaign}: {words.command_line(event.plan)}")
 
-        executor = LocalExecutor(workers or usable_cores())
         return Coordinator(store, campaign, baseline, executor, show).run()
 
 
@@ -62,6 +72,7 @@ def conclude(summary: Summary, as_json: bool, status: int | None = None) -> NoRe
     for note in summary.notes:
         failed = summary.state == State.FAILED and note == summary.notes[-1]
         errors.print(words.printable(f"{'error' if failed else 'warning'}: {note}"), style="yellow")
+    publishing.add_to_step_summary(summary)
     if as_json:
         print(json.dumps(summary_json(summary), indent=2))
         if summary.exit_status == 3:

@@ -36,3 +36,7 @@ Baseline = Annotated[
 Workers = Annotated[
     int | None, Option(min=1, max=1024, metavar="N", help="Processes. Default: the usable cores.")
 ]
+Scheduler = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster, such as tcp://host:8786.")
+]
+Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")]

@@ -10,19 +10,24 @@ def resume(
         str | None, Argument(help="Its id. Default: the newest that did not finish.")
     ] = None,
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    junit: options.Junit = None,
     as_json: options.Json = False,
     config: options.Config = None,
     out: options.Out = None,
     baseline: options.Baseline = None,
 ) -> None:
     """Go on with a campaign that was interrupted or cancelled."""
-    from convfuzz.cli.campaigns import conclude, conducted, prepare_target
+    from convfuzz.cli import publishing
+    from convfuzz.cli.campaigns import conclude, conducted, executor_for
     from convfuzz.records import State, UsageError
     from convfuzz.settings import read_settings
+    from convfuzz.store.shards import is_joined
     from convfuzz.store.store import Store
 
     settings = read_settings(config).overridden(workers=workers, out=out, baseline=baseline)
     known = settings.read_baseline()
+    publishing.require_writable(junit)
     with Store(settings.folder, create=False) as store:
         stopped = (State.INTERRUPTED, State.CANCELLED, State.QUEUED)
         unfinished = (name for name in store.campaigns() if store.state(name) in stopped)
@@ -33,6 +38,9 @@ def resume(
         if summary.state != State.DONE:
             if summary.plan.model:
                 raise UsageError(f"campaign {campaign} drew no cases; run its command again")
-            prepare_target(summary.plan.target)
-            summary = conducted(store, campaign, known, settings.workers, as_json)
+            if is_joined(campaign):
+                raise UsageError(f"campaign {campaign} joins shards; resume those, and merge again")
+            with executor_for(summary.plan.target, settings.workers, scheduler) as executor:
+                summary = conducted(store, campaign, known, executor, as_json)
+    publishing.publish([summary], settings.folder / publishing.SUMMARY, junit)
     conclude(summary, as_json)

@@ -34,6 +34,8 @@ def run(
         str | None, Option(metavar="I/N", help="Run part I of N of the campaign.")
     ] = None,
     workers: options.Workers = None,
+    scheduler: options.Scheduler = None,
+    junit: options.Junit = None,
     target: options.Target = None,
     target_python: options.TargetPython = None,
     mode: options.Mode = None,
@@ -45,7 +47,10 @@ def run(
     baseline: options.Baseline = None,
 ) -> None:
     """Fuzz a converter, and report each fault once, as the smallest model that shows it."""
-    from convfuzz.cli.campaigns import conclude, conducted, prepare_target
+    import datetime
+
+    from convfuzz.cli import publishing
+    from convfuzz.cli.campaigns import conclude, conducted, executor_for
     from convfuzz.records import UsageError
     from convfuzz.settings import read_settings
     from convfuzz.store.store import Store
@@ -69,8 +74,15 @@ def run(
         out=out,
         baseline=baseline,
     )
+    if shard is not None and settings.seed is None:
+        # Shards must agree on the seed, and cannot ask each other.
+        settings = settings.overridden(seed=int(f"{datetime.datetime.now(datetime.UTC):%Y%m%d}"))
     plan, known = settings.plan(everything, shard), settings.read_baseline()
-    prepare_target(plan.target)
-    with Store(settings.folder) as store:
-        summary = conducted(store, store.create_campaign(plan), known, settings.workers, as_json)
+    publishing.require_writable(junit)
+    with (
+        executor_for(plan.target, settings.workers, scheduler) as executor,
+        Store(settings.folder) as store,
+    ):
+        summary = conducted(store, store.create_campaign(plan), known, executor, as_json)
+    publishing.publish([summary], settings.folder / publishing.SUMMARY, junit)
     conclude(summary, as_json)

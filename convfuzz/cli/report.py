@@ -1,0 +1,38 @@
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from convfuzz.cli import options
+
+
+def report(
+    campaign: Annotated[str | None, Argument(help="Its id. Default: the latest.")] = None,
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="Default: report.html in --out."),
+    ] = None,
+    markdown: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the Markdown summary.")
+    ] = None,
+    junit: options.Junit = None,
+    config: options.Config = None,
+    out: options.Out = None,
+) -> None:
+    """Write a campaign's findings and heat map as one HTML file."""
+    from convfuzz.cli import publishing
+    from convfuzz.cli.campaigns import chosen_summary
+    from convfuzz.reporting import words
+    from convfuzz.reporting.html_report import html_report
+    from convfuzz.settings import read_settings
+    from convfuzz.store.store import Store
+
+    settings = read_settings(config).overridden(out=out)
+    with Store(settings.folder, create=False) as store:
+        summary = chosen_summary(store, campaign)
+    page = output or settings.folder / "report.html"
+    for path in (page, markdown, junit):
+        publishing.require_writable(path)
+    publishing.write(page, html_report(summary, publishing.reproducer_of))
+    publishing.publish([summary], markdown, junit)
+    print(words.printable(f"Wrote the report of campaign {summary.id} to {page}"))

@@ -1,0 +1,104 @@
+"""Adds up the shards of a campaign to the one campaign that they are parts of."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from convfuzz.records import Counts, Plan, Progress, Sighting, State, Status, Summary
+from convfuzz.store import codec
+
+Key = TypeVar("Key")
+
+_SUFFIX = "-merged"
+_WORST_FIRST = (Status.NEW, Status.KNOWN, Status.FIXED)
+_MOST_NAMED = 10
+
+
+def joined_id(shard: str) -> str:
+    """It sorts after that of the shard, and so counts as the later campaign."""
+    return shard + _SUFFIX
+
+
+def is_joined(campaign: str) -> bool:
+    return campaign.endswith(_SUFFIX)
+
+
+def whole(plan: Plan) -> str:
+    """Equal for the shards of one campaign, wherever each machine keeps its interpreter."""
+    target = replace(plan.target, python=None)
+    return codec.encoded(replace(plan, target=target, shard=(0, plan.shard[1])))
+
+
+def joined(summaries: Sequence[Summary]) -> Summary:
+    """Takes the oldest first. Of a shard that was run twice, the later run counts."""
+    parts = {summary.plan.shard[0]: summary for summary in summaries}
+    shards, count = [parts[number] for number in sorted(parts)], summaries[0].plan.shard[1]
+    sightings: dict[str, Sighting] = {}
+    everything = (s for shard in shards for s in (*shard.findings, *shard.fixed))
+    for sighting in sorted(everything, key=lambda s: (_WORST_FIRST.index(s.status), -s.returned)):
+        sightings.setdefault(sighting.finding.id, sighting)
+    ordered = sorted(sightings.values(), key=_order)
+    findings = tuple(s for s in ordered if s.status != Status.FIXED)
+    notes = list(dict.fromkeys(note for shard in shards for note in shard.notes))
+    versions = [shard.versions for shard in shards if shard.versions]
+    if any(_packages(other) != _packages(versions[0]) for other in versions):
+        notes.append("the shards ran on different versions; those of the first are shown")
+    gaps = [f"shard {n}/{count} is {s.state}" for n, s in parts.items() if s.state != State.DONE]
+    if len(parts) < count:
+        missing = [n for n in range(1, min(count, len(parts) + _MOST_NAMED) + 1) if n not in parts]
+        gaps += [f"shard {n}/{count} is missing" for n in missing]
+    return Summary(
+        id=joined_id(max(summary.id for summary in summaries)),
+        plan=replace(shards[0].plan, shard=(1, 1)),
+        state=State.FAILED if gaps else State.DONE,
+        created=summaries[-1].created,
+        progress=_progress([shard.progress for shard in shards], len(findings)),
+        findings=findings,
+        fixed=tuple(s for s in ordered if s.status == Status.FIXED),
+        versions=versions[0] if versions else {},
+        notes=(*notes, *([", ".join(gaps)] if gaps else [])),
+    )
+
+
+def _order(sighting: Sighting) -> tuple[int, str, str, str]:
+    finding = sighting.finding
+    return finding.kind.rank, finding.op, finding.title, finding.id
+
+
+def _packages(versions: Mapping[str, Mapping[str, str]]) -> set[tuple[str, str]]:
+    return {item for names in versions.values() for item in names.items() if item[0] != "folder"}
+
+
+def _progress(parts: Sequence[Progress], findings: int) -> Progress:
+    longest = max(parts, key=lambda part: part.seconds)
+    timeline = []
+    for seconds, _, _ in longest.timeline:
+        ends = (bisect.bisect(part.timeline, seconds, key=lambda m: m[0]) for part in parts)
+        moments = [part.timeline[end - 1] for part, end in zip(parts, ends, strict=True) if end]
+        found = min(sum(moment[2] for moment in moments), findings)
+        timeline.append((seconds, sum((moment[1] for moment in moments), Counts()), found))
+    return Progress(
+        seconds=longest.seconds,
+        models=sum(part.models for part in parts),
+        outcomes=sum((part.outcomes for part in parts), Counts()),
+        cells=_added(part.cells for part in parts),
+        tests=_added(part.tests for part in parts),
+        reasons={op: reason for part in parts for op, reason in part.reasons.items()},
+        lone=sum(part.lone for part in parts),
+        disputes=max(part.disputes for part in parts),
+        untriaged=sum(part.untriaged for part in parts),
+        timeline=tuple(timeline),
+    )
+
+
+def _added(tables: Iterable[Mapping[str, Mapping[Key, Counts]]]) -> dict[str, dict[Key, Counts]]:
+    total: dict[str, dict[Key, Counts]] = {}
+    for table in tables:
+        for name, cells in table.items():
+            row = total.setdefault(name, {})
+            for key, counts in cells.items():
+                row[key] = row.get(key, Counts()) + counts
+    return total
