@@ -14,8 +14,8 @@ from convfuzz.converter.passes.densify import densified
 from convfuzz.converter.passes.fold_constants import fold_constants
 from convfuzz.converter.passes.upgrade import upgraded
 from convfuzz.converter.plan import Plan
-from convfuzz.converter.schemas import signature
 from convfuzz.converter.support import require_support
+from convfuzz.converter.validation import check_node
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,4 @@ def _check_wiring(graph: ir.Graph, opset: int) -> None:
         if value and not (value.producer() or value.is_graph_input() or value.const_value):
             raise ModelError(f"the model uses {value.name!r}, but nothing defines it")
     for node in nodes:
-        found = signature(node.op_type, opset)
-        if found and not found.schema.min_input <= len(node.inputs) <= found.schema.max_input:
-            raise ModelError(
-                f"{node.op_type} {found.version} node {node.name or node.outputs[0].name!r} "
-                f"cannot have {len(node.inputs)} inputs"
-            )
+        check_node(node, opset)

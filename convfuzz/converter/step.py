@@ -16,6 +16,7 @@ from convfuzz.converter.dims import int_of, ints_of, only
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.partial import Known, Sizes, materialized
 from convfuzz.converter.schemas import signature
+from convfuzz.converter.validation import AUTHORED, allowed_dtypes, described
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL
@@ -37,10 +38,10 @@ class Step:
         self.info = registry.Node(
             node.op_type, found.version, tuple(bool(output.name) for output in node.outputs)
         )
+        self._allowed = allowed_dtypes(node.op_type, opset) if AUTHORED in node.meta else ()
 
     def __str__(self) -> str:
-        name = self.node.name or next((o.name for o in self.node.outputs if o.name), "")
-        return f"{self.info.op} {self.info.version} node {name!r}"
+        return described(self.node, self.info.version)
 
     def call(
         self,
@@ -64,7 +65,7 @@ class Step:
         parameters, marks = self.lowering.parameters, self.lowering.marks
         names = [name for name, p in parameters.items() if p.kind == _POSITIONAL]
         variadic = not parameters or any(p.kind == _VARIADIC for p in parameters.values())
-        bound: dict[str, Any] = {}
+        bound = self._bound_dtypes(inputs)
         arguments: list[Any] = []
         for index, value in enumerate(inputs):
             mark = marks.get(names[index]) if index < len(names) else None
@@ -74,7 +75,7 @@ class Step:
             elif mark:
                 arguments.append(_integers(value, mark))
             else:
-                arguments.append(self._operand(materialized(value), variable, bound))
+                arguments.append(self._operand(materialized(value), variable))
         keywords = {k: v for k, v in (self.attributes | dict(subgraphs)).items() if k in parameters}
         if "node" in parameters:
             keywords["node"] = self.info
@@ -89,12 +90,26 @@ class Step:
                     results[index] = dtypes.cast(result, dtype)
         return results
 
-    def _operand(self, value: Any, variable: str, bound: dict[str, Any]) -> Any:
+    def _bound_dtypes(self, inputs: Sequence[Any]) -> dict[str, Any]:
+        """The dtype of each type variable. The operands must keep to the schema."""
+        bound: dict[str, Any] = {}
+        for index, value in enumerate(inputs):
+            if (dtype := _dtype(value)) is None:
+                continue
+            variable = self.signature.input_type(index)
+            if variable and bound.setdefault(variable, dtype) != dtype:
+                first, second = (dtypes.to_numpy(d).name for d in (bound[variable], dtype))
+                raise ModelError(f"operands must have one dtype, but are {first} and {second}")
+            if self._allowed:
+                name, allowed = self._allowed[min(index, len(self._allowed) - 1)]
+                if dtype not in allowed:
+                    names = ", ".join(sorted(dtypes.to_numpy(d).name for d in allowed))
+                    raise ModelError(f"{name} is {dtypes.to_numpy(dtype)}, but may be only {names}")
+        return bound
+
+    def _operand(self, value: Any, variable: str) -> Any:
         if not hasattr(value, "dtype"):
             return value
-        if variable and bound.setdefault(variable, value.dtype) != value.dtype:
-            first, second = (dtypes.to_numpy(d).name for d in (bound[variable], value.dtype))
-            raise ModelError(f"operands must have one dtype, but are {first} and {second}")
         if not self.lowering.widen or variable in self.signature.only_bool:
             return value
         if tracing() and value.dtype in dtypes.WIDER and _small(value):
@@ -103,6 +118,15 @@ class Step:
             if values is not None:
                 return constant_array(np.array(values, wide).reshape(value.shape))
         return dtypes.widened(value)
+
+
+def _dtype(value: Any) -> Any:
+    """None for what is not a tensor."""
+    if isinstance(value, Known):
+        return dtypes.from_numpy(value.array.dtype)
+    if isinstance(value, Sizes):
+        return dtypes.from_onnx(TensorProto.INT64)
+    return getattr(value, "dtype", None)
 
 
 def _small(value: Any) -> bool:

@@ -9,10 +9,13 @@ import onnx
 
 from convfuzz.compare.differences import TOLERANCES
 from convfuzz.execution.examinations import stored_case
+from convfuzz.execution.gradients import tolerance_for
 from convfuzz.execution.oracles import is_free, is_scaled
-from convfuzz.records import Found, Kind, Target
+from convfuzz.execution.refusals import refusal_pattern
+from convfuzz.records import Found, Kind, Target, Test
 from convfuzz.reporting import words
 from convfuzz.reporting.bug_report import bug_report
+from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
 
 _SCRIPT = Path(__file__).with_name("repro_script.py")
 _X2PADDLE = Path(__file__).parents[1] / "execution" / "inside" / "x2paddle_adapter.py"
@@ -34,7 +37,7 @@ def companions(found: Found, target: Target) -> dict[str, str]:
 
 
 def _script(found: Found, target: Target) -> str:
-    finding, case = found.finding, stored_case(found)
+    finding = found.finding
     folder = finding.versions.get("target", {}).get("folder")
     settings = {
         "target": target.implementation,
@@ -43,9 +46,26 @@ def _script(found: Found, target: Target) -> str:
         "folders": [folder] if folder else [],
         "timeout": target.timeout + _IMPORT_SECONDS,
         "tolerances": TOLERANCES | dict(target.tolerances),
+    } | _judging(found, target)
+    filled = _EMPTY_SETTINGS.removesuffix("{}") + pprint.pformat(settings, sort_dicts=False)
+    return _SCRIPT.read_text(encoding="utf-8").replace(_EMPTY_SETTINGS, filled)
+
+
+def _judging(found: Found, target: Target) -> dict[str, object]:
+    """What the script needs to know for the finding's kind of test."""
+    finding, case = found.finding, stored_case(found)
+    if finding.trigger.test == Test.INVALID:
+        return {"refusal": refusal_pattern(target)}
+    if finding.trigger.test == Test.GRADIENTS:
+        fixed, outputs = fixed_outputs(case.model, case.opset), case.model.graph.output
+        return {
+            "leaves": list(float_leaves(case.model, case.feeds)),
+            "variables": variables(case),
+            "fixed outputs": [i for i, output in enumerate(outputs) if output.name in fixed],
+            "gradient tolerance": tolerance_for(case, target.tolerances),
+        }
+    return {
         "scaled": is_scaled(case),
         "fixed values": not is_free(case),
         "unjudged": finding.detail if is_free(case) and finding.kind == Kind.VALUE else "",
     }
-    filled = _EMPTY_SETTINGS.removesuffix("{}") + pprint.pformat(settings, sort_dicts=False)
-    return _SCRIPT.read_text(encoding="utf-8").replace(_EMPTY_SETTINGS, filled)

@@ -12,6 +12,7 @@ import functools
 import importlib
 import itertools
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -49,18 +50,64 @@ def run_builtin_export(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> 
     return [y.view(ml_dtypes.bfloat16) if y.dtype == np.uint16 else y for y in arrays]
 
 
-def run(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-    target, mode = SETTINGS["target"], SETTINGS["mode"]
-    if (target, mode) == ("builtin", "export"):
-        return run_builtin_export(model, feeds)
+def loaded() -> Any:
+    """The target's `prepare`."""
+    target = SETTINGS["target"]
     if target == "builtin":
-        return list(importlib.import_module("convfuzz.backend").prepare(model).run(feeds))
+        target = "convfuzz.execution.inside.builtin:prepare_eager"
     if target == "x2paddle":
-        target = f"x2paddle_adapter:prepare_{mode}"
+        target = f"x2paddle_adapter:prepare_{SETTINGS['mode']}"
     sys.path += [os.getcwd(), *SETTINGS["folders"]]
     module, _, path = target.partition(":")
-    prepare: Any = functools.reduce(getattr, path.split("."), importlib.import_module(module))
-    return list(prepare(model)(feeds))
+    return functools.reduce(getattr, path.split("."), importlib.import_module(module))
+
+
+def run(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+    if (SETTINGS["target"], SETTINGS["mode"]) == ("builtin", "export"):
+        return run_builtin_export(model, feeds)
+    return [np.asarray(y) for y in loaded()(model)(feeds)]
+
+
+def check_refusal(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> int:
+    loaded()  # A target that cannot be imported has refused nothing.
+    try:
+        results = run(model, feeds)
+    except NotImplementedError as error:
+        print(f"The target calls the model unsupported, which decides nothing: {error}")
+        return 2
+    except Exception as error:
+        print(f"{type(error).__name__}: {error}")
+        if not re.search(SETTINGS["refusal"], str(error)):
+            print("The fault shows: the refusal names no node.")
+            return 1
+        print("The fault does not show: the target refuses the invalid model.")
+        return 0
+    for array in results:
+        print(f"actual: {array.dtype}{list(array.shape)} {array}")
+    print("The fault shows: the target answers an invalid model.")
+    return 1
+
+
+def check_gradients(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> int:
+    """The stored outputs are gradients here, with NaN for the elements that are not compared."""
+    cotangents = []
+    for index, y in enumerate(run(model, feeds)):
+        weights = (16 + (16 + 37 * np.arange(y.size) + 11 * index) % 61) / 32
+        used = y.dtype.name in SETTINGS["tolerances"] and index not in SETTINGS["fixed outputs"]
+        cotangents.append((weights * used).astype(y.dtype).reshape(y.shape))
+    found = loaded().gradients(model, feeds, cotangents, SETTINGS["variables"])
+    differs = False
+    for name, want in zip(SETTINGS["leaves"], stored("output")):  # noqa: B905
+        got = found.get(name)
+        if name not in SETTINGS["variables"] or got is NotImplemented:
+            continue
+        got = np.zeros(want.shape) if got is None else np.asarray(got).astype(float)
+        print(f"expected gradient of {name}: {want}\nactual gradient of {name}: {got}")
+        known = ~np.isnan(want)
+        allowed = SETTINGS["gradient tolerance"] * np.abs(want[known]).max(initial=0.1)
+        differs |= got.shape != want.shape or not np.all(np.abs(got - want)[known] <= allowed)
+    print(f"The fault {'shows: the gradients differ' if differs else 'does not show'}.")
+    return int(differs)
 
 
 def matches(got: np.ndarray, want: np.ndarray) -> bool:
@@ -90,7 +137,11 @@ def main() -> int:
     weights = {tensor.name for tensor in model.graph.initializer}
     names = [info.name for info in model.graph.input if info.name not in weights]
     feeds = {name: array for name, array in zip(names, stored("input"))}  # noqa: B905, C416
-    actual, expected = [np.asarray(y) for y in run(model, feeds)], stored("output")
+    if SETTINGS["test"] == "invalid":
+        return check_refusal(model, feeds)
+    if SETTINGS["test"] == "gradients":
+        return check_gradients(model, feeds)
+    actual, expected = run(model, feeds), stored("output")
     for label, arrays in (("expected", expected), ("actual", actual)):
         for array in arrays:
             print(f"{label}: {array.dtype}{list(array.shape)} {array}")

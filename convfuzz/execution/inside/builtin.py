@@ -10,8 +10,10 @@ import numpy as np
 import onnx
 
 from convfuzz import backend
+from convfuzz.converter.dtypes import array_of, tensor_of
 from convfuzz.converter.export import export
 from convfuzz.converter.inference import predictor
+from convfuzz.converter.layer import convert
 
 Run = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
@@ -19,6 +21,32 @@ Run = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 def prepare_eager(model: onnx.ModelProto) -> Run:
     prepared = backend.prepare(model)
     return lambda feeds: list(prepared.run(feeds))
+
+
+def gradients(
+    model: onnx.ModelProto,
+    feeds: dict[str, np.ndarray],
+    cotangents: list[np.ndarray],
+    names: list[str],
+) -> dict[str, np.ndarray]:
+    layer = convert(model)
+    inputs = {name: tensor_of(feeds[name]) for name in layer.input_names}
+    for name, tensor in inputs.items():
+        tensor.stop_gradient = name not in names
+    graph = layer.prepared.plan.graph
+    weights = {v.name or "": x for v, x in layer.stored_values().items() if v.graph is graph}
+    leaves = {name: x for name, x in (weights | inputs).items() if name in names}
+    terms = [
+        (y.astype("float64") * tensor_of(cotangent.astype(np.float64))).sum()
+        for y, cotangent in zip(layer.outputs(*inputs.values()), cotangents, strict=True)
+        if cotangent.any() and not y.stop_gradient
+    ]
+    if terms:
+        sum(terms[1:], terms[0]).backward()
+    return {name: array_of(x.grad) for name, x in leaves.items() if x.grad is not None}
+
+
+prepare_eager.gradients = gradients  # type: ignore[attr-defined]
 
 
 def prepare_export(model: onnx.ModelProto) -> Run:

@@ -8,6 +8,7 @@ import importlib.metadata
 import os
 import platform
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,27 @@ class Service:
                 f"the target must return a list of arrays, not {type(results).__name__}"
             )
         return [wire.packed(_array(result)) for result in results]
+
+    def gradients(
+        self,
+        model: bytes,
+        feeds: dict[str, wire.Packed],
+        cotangents: list[wire.Packed],
+        names: list[str],
+    ) -> dict[str, wire.Packed | None]:
+        """A missing gradient is zero. One that is NotImplemented comes back as None."""
+        if (hook := getattr(self._prepare, "gradients", None)) is None:
+            raise NotImplementedError("the target has no `gradients` hook")
+        inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
+        weights = [wire.unpacked(item) for item in cotangents]
+        found = hook(onnx.ModelProto.FromString(model), inputs, weights, list(names))
+        if not isinstance(found, Mapping):
+            raise TypeError(f"the gradients hook must return a dict, not {type(found).__name__}")
+        return {
+            name: None if found[name] is NotImplemented else wire.packed(_array(found[name]))
+            for name in names
+            if found.get(name) is not None
+        }
 
     def versions(self) -> dict[str, str]:
         found = dict(self._found)

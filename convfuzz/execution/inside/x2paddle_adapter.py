@@ -34,13 +34,15 @@ _MAPPERS = {
     if re.fullmatch(r"OpSet\d+", name)
 }
 _REMOVED_OPS = {"Dropout"}  # Its decoder takes these out before any op is mapped.
+# Distinct, rising, and exact in float16.
+_NUMBERS = np.arange(0x4D01, 0x7C00, 2, dtype=np.uint16).view(np.float16).astype(np.float64)
 
 sys.dont_write_bytecode = True
 logging.disable(logging.INFO)
 
 
-def prepare_eager(model: onnx.ModelProto) -> Run:
-    """Runs the generated Python code. The static export, which that does not need, is skipped."""
+def _layer(model: onnx.ModelProto) -> Any:
+    """The generated Python code. The static export, which that does not need, is skipped."""
     export, PaddleGraph.dygraph2static = PaddleGraph.dygraph2static, lambda *_: None
     try:
         with _converted(model, "x2paddle_code.py") as path:
@@ -51,6 +53,11 @@ def prepare_eager(model: onnx.ModelProto) -> Run:
             layer.eval()
     finally:
         PaddleGraph.dygraph2static = export
+    return layer
+
+
+def prepare_eager(model: onnx.ModelProto) -> Run:
+    layer = _layer(model)
 
     def run(feeds: Feeds) -> list[np.ndarray]:
         with _excusing_newer_opsets(model), paddle.no_grad():
@@ -58,6 +65,65 @@ def prepare_eager(model: onnx.ModelProto) -> Run:
             return _arrays(results if isinstance(results, (list, tuple)) else [results])
 
     return run
+
+
+def gradients(
+    model: onnx.ModelProto, feeds: Feeds, cotangents: list[np.ndarray], names: list[str]
+) -> dict[str, Any]:
+    layer = _layer(model)
+    arguments = list(inspect.signature(layer.forward).parameters)
+    inputs = _tensors(feeds, arguments)
+    leaves = {}
+    for name, tensor in zip(_fed(feeds, arguments), inputs):  # noqa: B905
+        if name in names:
+            tensor.stop_gradient, leaves[name] = False, tensor
+    with _excusing_newer_opsets(model):
+        results = layer(*inputs)
+        outputs = results if isinstance(results, (list, tuple)) else [results]
+        terms = [
+            (y.astype("float64") * paddle.to_tensor(weights.astype(np.float64))).sum()
+            for y, weights in zip(outputs, cotangents)  # noqa: B905
+            if weights.any() and isinstance(y, paddle.Tensor) and not y.stop_gradient
+        ]
+        if terms:
+            sum(terms[1:], terms[0]).backward()
+    found = {name: _gradient(tensor) for name, tensor in leaves.items()}
+    return found | _weight_gradients(model, layer, [name for name in names if name not in feeds])
+
+
+prepare_eager.gradients = gradients  # type: ignore[attr-defined]
+
+
+def _gradient(tensor: Any) -> np.ndarray:
+    return np.zeros(tensor.shape) if tensor.grad is None else tensor.grad.astype("float64").numpy()
+
+
+def _weight_gradients(model: onnx.ModelProto, layer: Any, names: list[str]) -> dict[str, Any]:
+    """X2Paddle renames and rearranges weights, so a model with numbered ones shows where to."""
+    numbered = onnx.ModelProto.FromString(model.SerializeToString())
+    weights = [tensor for tensor in numbered.graph.initializer if tensor.name in names]
+    ends = np.cumsum([0, *(np.prod(tensor.dims, dtype=int) for tensor in weights)])
+    if not 0 < ends[-1] <= len(_NUMBERS):
+        return dict.fromkeys(names, NotImplemented)
+    for index, tensor in enumerate(weights):
+        like = onnx.numpy_helper.to_array(tensor)
+        numbers = _NUMBERS[ends[index] : ends[index + 1]].astype(like.dtype).reshape(like.shape)
+        tensor.CopyFrom(onnx.numpy_helper.from_array(numbers, tensor.name))
+    traced = dict(_layer(numbered).named_parameters())
+    total, untraced = np.zeros(ends[-1]), False
+    for name, parameter in layer.named_parameters():
+        numbers = traced[name].astype("float64").numpy().ravel()
+        ours = np.isin(numbers, _NUMBERS[: ends[-1]])
+        # What is computed from the weights cannot be traced back to them.
+        untraced |= not np.array_equal(
+            numbers[~ours], parameter.astype("float64").numpy().ravel()[~ours], equal_nan=True
+        )
+        places = np.searchsorted(_NUMBERS, numbers[ours])
+        np.add.at(total, places, _gradient(parameter).ravel()[ours])
+    if untraced:
+        return dict.fromkeys(names, NotImplemented)
+    parts = np.split(total, ends[1:-1])
+    return {t.name: parts[index].reshape(tuple(t.dims)) for index, t in enumerate(weights)}
 
 
 def prepare_export(model: onnx.ModelProto) -> Run:
@@ -131,17 +197,21 @@ def _excusing_newer_opsets(model: onnx.ModelProto) -> Iterator[None]:
         raise NotImplementedError(reason) from error
 
 
-def _tensors(feeds: Feeds, names: Sequence[str]) -> list[Any]:
+def _fed(feeds: Feeds, names: Sequence[str]) -> list[str]:
     """X2Paddle renames inputs, lists them in its own order, and drops the unused ones."""
 
     def letters(name: str) -> str:
         return re.sub(r"\W", "_", name.removeprefix("x2paddle_"))
 
+    by_letters = {letters(name): name for name in feeds}
+    known = all(letters(name) in by_letters for name in names)
+    return [by_letters[letters(name)] for name in names] if known else list(feeds)
+
+
+def _tensors(feeds: Feeds, names: Sequence[str]) -> list[Any]:
     if any(array.dtype.kind == "u" and array.itemsize > 1 for array in feeds.values()):
         raise NotImplementedError("Paddle has no uint16, uint32 or uint64")
-    by_name = {letters(name): array for name, array in feeds.items()}
-    known = all(letters(name) in by_name for name in names)
-    arrays = [by_name[letters(name)] for name in names] if known else feeds.values()
+    arrays = [feeds[name] for name in _fed(feeds, names)]
     # Paddle takes and gives bfloat16 as uint16.
     return [
         paddle.to_tensor(x.view(np.uint16) if x.dtype.name == "bfloat16" else x) for x in arrays
