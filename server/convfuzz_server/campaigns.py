@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import threading
-from dataclasses import replace
 
 from convfuzz.campaign.builders import subject_names
 from convfuzz.records import Counts, Plan, State, Summary, UsageError
@@ -74,13 +73,12 @@ def summary_of(store: Store, campaign: str) -> Summary:
 def _drawn_plan(store: Store, campaign: str) -> Plan:
     plan = summary_of(store, campaign).plan
     if plan.model:
-        raise Refusal(409, "this campaign tested a file; run its command again, or upload it")
+        raise Refusal(409, "this campaign tests a file, so only its own command controls it")
     return plan
 
 
 def start_again(store: Store, campaign: str) -> str:
-    """With the same seed, and all of the plan even if it was a shard."""
-    return start(store, replace(_drawn_plan(store, campaign), shard=(1, 1)))
+    return start(store, _drawn_plan(store, campaign))
 
 
 def _set_state(store: Store, campaign: str, state: State) -> None:
@@ -98,6 +96,7 @@ def resume(store: Store, campaign: str) -> None:
 
 
 def cancel(store: Store, campaign: str) -> None:
+    _drawn_plan(store, campaign)
     with store.writing():
         if (state := state_of(store, campaign)) not in (*ACTIVE, State.CANCELLED):
             raise Refusal(409, f"the campaign is {state}, so there is nothing to cancel")

@@ -42,7 +42,9 @@ def case_view(
     for name, role, tensor in stored[:_MOST_TENSORS]:
         if (array := _array(tensor)) is not None:
             inputs.append(_tensor(name, role, array))
-    blamed = max((i for i, node in enumerate(graph.node) if node.op_type == op), default=None)
+    blamed = [i for i, node in enumerate(graph.node) if node.op_type == op][-1:]
+    # Otherwise `op` names a pattern, which is blamed as a whole.
+    blamed = blamed or [i for i, node in enumerate(graph.node) if node.op_type != "Constant"]
     outputs = [info.name for info in graph.output]
     pairs = itertools.zip_longest(reproducer.expected, reproducer.actual or ())
     names = dict(enumerate(outputs if named else ()))
@@ -52,7 +54,7 @@ def case_view(
     ]
     return schemas.Case(
         opset=opset_of(model),
-        nodes=[_node(node, i == blamed) for i, node in enumerate(graph.node[:_MOST_NODES])],
+        nodes=[_node(node, i in blamed) for i, node in enumerate(graph.node[:_MOST_NODES])],
         hidden_nodes=max(len(graph.node) - _MOST_NODES, 0),
         types=types,
         outputs=outputs,

@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from urllib.parse import quote
 
 from starlette.datastructures import UploadFile
 
@@ -88,8 +89,8 @@ def start(workspace: Workspace, store: Store, request: schemas.CheckRequest) -> 
     folder = _folder(store, name)
     try:
         _keep(request.model, folder / "model" / "model.onnx")
-        for index, (input_name, file) in enumerate(inputs.items()):
-            path = folder / "inputs" / f"{index}.npy"
+        for input_name, file in inputs.items():
+            path = folder / "inputs" / f"{quote(input_name, safe='')}.npy"
             _keep(file, path)
             flags.append(f"--input={input_name}={path}")
         shown = (request.model.filename or "model.onnx")[-_LONGEST_NAME:]
@@ -159,7 +160,8 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
 
     def run(command: str, *flags: str) -> commands.Ended:
         ended = commands.run([command, str(model), *flags], abandoned, SECONDS, model)
-        return replace(ended, error=ended.error.replace(str(model), upload.name))
+        error = ended.error.replace(str(model), upload.name)
+        return replace(ended, error=error.replace(f"{folder / 'inputs'}/", ""))
 
     if upload.state != State.QUEUED:
         if upload.state == State.RUNNING:  # Under a server that was killed.

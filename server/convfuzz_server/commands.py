@@ -44,7 +44,7 @@ def run(
             stdin=subprocess.DEVNULL,
             stdout=stdout,
             stderr=stderr,
-            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "PYTHONUTF8": "1"},
+            env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "CONVFUZZ_TOKEN": ""},
             start_new_session=True,  # Ctrl-C is for the server to handle.
         )
         try:

@@ -21,6 +21,7 @@ Show = Literal["tried", "failing", "different", "all"]
 class Cell(NamedTuple):
     state: CellState
     counts: Counts
+    has_finding: bool
 
 
 Map = Mapping[str, Mapping[int, Cell]]
@@ -57,7 +58,7 @@ def heat_map(store: Store, target: str, mode: Mode) -> Map:
 
     def cell(place: tuple[str, int]) -> Cell:
         counts = counted.get(place, nothing)
-        return Cell(_state(counts, place in failing), counts)
+        return Cell(_state(counts, place in failing), counts, place in failing)
 
     ops = (op for family in families().values() for op in family)
     return {op: {opset: cell((op, opset)) for opset in _opsets(op)} for op in ops}

@@ -45,7 +45,8 @@ def subject(plan: Plan) -> str:
     if plan.model:
         return PurePath(plan.model).name
     more = len(plan.names) - _NAMES_SHOWN
-    names = ", ".join(plan.names[:_NAMES_SHOWN]) + f" and {more} more" * (more > 0)
+    few = f"{', '.join(plan.names[:_NAMES_SHOWN])} and {more} more"
+    names = few if more > 1 else ", ".join(plan.names)
     if plan.graphs:
         return f"Graphs of {'all ops' if plan.everything else names}"
     return "All ops" if plan.everything else names

@@ -6,7 +6,8 @@ import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import UploadFile
-from pydantic import BaseModel, Field, StringConstraints, model_validator
+from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
+from pydantic_core import PydanticCustomError
 
 from convfuzz.records import Kind, Mode, Outcome, State, Status, Test
 from convfuzz.store.queries import Filter, Order
@@ -59,6 +60,13 @@ class CampaignRequest(BaseModel, extra="forbid"):
     max_examples: int | None = Field(None, ge=1, le=10**9, description="Cases for each op.")
     time: Word | float | None = Field(None, description='Seconds, or such as "5m".')
     seed: Seed | None = None
+
+    @field_validator("opset", "max_examples", "time", "seed", mode="before")
+    @classmethod
+    def _not_a_flag(cls, given: object) -> object:
+        if isinstance(given, bool):
+            raise PydanticCustomError("number", "Input should be a number")
+        return given
 
 
 class Command(BaseModel):

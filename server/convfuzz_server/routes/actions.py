@@ -7,8 +7,9 @@ from typing import Annotated
 from fastapi import APIRouter, Form, Response
 
 from convfuzz import arguments
+from convfuzz.campaign.builders import subject_names
 from convfuzz.records import Test
-from convfuzz_server import campaigns, schemas
+from convfuzz_server import schemas
 from convfuzz_server.errors import Refusal
 from convfuzz_server.rendering import rendered
 from convfuzz_server.routes import api
@@ -25,9 +26,8 @@ class CampaignForm(schemas.Blanks, schemas.CampaignRequest):
         """Unlike the API, the form shows the settings, so a cleared field means the usual value."""
         if not self.test:
             raise Refusal(422, f"choose at least one, such as {Test.VALUES}", "test")
-        every = {name for family in campaigns.families().values() for name in family}
         changes = {
-            "ops": ["all"] if set(self.ops) == every else self.ops,
+            "ops": ["all"] if set(self.ops) >= set(subject_names(self.graphs)) else self.ops,
             "dtypes": arguments.words(self.dtypes or []) or None,
         }
         return self.model_copy(update=changes)

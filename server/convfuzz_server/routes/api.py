@@ -199,7 +199,7 @@ def read_coverage(
         ops = {
             op: {
                 opset: schemas.Cell(state=state, outcomes=schemas.Outcomes(**counts.as_json()))
-                for opset, (state, counts) in cells.items()
+                for opset, (state, counts, _) in cells.items()
             }
             for op, cells in heat_map(store, target, mode).items()
         }

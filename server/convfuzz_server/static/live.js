@@ -57,7 +57,7 @@ async function refresh() {
 function schedule(atOnce = false) {
   stale = true;
   if (fetching || document.hidden) return;
-  const seconds = atOnce ? 0 : (document.querySelector("[data-every]")?.dataset.every ?? 0.7);
+  const seconds = atOnce ? 0 : document.getElementById("main").dataset.every;
   if (atOnce) clearTimeout(timer);
   if (atOnce || !timer) timer = setTimeout(refresh, last + 1000 * seconds - performance.now());
 }
