@@ -63,7 +63,7 @@ class Backlog:
         return explained
 
     def take(self, urgent_only: bool) -> Failed | None:
-        """The most promising failure. Urgent ones have a symptom that no finding has yet."""
+        """The most promising failure. Urgent ones are no errors, and have no finding yet."""
         self._waiting = {key: pile for key, pile in self._waiting.items() if pile.failures}
         # Two failures of one subject, shrunk side by side, would mostly be one fault.
         busy = {key if self._graphs else key[:2] for key in self._running.values()}
@@ -71,7 +71,7 @@ class Backlog:
             (key, pile)
             for key, pile in self._waiting.items()
             if pile.ready and busy.isdisjoint([key, key[:2]])
-            if not (urgent_only and (pile.findings or pile.fruitless))
+            if not (urgent_only and (pile.findings or pile.fruitless or key[2].kind == Kind.ERROR))
         ]
         if not choices:
             return None

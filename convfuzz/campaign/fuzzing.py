@@ -15,7 +15,6 @@ from convfuzz.records import BrokenError, Counts, Dispute, Kind, Outcome, Reprod
 from convfuzz.triage import reduction
 from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
-from convfuzz_strategies import grower
 from convfuzz_strategies.cases import cases, for_each, rebuilt
 from convfuzz_strategies.graph import Case
 
@@ -51,7 +50,7 @@ class Fuzzing:
         unit, plan = self._unit, self._plan
         if plan.graphs:
             builder = graph_builder(unit.context, unit.subject, self._judge.oracles, steer=True)
-            strategy = cases(builder, self._given, grower.CHOICES)
+            strategy = cases(builder, self._given)
         else:
             lone = lone_builder(unit.context, unit.subject, plan.opsets)
             assert lone is not None
@@ -117,6 +116,8 @@ class Fuzzing:
         result.lone += verdict.lone and bool(counts.decided)
         for op in [case.pattern] if case.pattern else {node.op for node in case.nodes}:
             result.cells[op, case.opset] = result.cells.get((op, case.opset), Counts()) + counts
+            if counts.decided and self._plan.graphs:
+                result.support[op] = True
         if not counts.decided:
             result.reasons[self._unit.subject.name] = " ".join(verdict.detail.split())[:300]
 

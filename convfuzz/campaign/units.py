@@ -68,7 +68,7 @@ class Fuzzed:
     disputes: dict[str, Dispute] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     support: dict[str, bool] = field(default_factory=dict)
-    """For ops that were tried alone after an unsupported graph, whether the target took them."""
+    """For ops in graphs, whether the target took them: in a whole graph, or else alone."""
     traits: set[tuple[str, str]] = field(default_factory=set)
     lone: int = 0
     fault: str = ""

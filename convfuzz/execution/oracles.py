@@ -203,6 +203,7 @@ class Oracles:
             },
             "exempt": {t.name for node in case.nodes for t in node.inputs if t and t.parameter},
             "sizes": dict(sizes),
+            "spare_whole": sizes is _LAST_BIT and len(case.nodes) > 1,
         }
         reruns = []
         for trial, bound in enumerate(bounds):

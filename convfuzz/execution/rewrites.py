@@ -117,11 +117,13 @@ def jittered(
     sizes: Mapping[str, float],
     bounds: tuple[float, float],
     seed: int,
+    spare_whole: bool,
 ) -> onnx.ModelProto:
     """The model, which has inferred types, with noise wherever an implementation may round.
 
     That is on the results of every op that is not exact, and on the data that an op sums. The
     noise is uniform within `bounds`, times the relative size that `sizes` gives for its dtype.
+    `spare_whole` leaves whole numbers as they are, since real models count with floats.
     """
     graph = model.graph
     infos = (*graph.input, *graph.value_info, *graph.output)
@@ -133,17 +135,22 @@ def jittered(
         nodes.append(helper.make_node(op, inputs, [f"convfuzz jitter {len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
-    def noise(like: str, size: float) -> str:
+    def noise(like: str, kind: int, size: float) -> str:
         low, high = (bound * size for bound in bounds)
-        return add("RandomUniformLike", like, low=low, high=high, seed=float(seed + len(nodes)))
+        drawn = add("RandomUniformLike", like, low=low, high=high, seed=float(seed + len(nodes)))
+        if not spare_whole:
+            return drawn
+        fractional = add("Greater", add("Ceil", like), add("Floor", like))
+        return add("Mul", drawn, add("Cast", fractional, to=kind))
 
     def noisy(name: str, kind: int, absolute: float) -> str:
         size = sizes[helper.tensor_dtype_to_np_dtype(kind).name]
         half = kind in _FLOATS[:2]
         value = add("Cast", name, to=TensorProto.FLOAT) if half else name
         # exp(n) is 1 + n, which as a float32 attribute would be 1 for the noise of a float64.
-        value = add("Mul", value, add("Exp", noise(value, size)))
-        value = add("Add", value, noise(value, size * absolute)) if absolute else value
+        exact, wide = value, TensorProto.FLOAT if half else kind
+        value = add("Mul", value, add("Exp", noise(exact, wide, size)))
+        value = add("Add", value, noise(exact, wide, size * absolute)) if absolute else value
         return add("Cast", value, to=kind) if half else value
 
     for original in graph.node:

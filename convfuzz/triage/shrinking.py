@@ -67,6 +67,7 @@ class Shrinker:
             self._drop_axes()
             self._crop()
             if fingerprint(self.best) == before:
+                self._plain_values(ramps_too=True)
                 self._lower_pairs()
             if fingerprint(self.best) == before:
                 break
@@ -169,16 +170,19 @@ class Shrinker:
         smaller = array is not None and axis < array.ndim and array.shape[axis] < size
         return smaller and self.attempt(answers)
 
-    def _plain_values(self) -> None:
-        """Prefer a ramp, or else one repeated value, with which shapes can shrink freely."""
+    def _plain_values(self, ramps_too: bool = False) -> None:
+        """Prefer a ramp, or else one repeated value, with which shapes can shrink freely.
+
+        With `ramps_too`, a long ramp is replaced as well: it may be long only to reach one value.
+        """
         for label in list(self.best.data):
             given, array = self.best.answers.get(label), self.best.data.get(label)
-            if given is None or array is None:
+            if array is None or (given is None and not (ramps_too and array.size > 6)):
                 continue
             profile = label.removesuffix("data") + "values"
             ramps = (answering(self.best.answers, profile, name) for name in ("ramp", "signs"))
             fills = ({**self.best.answers, label: value} for value in _fills(array))
-            any(map(self.attempt, itertools.chain(ramps, fills)))
+            any(map(self.attempt, fills if given is None else itertools.chain(ramps, fills)))
 
     def _simplify_elements(self) -> None:
         for label in list(self.best.data):

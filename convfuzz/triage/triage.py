@@ -32,7 +32,7 @@ from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
 from convfuzz_strategies.schemas import DTYPES, versions
-from convfuzz_strategies.traits import DTYPE, is_general
+from convfuzz_strategies.traits import DTYPE, is_general, is_setting
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -232,13 +232,13 @@ class Triage:
         near = neighbours(builder, case, self._telling)
         conditions = self._conditions(near)
         trigger = Trigger(profile.scope, test, self._symptom, (conditions,))
-        # If a known reproducer has all that this case needs, that trigger may just be too narrow.
-        alike = (f for f in self._bench.known.findings if f.trigger.scope == profile.scope)
-        if any(f.trigger.symptom == self._symptom and trigger.holds(f.traits) for f in alike):
+        akin = [f for f in self._bench.known.findings if _akin(trigger, case, f)]
+        if akin:
             try:
                 self._shrunk(builder, case, avoiding=False)
             except _Merged as merged:
-                return Duplicate(merged.finding.id, profile.scope, conditions)
+                if merged.finding in akin:
+                    return Duplicate(merged.finding.id, profile.scope, conditions)
         return self._confirmed(case, trigger, near)
 
     def _of_any_op(self, case: Case) -> Found | Unrepeatable | None:
@@ -286,6 +286,23 @@ class Triage:
             dtypes=tuple(name for name in DTYPES if name in dtypes) or result.finding.dtypes,
         )
         return replace(result, finding=finding)
+
+
+def _akin(trigger: Trigger, case: Case, known: Finding) -> bool:
+    """Whether a known finding's trigger may be just too narrow for this case.
+
+    It may if its reproducer has all that the case needs, or if both need mostly the same settings.
+    """
+    if (known.trigger.scope, known.trigger.symptom) != (trigger.scope, trigger.symptom):
+        return False
+    if trigger.holds(known.traits):
+        return True
+    ours, theirs = (
+        {name: values for name, values in when.items() if is_setting(name, case.nodes[-1])}
+        for when in (trigger.when[0], known.trigger.when[0])
+    )
+    shared = [name for name in ours if not set(ours[name]).isdisjoint(theirs.get(name, ()))]
+    return 2 * len(shared) > max(min(len(ours), len(theirs)), 1)
 
 
 def size_of(case: Case) -> int:

@@ -20,6 +20,8 @@ Builder = Callable[[Chooser], Case]
 NODE = "n0/"
 """The prefix of the labels of a lone node."""
 
+_DRAWN_BYTES = 48
+
 
 def one_node(
     op: str, opsets: Sequence[int] = OPSETS, dtypes: Sequence[str] = PADDLE_DTYPES
@@ -44,9 +46,7 @@ def rebuilt(builder: Builder, answers: Answers) -> Case | None:
         return None
 
 
-def cases(
-    builder: Builder, given: Callable[[], Answers] = dict, choices: int = 128
-) -> st.SearchStrategy[Case]:
+def cases(builder: Builder, given: Callable[[], Answers] = dict) -> st.SearchStrategy[Case]:
     """`given` settles some choices for each case, such as the opset, so that they can take turns.
 
     Hypothesis draws the answers to all other choices as one block. When it draws them one by one,
@@ -59,7 +59,7 @@ def cases(
         except Rejected:
             hypothesis.reject()
 
-    return st.binary(min_size=2 * choices, max_size=2 * choices).map(case)
+    return st.binary(min_size=_DRAWN_BYTES, max_size=_DRAWN_BYTES).map(case)
 
 
 def for_each(

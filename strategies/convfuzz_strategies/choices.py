@@ -7,11 +7,11 @@ same ones rebuild the case at another opset, with one answer changed, or on anot
 from __future__ import annotations
 
 import bisect
+import hashlib
 import itertools
-from collections.abc import Mapping, Sequence
+import struct
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
-
-import numpy as np
 
 T = TypeVar("T")
 Answers = Mapping[str, Any]
@@ -30,7 +30,7 @@ class Choice(NamedTuple):
 class Chooser:
     """Takes an answer from `given` if it is still an option; else from two bytes of `drawn`.
 
-    Zeros, and the end of the bytes, pick the plainest option.
+    Zeros, or no bytes at all, pick the plainest options.
     """
 
     def __init__(self, given: Answers, drawn: bytes = b"") -> None:
@@ -38,7 +38,7 @@ class Chooser:
         self.choices: list[Choice] = []
         self.answers: dict[str, Any] = {}
         self._fresh = bool(drawn)
-        self._drawn = iter(np.frombuffer(drawn, ">u2").tolist())
+        self._drawn = _numbers(drawn)
 
     def pick(self, label: str, options: Sequence[T], weights: Sequence[int] | None = None) -> T:
         if not options:
@@ -72,3 +72,10 @@ class Chooser:
     def imply(self, label: str, value: Any) -> None:
         """Keep an answer to a question that was not asked, but that a smaller case may ask."""
         self.answers.setdefault(label, value)
+
+
+def _numbers(drawn: bytes) -> Iterator[int]:
+    """A case with more choices than were drawn gets the rest from a hash of those that were."""
+    while any(drawn):
+        yield from struct.unpack(f">{len(drawn) // 2}H", drawn)
+        drawn = hashlib.shake_128(drawn).digest(128)

@@ -22,7 +22,6 @@ Admit = Callable[[Sequence[NodeView]], bool]
 """Whether a graph of these nodes, of which the last is new, may be drawn."""
 
 MAX_NODES = 30
-CHOICES = 2000
 NEUTRAL = "Identity"
 """Stands for any op, where a fault needs a neighbour but not a particular one."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -50,17 +51,22 @@ class Wanted:
             return np.array(self.fix(array.copy()), array.dtype).reshape(array.shape)
 
     def accepts(self, array: np.ndarray) -> bool:
-        if array.ndim not in self._ranks() or not array.size:
+        if not array.size or array.ndim not in self._ranks:
             return False
-        if any(n not in self._sizes(axis, array.ndim, n) for axis, n in enumerate(array.shape)):
-            return False
+        for axis, size in enumerate(array.shape):
+            if self._is_free(axis, array.ndim):
+                if not self._least(axis) <= size <= max(self.max_size, self._least(axis)):
+                    return False
+            elif size not in self._sizes(axis, array.ndim):
+                return False
         other = self.broadcast
         if other is not None and math.prod(np.broadcast_shapes(other, array.shape)) > 2000:
             return False
-        return self.mended(array).tobytes() == array.tobytes()
+        mended = self.mended(array)
+        return mended is array or mended.tobytes() == array.tobytes()
 
     def draw_shape(self, chooser: Chooser, label: str) -> list[int]:
-        ranks = self._ranks()
+        ranks = self._ranks
         weights = [_RANKS[rank] for rank in ranks]
         if (other := self._other()) is not None and len(other) in ranks:
             weights[0] = sum(weights) // 2 + 1
@@ -91,6 +97,7 @@ class Wanted:
     def _other(self) -> Sequence[int] | None:
         return self.broadcast_to if self.broadcast is None else self.broadcast
 
+    @functools.cached_property
     def _ranks(self) -> list[int]:
         if self.shape is not None:
             if len(self.shape) > MAX_RANK:
@@ -113,12 +120,15 @@ class Wanted:
             return self.shape[axis] is None
         return self.broadcast_to is None and self._facing(axis, rank) == 1
 
-    def _sizes(self, axis: int, rank: int, existing: int = 1) -> list[int]:
+    def _least(self, axis: int) -> int:
+        bounds = self.min_size
+        return bounds if isinstance(bounds, int) else bounds[min(axis, len(bounds) - 1)]
+
+    def _sizes(self, axis: int, rank: int) -> list[int]:
         if not self._is_free(axis, rank):
             if self.shape is not None:
                 return [int(self.shape[axis] or 0)]
             return list(dict.fromkeys([self._facing(axis, rank), 1]))
-        bounds = [self.min_size] if isinstance(self.min_size, int) else self.min_size
-        least = bounds[min(axis, len(bounds) - 1)]
-        sizes = dict.fromkeys([max(least, 1), *_SIZES, existing, 0])
+        least = self._least(axis)
+        sizes = dict.fromkeys([max(least, 1), *_SIZES, 0])
         return [size for size in sizes if least <= size <= max(self.max_size, least)]

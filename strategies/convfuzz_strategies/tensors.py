@@ -31,6 +31,7 @@ class TensorDraw:
         self._bound: dict[str, str] = {}
         self.own: dict[str, Tensor] = {}
         """The data that this node drew anew, by label."""
+        self._operands: dict[str, Tensor] = {}
         self.nodes: list[onnx.NodeProto] = []
         self.reads: list[Tensor] = []
         self.drawn: list[Tensor] = []
@@ -57,6 +58,8 @@ class TensorDraw:
             symbolic = self._symbolic(label, array.ndim) if form == "input" else ()
             tensor = self.own[label] = Tensor(self._graph.name("x"), array, form, symbolic)
         self.reads.append(tensor)
+        if tensor not in self.drawn:
+            self._operands[label] = tensor
         self.drawn.append(tensor)
         return tensor
 
@@ -105,8 +108,15 @@ class TensorDraw:
     ) -> Tensor | None:
         """An earlier tensor that serves as this operand, if one is drawn."""
         dtypes = [d for d in allowed if self._bound.get(variable, d) == d]
-        known = self._graph.pool | self.own
+        # What this node reads already goes by its operand's label, so that a repeat stays one
+        # when the node is cut out of the graph.
+        known = {k: t for k, t in self._graph.pool.items() if t not in self.drawn} | self._operands
         sources = [key for key, t in known.items() if t.dtype in dtypes and wanted.accepts(t.array)]
+        joins = any(known[key].form == "computed" for key in sources)
+        # Most nodes that cannot join the graph by their first operand never will.
+        hopeless = self._graph.blocks and not self.drawn and not joins and dtypes != ["bool"]
+        if hopeless and self._chooser.drawing and len(self._graph.pool) % 4:
+            raise Rejected("nothing in the graph suits the first operand")
         if not sources:
             return None
         weights = [1 + 3 * (known[key].form == "computed") for key in sources]

@@ -42,6 +42,15 @@ def is_general(name: str) -> bool:
     return name.startswith(ANY) or name in (DTYPE, "naming", "greatest rank")
 
 
+def is_setting(name: str, node: NodeView) -> bool:
+    """Whether a trait is about how the node is configured, rather than about its data."""
+    subject = re.sub(r"^\w+ of | (is|has) .*", "", name)
+    index = node.schema.input_index(subject)
+    tensor = node.inputs[index] if index is not None and index < len(node.inputs) else None
+    steers = tensor is not None and tensor.parameter
+    return subject in node.schema.attributes or steers or name.endswith(" is omitted")
+
+
 def node_traits(node: NodeView) -> Traits:
     """The traits of one node, those that explain a fault best coming first."""
     traits: Traits = {}
@@ -226,9 +235,13 @@ def _list_traits(name: str, items: list[Any]) -> Iterator[tuple[str, str]]:
 def graph_traits(nodes: Sequence[NodeView], wildcard: str | None = None) -> Traits:
     """How the nodes are joined. Each link also holds with `wildcard` at either end."""
     traits: Traits = {}
+    readers: dict[str, NodeView] = {}
     producers = {name: node.op for node in nodes for name in node.outputs if name}
     for node in nodes:
         for tensor in filter(None, (*node.inputs, *node.extras)):
+            first = readers.setdefault(tensor.name, node)
+            if first is not node:
+                traits[f"{first.op} has an operand in common with {node.op}"] = YES
             if tensor.form != "computed":
                 continue
             # A computed parameter comes from a shape, and other results from an added node.

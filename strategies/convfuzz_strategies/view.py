@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,7 +32,7 @@ class Tensor:
     def rank(self) -> int:
         return self.array.ndim
 
-    @property
+    @functools.cached_property
     def dtype(self) -> str:
         return self.array.dtype.name
 
