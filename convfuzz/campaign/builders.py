@@ -11,30 +11,39 @@ from convfuzz.campaign.units import Context, Subject
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect, on_threshold
 from convfuzz.execution.examinations import adapted
 from convfuzz.execution.oracles import Answer, Oracles
+from convfuzz.records import Test
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.shrinking import fingerprint
 from convfuzz_strategies.cases import Builder, one_node
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import grown
+from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import versions
 
 
 def subject_names(graphs: bool = False) -> list[str]:
-    """All that can be fuzzed."""
-    return list(recipes())
+    """All that can be fuzzed. Graphs grow from ops alone."""
+    return [*recipes(), *(() if graphs else PATTERNS)]
 
 
 def opset_groups(name: str, opsets: Sequence[int]) -> list[list[int]]:
     """The opsets in which a subject exists, grouped by its schema version."""
+    if name in PATTERNS:
+        return list(PATTERNS[name].idiom.versions(opsets).values())
     return list(versions(name, opsets).values())
 
 
 def lone_builder(context: Context, subject: Subject, opsets: Sequence[int]) -> Builder | None:
-    """None if the op is in none of these opsets."""
-    if subject.name not in recipes() or not opset_groups(subject.name, opsets):
+    """None if the op or pattern is in none of these opsets."""
+    name, dtypes = subject.name, context.plan.dtypes
+    if not (name in recipes() or name in PATTERNS) or not opset_groups(name, opsets):
         return None
-    return adapted(one_node(subject.name, opsets, context.plan.dtypes), subject.test)
+    if name in recipes():
+        return adapted(one_node(name, opsets, dtypes), subject.test)
+    if subject.test == Test.INVALID:  # A pattern breaks the rules of its idiom, not of one node.
+        return PATTERNS[name].builder(opsets, dtypes, invalid=True)
+    return adapted(PATTERNS[name].builder(opsets, dtypes), subject.test)
 
 
 def graph_builder(context: Context, subject: Subject, oracles: Oracles, steer: bool) -> Builder:

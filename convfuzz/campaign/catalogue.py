@@ -1,4 +1,4 @@
-"""Every op of the default domain, with the versions that can be fuzzed and converted."""
+"""The ops of the default domain, with the versions that are fuzzed and converted; and patterns."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import onnx
 
 from convfuzz.execution.sandbox import Failure, Sandbox
 from convfuzz.records import BrokenError
+from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import OPSETS, versions
 
@@ -35,3 +36,13 @@ def catalogue() -> dict[str, dict[str, Any]]:
             "converted": [v for v in known if any(a <= v <= b for a, b in lowered.get(op, ()))],
         }
     return entries
+
+
+def patterns() -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "summary": pattern.summary,
+            "opsets": [o for group in pattern.idiom.versions(OPSETS).values() for o in group],
+        }
+        for name, pattern in PATTERNS.items()
+    }

@@ -2,15 +2,16 @@ from convfuzz.cli import options
 
 
 def ops(as_json: options.Json = False) -> None:
-    """List the ops that can be fuzzed and converted, with their schema versions."""
+    """List the ops that can be fuzzed and converted, with their versions, and the patterns."""
     import json
 
-    from convfuzz.campaign.catalogue import catalogue
+    from convfuzz.campaign.catalogue import catalogue, patterns
     from convfuzz.reporting import terminal
+    from convfuzz.reporting.words import spans
 
     entries = catalogue()
     if as_json:
-        print(json.dumps({"ops": entries}, indent=2))
+        print(json.dumps({"ops": entries, "patterns": patterns()}, indent=2))
         return
     output = terminal.console()
     output.print(f"{'op':27} {'family':14} {'fuzzed':7} {'converted':10} versions", style="bold")
@@ -20,3 +21,6 @@ def ops(as_json: options.Json = False) -> None:
         output.print(
             f"{name:27} {entry['family']:14} {fuzzed:7} {converted:10} {versions}".rstrip()
         )
+    output.print(f"\n{'pattern':27} {'opsets':14} meaning", style="bold")
+    for name, entry in patterns().items():
+        output.print(f"{name:27} {spans(entry['opsets']):14} {entry['summary']}")

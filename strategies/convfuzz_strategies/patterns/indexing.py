@@ -1,0 +1,243 @@
+"""Indexing: NumPy's index expressions, and `item()`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.patterns import subscripts
+from convfuzz_strategies.patterns.sketch import Idiom, Sketch
+from convfuzz_strategies.view import Tensor
+
+IDIOM = Idiom(
+    "Indexing",
+    ("Slice", "Unsqueeze", "Gather", "GatherND", "Transpose", "Reshape", "Identity"),
+    oldest_opset=11,
+)
+
+_OUT_OF_RANGE = "an index is out of range"
+_FLOAT_INDEX = "an index is a float"
+_MISMATCH = "index lists do not broadcast"
+_BREAKABLE = {
+    _OUT_OF_RANGE: ("subscript", "item by flat index", "item by tuple"),
+    _FLOAT_INDEX: ("subscript", "item by flat index"),
+    _MISMATCH: ("subscript",),
+}
+
+_PARTS = 6
+# Each kind of part, with its weight and the number of axes that it takes.
+_KINDS = {
+    "nothing": (10, 0),
+    "integer": (8, 1),
+    "slice": (12, 1),
+    "None": (2, 0),
+    "Ellipsis": (3, 0),
+    "list": (9, 1),
+    "tuple": (2, 1),
+    "nested list": (2, 1),
+    "mask": (4, 1),
+    "2-d mask": (3, 2),
+    "boolean": (1, 0),
+}
+_LENGTHS = {1: 4, 2: 8, 3: 6, 4: 2, 0: 1}
+
+
+def draw(sketch: Sketch) -> Case:
+    rule = sketch.rule(*_BREAKABLE)
+    accesses = {"subscript": 12, "item by flat index": 1, "item by tuple": 1, "item": 1}
+    if rule:
+        accesses = {name: 1 + 2 * (name == "subscript") for name in _BREAKABLE[rule]}
+    access = sketch.weighted("access", accesses)
+    dtype = sketch.dtype(*IDIOM.ops)
+    if access != "subscript":
+        return _item(sketch, access, dtype, rule)
+    least_rank = 2 if rule == _MISMATCH else 1 if rule else 0
+    x = sketch.data("x", dtype, ranks=(least_rank, 6), min_size=1 if rule else 0)
+    index = _invalid_index(sketch, x.shape, rule) if rule else _Index(sketch, x.shape).parts
+    result = subscripts.subscript(sketch, x, index)
+    facts = {"access": access, **_facts(index)}
+    if rule:
+        rank = x.array[tuple(_mended(part) for part in index)].ndim
+        return sketch.case(result, None, {"X": x}, facts, rank)
+    expected = np.asarray(x.array[tuple(index)])
+    facts |= {"the result is empty": not expected.size, "the result is a scalar": not expected.ndim}
+    return sketch.case(result, expected, {"X": x}, facts)
+
+
+def _item(sketch: Sketch, access: str, dtype: str, rule: str | None) -> Case:
+    index: Any = None
+    if access == "item":
+        x = sketch.data("x", dtype, ranks=(0, 6), min_size=1, max_size=1)
+    elif access == "item by flat index":
+        x = sketch.data("x", dtype, ranks=(0, 6), min_size=1)
+        index = _position(sketch, "flat", x.array.size, rule)
+    else:
+        x = sketch.data("x", dtype, ranks=(1, 6), min_size=1)
+        wrong = sketch.pick("wrong axis", range(x.rank)) if rule else None
+        index = tuple(
+            _position(sketch, f"at[{axis}]", size, rule if axis == wrong else None)
+            for axis, size in enumerate(x.shape)
+        )
+    facts: dict[str, str | bool] = {
+        "access": access,
+        "index has a negative value": _negative(index),
+    }
+    result = subscripts.item(sketch, x, index)
+    return sketch.case(result, None if rule else _element(x, index), {"X": x}, facts)
+
+
+def _element(x: Tensor, index: Any) -> np.ndarray:
+    return np.array(x.array.item() if index is None else x.array.item(index), x.array.dtype)
+
+
+def _position(sketch: Sketch, label: str, size: int, rule: str | None = None) -> int | float:
+    if rule == _OUT_OF_RANGE:
+        return sketch.pick(f"{label}.beyond", (size, -size - 1, size + 29, 2**31, 2**40))
+    position = sketch.pick(label, [*range(size), *range(-1, -size - 1, -1)])
+    return float(position) if rule == _FLOAT_INDEX else position
+
+
+class _Index:
+    """Draws a valid index for a shape: first the kinds of its parts, then their values."""
+
+    def __init__(self, sketch: Sketch, shape: Sequence[int]) -> None:
+        self._sketch = sketch
+        self._length = 1
+        """The size that lists and masks broadcast to, so far."""
+        kinds = self._kinds(len(shape))
+        spare = len(shape) - sum(_KINDS[kind][1] for kind in kinds)
+        self.parts: list[Any] = []
+        for place, kind in enumerate(kinds):
+            taken = spare if kind == "Ellipsis" else _KINDS[kind][1]
+            if kind != "nothing":
+                self.parts.append(self._part(f"part[{place}]", kind, shape[:taken]))
+            shape = shape[taken:]
+
+    def _kinds(self, rank: int) -> list[str]:
+        kinds: list[str] = []
+        left = rank
+        for place in range(_PARTS):
+            options = {kind: weight for kind, (weight, taken) in _KINDS.items() if taken <= left}
+            if "Ellipsis" in kinds:
+                del options["Ellipsis"]
+            # A nested list adds one more axis.
+            if rank + kinds.count("None") + kinds.count("boolean") >= MAX_RANK - 1:
+                del options["None"], options["boolean"]
+            options["nothing"] += 0 if left else 20
+            kinds.append(self._sketch.weighted(f"part[{place}]", options))
+            left -= _KINDS[kinds[-1]][1]
+        return kinds
+
+    def _part(self, label: str, kind: str, sizes: Sequence[int]) -> Any:
+        sketch, size = self._sketch, math.prod(sizes)
+        match kind:
+            case "None" | "Ellipsis":
+                return None if kind == "None" else ...
+            case "integer":
+                return _position(sketch, f"{label}.at[0]", size)
+            case "slice":
+                return _slice(sketch, label, size)
+            case "boolean":
+                return bool(self._count(label, {1: 4, 0: 1}))
+            case "mask" | "2-d mask":
+                lengths = {n: weight for n, weight in _LENGTHS.items() if n <= size}
+                mask = np.zeros(size, bool)
+                for i in range(self._count(label, lengths)):
+                    mask[sketch.pick(f"{label}.at[{i}]", np.flatnonzero(~mask).tolist())] = True
+                return mask.reshape(sizes)
+            case "nested list":
+                count = self._count(label, {1: 2, 2: 1, 3: 1})
+                flat = [_position(sketch, f"{label}.at[{i}]", size) for i in range(2 * count)]
+                return [flat[:count], flat[count:]]
+        count = self._count(label, _LENGTHS if size else {0: 1})
+        positions = [_position(sketch, f"{label}.at[{i}]", size) for i in range(count)]
+        return tuple(positions) if kind == "tuple" else positions
+
+    def _count(self, label: str, lengths: dict[int, int]) -> int:
+        """One of these lengths that broadcasts with those before it."""
+        if self._length != 1:
+            lengths = {n: w for n, w in {1: 1, self._length: 4}.items() if n in lengths}
+        count = self._sketch.weighted(f"{label}.length", lengths)
+        self._length = self._length if count == 1 else count
+        return count
+
+
+def _slice(sketch: Sketch, label: str, size: int) -> slice:
+    bounds = [None, *range(size + 2), *range(-1, -size - 3, -1)]
+    weights = [len(bounds), *[1] * (len(bounds) - 1)]
+    start, stop = (sketch.pick(f"{label}.{end}", bounds, weights) for end in ("start", "stop"))
+    step = sketch.weighted(f"{label}.step", {None: 8, 2: 3, 3: 1, -1: 3, -2: 1})
+    # Most random bounds select nothing one way round.
+    if not range(size)[start:stop:step] and sketch.pick(f"{label}.turned", (False, True), (1, 5)):
+        start, stop = stop, start
+    return slice(start, stop, step)
+
+
+def _invalid_index(sketch: Sketch, shape: Sequence[int], rule: str) -> list[Any]:
+    """Integers, lists and whole slices, so that the index selects something but for its fault."""
+    wrong = sketch.pick("wrong axis", range(len(shape)))
+    others = [axis for axis in range(len(shape)) if axis != wrong]
+    partner = sketch.pick("other axis", others) if rule == _MISMATCH else None
+    index: list[Any] = []
+    for axis, size in enumerate(shape):
+        label, kinds = f"part[{axis}]", ["slice", "integer", "list"]
+        if rule == _MISMATCH and axis in (wrong, partner):
+            kinds = ["list"]
+        elif axis == wrong:
+            kinds = ["integer"] if rule == _FLOAT_INDEX else ["integer", "list"]
+        if (kind := sketch.pick(label, kinds)) == "slice":
+            index.append(slice(None))
+            continue
+        count = 1 if kind == "integer" else 3 if axis == partner else 2
+        positions = [_position(sketch, f"{label}.at[{i}]", size) for i in range(count - 1)]
+        positions.append(_position(sketch, f"{label}.last", size, rule if axis == wrong else None))
+        index.append(positions if kind == "list" else positions[0])
+    while index[-1] == slice(None):
+        index.pop()
+    return index
+
+
+def _mended(part: Any) -> Any:
+    """A valid part of the same kind as one of an invalid index."""
+    return part if isinstance(part, slice) else [0] if isinstance(part, list) else 0
+
+
+def _negative(part: Any) -> bool:
+    return part is not None and bool((np.asarray(part) < 0).any())
+
+
+def _facts(index: Sequence[Any]) -> dict[str, str | bool]:
+    slices = [part for part in index if isinstance(part, slice)]
+    arrays = [np.asarray(part) for part in index if not subscripts.is_basic(part)]
+    masks = [array for array in arrays if array.dtype == bool]
+    numbers = [array for array in arrays if array.dtype != bool]
+    broadcast = len(arrays) > 1 and bool(masks or any(array.ndim for array in numbers))
+    bounds = [bound for part in slices for bound in (part.start, part.stop) if bound is not None]
+    has = {
+        "an integer": any(array.ndim == 0 for array in numbers),
+        "a slice": bool(slices),
+        "None": any(part is None for part in index),
+        "a list": any(array.ndim for array in numbers),
+        "a nested list": any(array.ndim > 1 for array in numbers),
+        "a mask": any(mask.ndim for mask in masks),
+        "a mask that selects several": any(mask.sum() > 1 for mask in masks),
+        "a mask of several axes": any(mask.ndim > 1 for mask in masks),
+        "a boolean scalar": any(mask.ndim == 0 for mask in masks),
+        "Ellipsis": any(part is Ellipsis for part in index),
+        "parts that broadcast": broadcast,
+        "separated parts that broadcast": broadcast and subscripts.is_separated(index),
+        "a negative value": any(map(_negative, numbers)),
+        "a positive value": any((array > 0).any() for array in numbers),
+        "a repeated value": any(np.unique(array).size < array.size for array in numbers),
+        "a negative step": any((part.step or 1) < 0 for part in slices),
+        "a step past 1": any(abs(part.step or 1) > 1 for part in slices),
+        "a slice with a bound": bool(bounds),
+        "a slice with a negative bound": any(bound < 0 for bound in bounds),
+        "several parts": len(index) > 1,
+    }
+    return {f"index has {name}": true for name, true in has.items()}
