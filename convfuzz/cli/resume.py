@@ -17,21 +17,26 @@ def resume(
     out: options.Out = None,
     baseline: options.Baseline = None,
 ) -> None:
-    """Go on with a campaign that was interrupted or cancelled."""
+    """Go on with a campaign that was interrupted, cancelled or cut off from its workers."""
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import conclude, conducted, executor_for
-    from convfuzz.records import State, UsageError
+    from convfuzz.records import State, Summary, UsageError
     from convfuzz.settings import read_settings
     from convfuzz.store.shards import is_joined
     from convfuzz.store.store import Store
+
+    def waits(summary: Summary) -> bool:
+        """One that failed midway has lost its cluster or its workers, and can go on."""
+        hopeless = summary.state == State.FAILED and not summary.progress.outcomes.total
+        busy = summary.state == State.RUNNING
+        return not (hopeless or busy or summary.plan.model or is_joined(summary.id))
 
     settings = read_settings(config).overridden(workers=workers, out=out, baseline=baseline)
     known = settings.read_baseline()
     publishing.require_writable(junit)
     with Store(settings.folder, create=False) as store:
-        stopped = (State.INTERRUPTED, State.CANCELLED, State.QUEUED)
-        unfinished = (name for name in store.campaigns() if store.state(name) in stopped)
-        resumable = (name for name in unfinished if not store.summary(name).plan.model)
+        unfinished = (name for name in store.campaigns() if store.state(name) != State.DONE)
+        resumable = (name for name in unfinished if waits(store.summary(name)))
         if (campaign := campaign or next(resumable, None)) is None:
             raise UsageError(f"no campaign in {settings.folder} is waiting to be resumed")
         summary = store.summary(campaign)

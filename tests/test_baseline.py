@@ -1,0 +1,160 @@
+"""Known findings do not fail a run, other faults do, and the file stays the team's own."""
+
+import datetime
+import shutil
+import tomllib
+from dataclasses import replace
+
+import pytest
+
+from convfuzz.campaign.upkeep import accept
+from convfuzz.triage.baseline import read_baseline
+from convfuzz.triage.baseline_writing import remove_entries
+from nightly import campaign, command, ids, switch_on
+
+OPS = "LeakyRelu Neg"
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    out = tmp_path_factory.mktemp("first") / "reports"
+    return out, campaign(out, OPS, "alpha dtype", examples=60)
+
+
+@pytest.fixture
+def out(first, tmp_path):
+    return shutil.copytree(first[0], tmp_path / "reports")
+
+
+@pytest.fixture
+def known(out):
+    assert command("baseline", "update", cwd=out.parent).status == 0
+    return out / "known.toml"
+
+
+def entries(path):
+    return {entry.found.finding.op: entry for entry in read_baseline(path).entries}
+
+
+def test_a_finding_that_is_only_in_the_store_is_still_new(first, out):
+    assert ids(campaign(out, OPS, "alpha dtype", examples=4).new) == ids(first[1].new) != []
+
+
+def test_a_fresh_clone_with_another_seed_knows_the_entries(first, known, tmp_path):
+    summary = campaign(tmp_path / "clone", OPS, "alpha dtype", seed=2, baseline=known)
+
+    assert (summary.exit_status, len(summary.findings)) == (0, 2)
+    assert ids(summary.findings) == ids(first[1].findings)
+
+
+def test_another_fault_with_the_same_op_and_symptom_fails_the_run(known, out):
+    summary = campaign(out, "LeakyRelu", "alpha rank", seed=2, examples=80)
+
+    (new,) = summary.new
+    assert "rank" in new.finding.title
+    assert (summary.exit_status, len(summary.findings)) == (1, 2)
+
+
+def test_a_finding_is_fixed_once_and_reported_when_it_returns(first, out):
+    fixed = campaign(out, OPS, "alpha", examples=4)
+    quiet = campaign(out, OPS, "alpha", examples=4)
+    back = campaign(out, OPS, "alpha dtype", examples=1)
+
+    assert [sighting.finding.op for sighting in fixed.fixed] == ["Neg"]
+    assert quiet.fixed == ()
+    assert ids(sighting for sighting in back.new if sighting.returned) == ids(fixed.fixed)
+
+
+def test_only_a_pass_fixes_an_entry(known, out):
+    declined = campaign(out, OPS, "declining", examples=4)
+    before = known.read_text()
+    pruned = command("baseline", "prune", cwd=out.parent)
+
+    assert (declined.fixed, declined.exit_status) == ((), 3)
+    assert (pruned.status, known.read_text()) == (3, before)
+
+
+def test_prune_removes_what_passes_and_keeps_every_comment(known, tmp_path):
+    text = known.read_text().replace("[[finding]]", "# above\n[[finding]]")
+    text = text.replace('op = "Neg"', 'op = "Neg"  # see ticket 12') + "# the end\n"
+    clone = tmp_path / "clone"
+    clone.mkdir()
+    (clone / "known.toml").write_bytes(text.replace("\n", "\r\n").encode())
+    switch_on("alpha")
+
+    pruned = command("baseline", "prune", "--baseline", "known.toml", "--json", cwd=clone)
+
+    after = (clone / "known.toml").read_bytes().decode()
+    assert pruned.json["removed"] == [entries(known)["Neg"].found.finding.id]
+    assert list(entries(clone / "known.toml")) == ["LeakyRelu"]
+    assert after.count("# above\r\n") == 2
+    assert after.endswith("# see ticket 12\r\n# the end\r\n")
+
+
+def test_update_changes_nothing_the_second_time(known, out):
+    known.write_text("# ours\n" + known.read_text() + "# also ours\n")
+    before = known.read_text()
+
+    assert command("baseline", "update", "--json", cwd=out.parent).json["added"] == []
+    assert known.read_text() == before
+
+
+def test_an_expired_entry_fails_the_run_until_it_is_renewed(out):
+    known, today = out / "known.toml", datetime.date.today()
+    later = today + datetime.timedelta(30)
+    command("baseline", "update", "--reason", "ticket 7", "--expires", later, cwd=out.parent)
+    known.write_text(known.read_text().replace(str(later), "2020-01-01  # ask again", 1))
+
+    summary = campaign(out, OPS, "alpha dtype", examples=4)
+    renewed = command("baseline", "update", "--json", cwd=out.parent).json["renewed"]
+
+    assert (summary.exit_status, renewed) == (1, ids(summary.new))
+    assert "expired on 2020-01-01" in summary.notes[0]
+    reasons = [(entry.reason, entry.expires) for entry in entries(known).values()]
+    assert reasons == [("ticket 7", None), ("ticket 7", later)]
+    assert "# ask again" in known.read_text()
+
+
+def test_any_text_survives_in_a_file_that_did_not_exist(tmp_path):
+    reason, known = "a \"b\"\n[[finding]]\n# c \\ ''' 错", tmp_path / "new/folder/x.toml"
+    campaign(tmp_path / "reports", "Floor Neg", "text dtype", examples=60)
+
+    command("baseline", "update", "--baseline", known, "--reason", reason, cwd=tmp_path)
+    remove_entries(known, [entries(known)["Neg"].found.finding.id])
+
+    assert [table["reason"] for table in tomllib.loads(known.read_text())["finding"]] == [reason]
+    assert campaign(tmp_path / "other", "Floor", "text", baseline=known).exit_status == 0
+
+
+def test_a_failure_that_was_not_shrunk_gets_no_entry(first, tmp_path):
+    raw, whole = first[1].findings
+    raw = replace(raw, finding=replace(raw.finding, shrunk=False))
+
+    done = accept(replace(first[1], findings=(raw, whole)), tmp_path / "known.toml", None, None)
+
+    assert [finding.id for finding, _ in done.skipped] == [raw.finding.id]
+    assert list(entries(tmp_path / "known.toml")) == [whole.finding.op]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["update", "--expires", "soon"], "as a date"),
+        (["update", "--expires", "2020-01-01"], "in the past"),
+        (["update", "--reason", " "], "reason is empty"),
+        (["update", "nonsense"], "no campaign nonsense"),
+        (["update", "--out", "empty"], "holds no results"),
+        (["update", "--baseline", "broken.toml"], "not valid TOML"),
+        (["update", "--baseline", "reports"], "cannot read"),
+        (["prune"], "cannot read"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(out, arguments, cause):
+    (out.parent / "broken.toml").write_text("[[finding")
+
+    done = command("baseline", *arguments, cwd=out.parent)
+
+    assert (done.status, done.stderr.count("\n")) == (2, 1)
+    assert cause in done.stderr
+    assert (out.parent / "broken.toml").read_text() == "[[finding"
+    assert not (out / "known.toml").exists()
