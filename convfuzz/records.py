@@ -306,6 +306,8 @@ class Progress:
     """Failing cases unlike every finding's trigger, for which no time was left."""
     units: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """For resuming: by kind of test and op, the next work unit, then those before it not done."""
+    unexplained: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For resuming: the units that are counted, but have a failure that waits to be shrunk."""
     timeline: tuple[tuple[float, Counts, int], ...] = ()
     """Seconds, outcomes and the number of findings, at up to 240 moments."""
     checked: Checked | None = None

@@ -102,6 +102,14 @@ class Backlog:
         waiting = (f for pile in self._waiting.values() if pile.ready for f in pile.failures[:1])
         return {f.subject for f in (*waiting, *self._running) if f.symptom.kind == Kind.TIMEOUT}
 
+    def units(self) -> dict[str, tuple[int, ...]]:
+        """By subject, the units that would draw the waiting failures again."""
+        found: dict[str, set[int]] = {}
+        waiting = (f for pile in self._piles.values() if not pile.fruitless for f in pile.failures)
+        for failed in (*waiting, *self._running):
+            found.setdefault(str(failed.subject), set()).add(failed.unit)
+        return {subject: tuple(sorted(units)) for subject, units in found.items()}
+
     def leftovers(self) -> tuple[list[Failed], int]:
         """For the end: one failure of each symptom that has no finding, and a count of the rest."""
         for failed in list(self._running):

@@ -8,6 +8,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from convfuzz.campaign.backlog import Backlog
 from convfuzz.campaign.builders import opset_groups
@@ -26,6 +27,7 @@ from convfuzz.campaign.units import (
     Result,
     Shrink,
     Shrunk,
+    Subject,
     Unit,
 )
 from convfuzz.records import BrokenError, Finding, Found, State, Summary
@@ -62,6 +64,13 @@ class Coordinator:
         self._tally = Tally(summary.progress)
         self._notes = list(baseline.warnings(self._plan.target))
         self._replays: list[Found] = []
+        # Failures that wait to be shrunk are not stored, so a resumed campaign draws them again.
+        self._unexplained = {
+            (subject, index)
+            for subject in (Subject(n, test) for test in self._plan.tests for n in self._plan.names)
+            for index in summary.progress.unexplained.get(str(subject), ())
+        }
+        self._redraws = sorted(self._unexplained, key=str)
         self._running: collections.Counter[type] = collections.Counter()
         self._spent = {Fuzzed: 0.0, Shrunk: 0.0}
         self._support: dict[str, int] = {}
@@ -160,7 +169,8 @@ class Coordinator:
             urgent_only = budget is not None and behind and not late
             if failed := self._backlog.take(urgent_only):
                 return Shrink(self._context(failed.subject.name), failed)
-        if taken := self._schedule.take(paused=self._backlog.hanging()):
+        redraw = self._redraws.pop() if self._redraws else None
+        if taken := redraw or self._schedule.take(paused=self._backlog.hanging()):
             subject, index = taken
             return Fuzz(self._context(subject.name), subject, index, *self._schedule.span(index))
         if may_shrink and (failed := self._backlog.take(urgent_only=False)):
@@ -174,7 +184,10 @@ class Coordinator:
                 raise BrokenError("worker processes keep dying; is the machine out of memory?")
         if isinstance(unit, Fuzz):
             assert result is None or isinstance(result, Fuzzed)
-            self._schedule.done(unit.subject, unit.index, result)
+            if (unit.subject, unit.index) not in self._unexplained:
+                self._schedule.done(unit.subject, unit.index, result)
+            elif result is None:
+                self._redraws.append((unit.subject, unit.index))
             if result:
                 self._fuzzed(unit, result)
         elif isinstance(unit, Shrink):
@@ -187,7 +200,10 @@ class Coordinator:
 
     def _fuzzed(self, unit: Fuzz, result: Fuzzed) -> None:
         self._spent[Fuzzed] += result.seconds
-        self._tally.add(unit.subject, result)
+        if (unit.subject, unit.index) in self._unexplained:
+            self._unexplained.remove((unit.subject, unit.index))
+        else:
+            self._tally.add(unit.subject, result)
         self._warn(result.fault)
         for name, op in result.explained:
             self._ledger.extend(name, [op])
@@ -196,7 +212,7 @@ class Coordinator:
             if finding := known.explaining(failed.profile, failed.symptom):
                 self._ledger.extend(finding.id, [failed.subject.name])
             else:
-                self._backlog.add(failed)
+                self._backlog.add(replace(failed, unit=unit.index))
         for op, supported in result.support.items():
             times = self._support.get(op, 0)
             self._support[op] = -1 if supported or times < 0 else times + 1
@@ -252,5 +268,9 @@ class Coordinator:
     def _save(self, state: State, seconds: float, untriaged: int = 0) -> None:
         findings, position = len(self._ledger.findings), self._schedule.position()
         progress = self._tally.progress(seconds, findings, position, len(self._disputes), untriaged)
+        unexplained = self._backlog.units()
+        for subject, index in self._unexplained:
+            unexplained[str(subject)] = (*unexplained.get(str(subject), ()), index)
+        progress = replace(progress, unexplained=unexplained)
         self._store.save_progress(self._id, state, progress, self._ledger.versions, self._notes)
         self._listener(Progressed(progress, findings, self._running[Shrink]))

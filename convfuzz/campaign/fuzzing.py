@@ -20,7 +20,7 @@ from convfuzz_strategies.graph import Case
 
 _BOTH_ORACLES_EVERY = 8
 _TRAITS_EVERY = 8
-_DRAWS_PER_CASE = 8
+_DRAWS_PER_CASE = 12
 _FAILURES_KEPT = 3
 
 
@@ -74,7 +74,7 @@ class Fuzzing:
         """Every schema version has a turn before any has another."""
         self._draws += 1
         # A version in which nothing can be drawn, or all is known, must not hold up the rest.
-        stalled = max(self._draws - 4 * self._result.outcomes.total - 4, 0)
+        stalled = max(self._draws - 8 * self._result.outcomes.total - 8, 0)
         turn = self._unit.first + self._result.outcomes.total + stalled
         group = self._groups[turn % len(self._groups)]
         return {"opset": group[turn // len(self._groups) % len(group)]}
@@ -107,7 +107,7 @@ class Fuzzing:
         if not self._known.findings or self._plan.graphs:
             return False
         kinds = {finding.kind for finding in self._known.matching(profile_of(case))}
-        return Kind.TIMEOUT in kinds or (bool(kinds) and case.answers["seed"] % 4 > 0)
+        return Kind.TIMEOUT in kinds or (bool(kinds) and case.answers["seed"] % 8 > 0)
 
     def _count(self, case: Case, verdict: Verdict) -> None:
         result, counts = self._result, Counts.of(verdict.outcome)

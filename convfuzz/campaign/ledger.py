@@ -93,8 +93,18 @@ class Ledger:
         sighting = self._write(
             replace(found, finding=finding), Status.KNOWN if entry else Status.NEW
         )
+        self._supersede(finding)
         self._listener(Announced(sighting))
         return finding
+
+    def _supersede(self, finding: Finding) -> None:
+        """Drop the unshrunk form of a finding, which an interruption has left in the campaign."""
+        symptom = finding.trigger.test, finding.trigger.symptom
+        for other in [f for f in self.findings.values() if finding.shrunk and not f.shrunk]:
+            alike = (other.trigger.test, other.trigger.symptom) == symptom
+            if alike and other.op in finding.affects:
+                del self.findings[other.id], self._by_scope[other.trigger.scope][other.id]
+                self._store.drop_sighting(self._campaign, other.id)
 
     def _write(self, found: Found, status: Status) -> Sighting:
         files = companions(found, self._plan.target)

@@ -14,6 +14,9 @@ from convfuzz.records import Plan
 # Units start small, so that every subject has had cases soon after the start.
 _FIRST_SIZES = (4, 8, 16, 24)
 _SIZE = 48
+# Later ones double in size, so that one coordinator can feed a large cluster.
+_UNITS_PER_SIZE = 128
+_DOUBLINGS = 4
 _GRAPH_SHARE = 4
 
 
@@ -51,8 +54,11 @@ class Schedule:
         """The number of a unit's first case, and how many it has."""
         divisor = _GRAPH_SHARE if self._plan.graphs else 1
         sizes, usual = [size // divisor for size in _FIRST_SIZES], _SIZE // divisor
-        first = sum(sizes[:index]) + max(index - len(sizes), 0) * usual
-        count = sizes[index] if index < len(sizes) else usual
+        later = max(index - len(sizes), 0)
+        doublings = min(later // _UNITS_PER_SIZE, _DOUBLINGS)
+        count = sizes[index] if index < len(sizes) else usual << doublings
+        first = sum(sizes[:index]) + _UNITS_PER_SIZE * usual * (2**doublings - 1)
+        first += (later - _UNITS_PER_SIZE * doublings) * count
         limit = self._plan.max_examples
         return first, count if limit is None else max(min(count, limit - first), 0)
 

@@ -11,6 +11,8 @@ from convfuzz.campaign.units import Fuzzed, Subject
 from convfuzz.records import Counts, Progress
 
 _MOMENTS = 240
+_KEPT_HASHES = 1 << 20
+"""With more models than this, their number is estimated from the smallest hashes, within 0.3%."""
 
 
 class Tally:
@@ -41,14 +43,20 @@ class Tally:
         self._reasons[op] = reason
 
     def _distinct_models(self) -> int:
-        recent = np.unique(np.array(self._recent, np.uint64))
+        recent = np.array(self._recent, np.uint64)
+        if self._models.size == _KEPT_HASHES:
+            recent = recent[recent < self._models[-1]]
+        recent = np.unique(recent)
         del self._recent[:]
         places = np.searchsorted(self._models, recent)
         fresh = np.ones(recent.size, bool)
         inside = places < self._models.size
         fresh[inside] = self._models[places[inside]] != recent[inside]
-        self._models = np.insert(self._models, places[fresh], recent[fresh])
-        return self._earlier.models + self._models.size
+        self._models = np.insert(self._models, places[fresh], recent[fresh])[:_KEPT_HASHES]
+        if self._models.size < _KEPT_HASHES:
+            return self._earlier.models + self._models.size
+        estimate = (_KEPT_HASHES << 64) // int(self._models[-1])
+        return min(self._earlier.models + estimate, self.outcomes.total)
 
     def progress(
         self,

@@ -54,6 +54,8 @@ class Failed:
     size: int
     unshrunk: Found | None
     """What to report if it is never shrunk; None if it did not fail a second time."""
+    unit: int = 0
+    """The index of the unit that drew it."""
 
 
 @dataclass

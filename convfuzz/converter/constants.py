@@ -7,6 +7,7 @@ becomes a parameter.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -90,10 +91,28 @@ def _mode(trace: Trace | None) -> Iterator[None]:
 
 
 @contextmanager
+def _without_call_stacks() -> Iterator[None]:
+    """Paddle formats the Python stack for each op it adds, which is a third of a trace's time."""
+    previous = vars(sys).get("tracebacklimit")
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        if previous is None:
+            del sys.tracebacklimit
+        else:
+            sys.tracebacklimit = previous
+
+
+@contextmanager
 def traced_into(program: Any) -> Iterator[Trace]:
     """Within this block, Paddle calls add ops to the static `program`."""
     trace = Trace()
-    with _mode(trace), paddle.static.program_guard(program, paddle.static.Program()):
+    with (
+        _mode(trace),
+        _without_call_stacks(),
+        paddle.static.program_guard(program, paddle.static.Program()),
+    ):
         yield trace
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib.metadata
 import time
 from collections.abc import Mapping
 from dataclasses import replace
@@ -67,6 +68,7 @@ class Judge:
         """The versions of what the target and the oracles run on."""
         sandboxes = {"target": self.sandbox, "oracles": self.oracles.sandbox}
         found = {name: box.call("versions", timeout=60) for name, box in sandboxes.items()}
+        found["fuzzer"] = {n: importlib.metadata.version(n) for n in ("convfuzz", "hypothesis")}
         return {name: item for name, item in found.items() if not isinstance(item, Failure)}
 
     def run(

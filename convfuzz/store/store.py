@@ -240,6 +240,13 @@ class Store:
             self.rows(insert, campaign, finding.id, status, returned)
         return sighting
 
+    def drop_sighting(self, campaign: str, finding: str) -> None:
+        """Its last sighting takes a finding off the lists. Its folder was announced, and stays."""
+        with self.writing():
+            self.rows("DELETE FROM sightings WHERE campaign = ? AND finding = ?", campaign, finding)
+            if not self.rows("SELECT 1 FROM sightings WHERE finding = ?", finding):
+                self.rows("DELETE FROM findings WHERE id = ?", finding)
+
     def put_finding(self, sighting: Sighting) -> None:
         """Within a transaction."""
         finding = sighting.finding
