@@ -57,6 +57,8 @@ class Poll:
 
 def is_scaled(case: Case) -> bool:
     """Whether errors count relative to the scale of a tensor, rather than to each element."""
+    if case.pattern and is_exact(case):
+        return False
     return len(case.nodes) != 1 or rounding_of(case.nodes[0].op) == "sums"
 
 
