@@ -42,7 +42,7 @@ from convfuzz.store.store import Store, now
 
 SIZES = (100, 1000)
 FINDINGS_A_CAMPAIGN = 10
-ROUNDS = 25
+ROUNDS = 15
 TARGETS = ("builtin", "x2paddle")
 MODEL = '<ir_version: 7, opset_import: ["": 13]> g (float[4] x) => (float[4] y) {y = Relu(x)}'
 PAGES = (
@@ -53,6 +53,7 @@ PAGES = (
     "/findings?order=newest&status=new",
     "/findings?q=wrong+values",
     "/findings?q=matches+nothing",
+    "/findings?target=builtin&mode=export",
     "/findings?op=Relu&opset=13&target=builtin",
     "/findings?offset={last_page}",
     "/findings/{finding}",

@@ -12,6 +12,10 @@ from convfuzz.records import UsageError
 
 FILE = "convfuzz.sqlite"
 
+_INDEX_WORDS = """
+    DELETE FROM search WHERE search MATCH printf('"%w"', new.id) AND id = new.id;
+    INSERT INTO search VALUES (new.id, new.words);"""
+
 # Entry N takes the schema from version N to N + 1. A released entry never changes.
 MIGRATIONS = (
     (
@@ -31,12 +35,14 @@ MIGRATIONS = (
             words TEXT AS (title || ' ' || id || ' ' || target || ' ' || affects || ' '
                 || substr(json_extract(record, '$.detail'), 1, 200)) STORED)""",
         "CREATE INDEX findings_by_target ON findings (target, mode, op)",
-        # These two hold all that a list is filtered by, so that a search reads no records.
-        """CREATE INDEX findings_by_rank ON findings
-            (rank, op, id, status, target, mode, kind, affects, opsets, words)""",
-        """CREATE INDEX findings_by_age ON findings
-            (first_seen, id, status, target, mode, kind, affects, opsets, words)""",
-        "CREATE INDEX findings_by_status ON findings (status, target, mode, affects, opsets)",
+        "CREATE INDEX findings_by_rank ON findings (rank, op, id, status, target, mode)",
+        "CREATE INDEX findings_by_age ON findings (first_seen, id, rank, status, target, mode)",
+        "CREATE INDEX findings_by_status ON findings (status)",
+        "CREATE INDEX findings_by_cell ON findings (status, target, mode, affects, opsets)",
+        # Finds any three letters or more of `words`, among which is the id.
+        "CREATE VIRTUAL TABLE search USING fts5 (id UNINDEXED, words, tokenize = trigram)",
+        f"CREATE TRIGGER added AFTER INSERT ON findings BEGIN {_INDEX_WORDS} END",
+        f"CREATE TRIGGER amended AFTER UPDATE OF record ON findings BEGIN {_INDEX_WORDS} END",
         """CREATE TABLE sightings (
             campaign TEXT NOT NULL REFERENCES campaigns, finding TEXT NOT NULL REFERENCES findings,
             status TEXT NOT NULL, returned INTEGER NOT NULL, PRIMARY KEY (campaign, finding))""",

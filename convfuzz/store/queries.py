@@ -16,6 +16,7 @@ T = TypeVar("T")
 
 Order = Literal["severity", "newest"]
 
+_FEW = 300
 _ORDERS = {
     "severity": ("findings_by_rank", "rank, op, id"),
     "newest": ("findings_by_age", "first_seen DESC, id DESC"),
@@ -116,20 +117,37 @@ def running(store: Store) -> list[str]:
 # Findings
 
 
+def _few_with(store: Store, words: list[str]) -> list[int] | None:
+    """The rows that have all these words. None if so many do that reading in order is quicker."""
+    phrases = " ".join('"' + word.replace('"', '""') + '"' for word in words if len(word) >= 3)
+    count = "SELECT count(*) FROM (SELECT 1 FROM search WHERE search MATCH ? LIMIT ?)"
+    if not phrases or store.rows(count, phrases, _FEW + 1)[0][0] > _FEW:
+        return None
+    query = "SELECT findings.rowid FROM search CROSS JOIN findings USING (id) WHERE search MATCH ?"
+    return [row[0] for row in store.rows(query, phrases)]
+
+
 def findings(
     store: Store, wanted: Filter, limit: int, offset: int = 0, order: Order = "severity"
 ) -> Page[Sighting]:
-    exact = {name: getattr(wanted, name) for name in ("status", "kind", "target", "mode")}
-    tests = [(f"{column} = ?", value) for column, value in exact.items() if value]
-    tests += [(r"words LIKE ? ESCAPE '\'", _containing(word)) for word in wanted.text.split()]
+    exact = {name: getattr(wanted, name) for name in ("status", "target", "mode")}
+    exact["rank"] = wanted.kind and wanted.kind.rank
+    tests = [(f"{column} = ?", value) for column, value in exact.items() if value is not None]
+    words = wanted.text.replace("\0", " ").split()
+    tests += [(r"words LIKE ? ESCAPE '\'", _containing(word)) for word in words]
     if wanted.op:
-        tests.append(("instr(affects, ?)", json.dumps(wanted.op, ensure_ascii=False)))
+        words.append(json.dumps(wanted.op, ensure_ascii=False))
+        tests.append(("instr(affects, ?)", words[-1]))
     if wanted.opset is not None:
         tests.append(("instr(',' || trim(opsets, '[]') || ',', ?)", f",{wanted.opset},"))
-    where = " AND ".join(test for test, _ in tests) or "TRUE"
     index, columns = _ORDERS[order]
+    source = f"findings INDEXED BY {index}"
+    if (few := _few_with(store, words)) is not None:
+        source = "findings NOT INDEXED"
+        tests.append(("rowid IN (SELECT value FROM json_each(?))", json.dumps(few)))
+    where = " AND ".join(test for test, _ in tests) or "TRUE"
     rows = store.rows(
-        f"SELECT record, status, first_seen, last_seen FROM findings INDEXED BY {index} "
+        f"SELECT record, status, first_seen, last_seen FROM {source} "
         f"WHERE {where} ORDER BY {columns} LIMIT ? OFFSET ?",
         *(value for _, value in tests),
         *(limit + 1, offset),
@@ -187,7 +205,7 @@ def latest_covered(store: Store) -> tuple[str, Mode] | None:
 def open_cells(store: Store, target: str, mode: Mode) -> set[tuple[str, int]]:
     """The ops and opsets of the findings that are not fixed."""
     rows = store.rows(
-        """SELECT DISTINCT status, affects, opsets FROM findings INDEXED BY findings_by_status
+        """SELECT DISTINCT status, affects, opsets FROM findings INDEXED BY findings_by_cell
         WHERE status IN (?, ?) AND target = ? AND mode = ?""",
         *(Status.NEW, Status.KNOWN, target, mode),
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import secrets
 import shutil
 from collections.abc import Sequence
@@ -47,6 +48,12 @@ def _folder(store: Store, name: str) -> Path:
     return store.folder / "uploads" / name
 
 
+def _model_path(store: Store, upload: Upload) -> Path:
+    """Its campaign is listed under this file's name, so that resembles the one that was given."""
+    name = re.sub(r"[^\w.-]+", "_", upload.name, flags=re.ASCII).lstrip(".")
+    return _folder(store, upload.id) / "model" / (name or "model.onnx")
+
+
 def converted_folder(store: Store, name: str) -> Path:
     return _folder(store, name) / "paddle"
 
@@ -59,7 +66,7 @@ def upload_of(store: Store, name: str) -> Upload:
 
 def view(store: Store, upload: Upload) -> schemas.Check:
     summary = store.summary(upload.campaign) if upload.campaign else None
-    result = summary and schemas.Campaign(**summary_json(summary))
+    result = schemas.Campaign(**summary_json(summary)) if summary else None
     return schemas.Check(**vars(upload), result=result)
 
 
@@ -88,13 +95,13 @@ def start(workspace: Workspace, store: Store, request: schemas.CheckRequest) -> 
     name = secrets.token_hex(6)
     folder = _folder(store, name)
     try:
-        _keep(request.model, folder / "model" / "model.onnx")
         for input_name, file in inputs.items():
             path = folder / "inputs" / f"{quote(input_name, safe='')}.npy"
             _keep(file, path)
             flags.append(f"--input={input_name}={path}")
         shown = (request.model.filename or "model.onnx")[-_LONGEST_NAME:]
         upload = Upload(name, now(), shown, target.name, tuple(flags))
+        _keep(request.model, _model_path(store, upload))
         with store.writing():
             jobs.add(store, Lane.CHECKS, name)
             insert = "INSERT INTO uploads VALUES (?, ?, ?)"
@@ -146,7 +153,7 @@ def delete(store: Store, name: str) -> None:
 
 def perform(workspace: Workspace, store: Store, job: Job) -> None:
     upload, folder = upload_of(store, job.item), _folder(store, job.item)
-    model = folder / "model" / "model.onnx"
+    model = _model_path(store, upload)
 
     def save(**changes: object) -> None:
         nonlocal upload

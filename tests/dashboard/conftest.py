@@ -43,6 +43,16 @@ def served(results, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def mended(results, tmp_path_factory):
+    """A dashboard with a token on those results, whose target `several` has lost its faults."""
+    folder = shutil.copytree(results, tmp_path_factory.mktemp("mended") / "copy")
+    (folder / "convfuzz.toml").write_text(SETTINGS.replace("six_faults", "honest"))
+    with Dashboard(folder, "--token", "secret") as server:
+        server.http.headers["Authorization"] = "Bearer secret"
+        yield server
+
+
+@pytest.fixture(scope="session")
 def working(tmp_path_factory):
     """A dashboard for tests that start work, and that leave none running."""
     with Dashboard(tmp_path_factory.mktemp("working")) as server:

@@ -5,11 +5,12 @@ import http.client
 import subprocess
 import sys
 
+import httpx
 import pytest
-from dashboards import Dashboard
+from dashboards import PATIENCE, Dashboard
 
-from cli import convfuzz
 from convfuzz.records import UsageError
+from convfuzz_server.app import listening
 from convfuzz_server.guard import Access
 
 
@@ -51,17 +52,16 @@ def test_any_address_but_loopback_needs_a_token():
     assert list(map(access.answers_to, names)) == [True, True, False]
 
 
-def test_a_token_is_given_as_a_header_or_traded_for_a_cookie(tmp_path):
-    with Dashboard(tmp_path, "--token", "secret") as server:
-        get = server.http.get
-        for path in ("/", "/api/findings", "/api/events", "/openapi.json", "/?token=wrong"):
-            assert get(path).status_code == 401
-        assert get("/api/findings", headers={"Authorization": "Bearer wrong"}).status_code == 401
-        assert get("/api/findings", headers={"Authorization": "Bearer secret"}).status_code == 200
-        traded = get("/findings?q=a&token=secret")
-        assert traded.headers["location"] == "/findings?q=a"
-        assert "secret" not in traded.headers["set-cookie"]
-        assert get("/api/findings").status_code == 200
+def test_a_token_is_given_as_a_header_or_traded_for_a_cookie(mended):
+    get = httpx.Client(base_url=mended.url, timeout=PATIENCE, trust_env=False).get
+    for path in ("/", "/api/findings", "/api/events", "/openapi.json", "/?token=wrong"):
+        assert get(path).status_code == 401
+    assert get("/api/findings", headers={"Authorization": "Bearer wrong"}).status_code == 401
+    assert get("/api/findings", headers={"Authorization": "Bearer secret"}).status_code == 200
+    traded = get("/findings?q=a&token=secret")
+    assert traded.headers["location"] == "/findings?q=a"
+    assert "secret" not in traded.headers["set-cookie"]
+    assert get("/api/findings").status_code == 200
 
 
 def test_a_body_past_its_limit_is_refused(served):
@@ -74,10 +74,9 @@ def test_a_body_past_its_limit_is_refused(served):
     assert served.http.post("/api/campaigns", content=unannounced).status_code == 413
 
 
-def test_a_port_in_use_is_a_usage_error(served, tmp_path):
-    done = convfuzz("serve", "--port", served.url.rpartition(":")[2], cwd=tmp_path)
-    assert done.status == 2
-    assert done.stderr.startswith("error: cannot listen on 127.0.0.1")
+def test_a_port_in_use_is_a_usage_error(served):
+    with pytest.raises(UsageError, match="already in use"):
+        listening("127.0.0.1", int(served.url.rpartition(":")[2]))
 
 
 def test_schemathesis_finds_no_server_error(copy_of_results):

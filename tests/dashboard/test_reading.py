@@ -7,6 +7,7 @@ import pytest
 
 from convfuzz.compare.differences import Tolerance
 from convfuzz.records import Counts, Mode, Progress, Reproducer, State, Status
+from convfuzz.store import queries
 from convfuzz.store.store import Store
 from convfuzz_server.cases import case_view
 from convfuzz_server.drawing import drawn
@@ -22,6 +23,9 @@ from models import parsed
         ({"q": "BAD axis"}, ["Flatten"]),
         ({"q": "错"}, ["Floor"]),
         ({"q": "%"}, []),
+        ({"q": 'NEAR("a\0b*'}, []),
+        ({"q": "when several"}, ["Relu", "Sigmoid", "Flatten"]),
+        ({"kind": "value"}, ["Relu"]),
         ({"q": "' OR 1 --"}, []),
         ({"status": "known"}, []),
         ({"target": "several", "kind": "error", "mode": ""}, ["Flatten"]),
@@ -89,6 +93,21 @@ def test_a_lucky_campaign_does_not_clear_a_cell_with_an_open_finding(copy_of_res
         assert [row.op for row in rows] == ["Abs"]
         store.set_status(first.findings[0].finding.id, Status.FIXED)
         assert heat_map(store, "several", Mode.EAGER)["Relu"][13].state == "pass"
+
+
+def test_a_search_follows_changes_whether_few_or_many_match(copy_of_results):
+    def found(**wanted):
+        return len(queries.findings(store, queries.Filter(**wanted), 500).items)
+
+    with Store(copy_of_results / "reports") as store:
+        (sighting,) = queries.findings(store, queries.Filter(op="Relu"), 5).items
+        store.amend_finding(replace(sighting.finding, affects=("Tanh",)))
+        assert (found(op="Tanh"), found(op="Relu")) == (1, 1)
+        with store.writing():
+            for number in [*range(400), *range(10)]:
+                copy = replace(sighting.finding, id=f"copy-{number:03}")
+                store.put_finding(replace(sighting, finding=copy))
+        assert [found(text=text) for text in ("copy-", "copy-00", "copy-400")] == [400, 10, 0]
 
 
 def test_a_large_tensor_is_shown_around_the_element_that_differs():

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from dashboards import SETTINGS, Dashboard, relu_model
+from dashboards import Dashboard, relu_model
 
 from convfuzz.store.store import Store
 
@@ -23,10 +23,10 @@ def events(server, path):
 
 
 def test_a_campaign_streams_its_findings_and_ends_in_the_fixed_object(working):
-    path = "/api/campaigns/" + working.start("Relu", "several", max_examples=30)
+    path = "/api/campaigns/" + working.start("Relu", "wrong_relu", max_examples=30, opset=13)
     stream = list(events(working, f"{path}/events"))
     campaign = working.get(path)
-    assert (campaign["state"], campaign["target"], campaign["checks"]) == ("done", "several", 30)
+    assert (campaign["state"], campaign["target"], campaign["checks"]) == ("done", "wrong_relu", 30)
     assert campaign["ops"] == {"Relu": campaign["outcomes"]}
     (finding,) = campaign["findings"]
     assert Path(finding["path"], "model.onnx").is_file()
@@ -84,7 +84,7 @@ def test_the_queue_is_limited_and_cancelling_makes_room(working):
 def test_a_killed_server_loses_nothing_and_its_campaign_can_be_resumed(tmp_path):
     with Dashboard(tmp_path) as server:
         assert "No campaigns yet" in server.http.get("/").text
-        name = server.start("LeakyRelu", "faulty", time="10m")
+        name = server.start("LeakyRelu", "faulty", time="10m", opset=13)
         path, waiting = f"/api/campaigns/{name}", server.start("Abs", "honest", max_examples=2)
         before = server.until(path, lambda campaign: campaign["findings"] and campaign["checks"])
         server.process.kill()
@@ -100,30 +100,27 @@ def test_a_killed_server_loses_nothing_and_its_campaign_can_be_resumed(tmp_path)
         assert store.state(name) == "interrupted"
 
 
-def test_accepting_keeps_comments_and_a_passing_replay_fixes(copy_of_results):
-    mended = SETTINGS.replace("targets:six_faults", "targets:honest")
-    (copy_of_results / "convfuzz.toml").write_text(mended)
-    baseline = copy_of_results / "reports" / "known.toml"
+def test_accepting_keeps_comments_and_a_passing_replay_fixes(mended):
+    server, baseline = mended, mended.reports / "known.toml"
     baseline.write_text("# Ask before adding.\nformat = 1\n")
-    with Dashboard(copy_of_results) as server:
-        first, second, *_ = server.get("/api/findings")["items"]
-        path = f"/api/findings/{first['id']}"
+    first, second, *_ = server.get("/api/findings")["items"]
+    path = f"/api/findings/{first['id']}"
 
-        def accept(**body):
-            return server.http.post(f"{path}/accept", json=body)
+    def accept(**body):
+        return server.http.post(f"{path}/accept", json=body)
 
-        assert accept(reason=" ").json()["field"] == "reason"
-        assert accept(reason="later", expires="2001-01-01").json()["field"] == "expires"
-        assert accept(reason="later", expires="2999-01-01").json()["status"] == "known"
-        assert accept(reason="twice").status_code == 409
-        assert server.get(path)["accepted"] == {"reason": "later", "expires": "2999-01-01"}
-        assert baseline.read_text().startswith("# Ask before adding.\n")
-        replayed = server.http.post(f"{path}/replay").json()
-        assert (replayed["outcome"], replayed["status"]) == ("pass", "fixed")
+    assert accept(reason=" ").json()["field"] == "reason"
+    assert accept(reason="later", expires="2001-01-01").json()["field"] == "expires"
+    assert accept(reason="later", expires="2999-01-01").json()["status"] == "known"
+    assert accept(reason="twice").status_code == 409
+    assert server.get(path)["accepted"] == {"reason": "later", "expires": "2999-01-01"}
+    assert baseline.read_text().startswith("# Ask before adding.\n")
+    replayed = server.http.post(f"{path}/replay").json()
+    assert (replayed["outcome"], replayed["status"]) == ("pass", "fixed")
 
-        shutil.rmtree(second["path"])
-        assert "has been removed" in server.http.get(f"/findings/{second['id']}").text
-        assert server.http.get(f"/api/findings/{second['id']}/download").status_code == 409
+    shutil.rmtree(second["path"])
+    assert "has been removed" in server.http.get(f"/findings/{second['id']}").text
+    assert server.http.get(f"/api/findings/{second['id']}/download").status_code == 409
 
 
 def checked(server, content, **more):
@@ -140,9 +137,10 @@ def test_an_upload_cannot_read_a_file_through_external_data(working):
     model = relu_model()
     # onnx does not load a sparse tensor's data itself, so a runtime would.
     model.graph.sparse_initializer.add(values=tensor, dims=[3])
-    check = checked(working, model.SerializeToString(), name="mine.onnx")
+    check = checked(working, model.SerializeToString(), name="../mine.onnx")
     assert (check["state"], check["result"]) == ("failed", None)
-    assert check["error"].startswith("mine.onnx keeps tensors in other files")
+    assert check["error"].startswith("../mine.onnx keeps tensors in other files")
+    assert [path.parent.name for path in working.folder.rglob("*mine.onnx")] == ["model"]
     assert working.http.get(f"/api/checks/{check['id']}/download").status_code == 409
 
 

@@ -79,7 +79,12 @@ def list_campaigns(workspace: Here, query: Annotated[schemas.Paging, Query()]) -
         page = queries.campaigns(store, query.limit, query.offset)
     items = [
         schemas.CampaignRow(
-            **vars(row) | {"outcomes": row.outcomes.as_json()},
+            id=row.id,
+            created=row.created,
+            state=row.state,
+            seconds=row.seconds,
+            outcomes=schemas.Outcomes(**row.outcomes.as_json()),
+            findings=row.findings,
             target=row.plan.target.name,
             mode=row.plan.target.mode,
             command=workspace.command_line(row.plan),
