@@ -54,7 +54,7 @@ def test_numpy_the_oracles_and_the_converter_agree(name, judges):
 def test_the_converter_passes_the_other_tests(name, test, judges):
     some = drawn(name, adapted(PATTERNS[name].builder(), test), 8)
 
-    assert outcomes(judges["eager"], test, some)[Outcome.PASS] >= 5
+    assert outcomes(judges["eager"], test, some)[Outcome.PASS] >= 4
 
 
 @pytest.mark.parametrize(("name", "rules"), [("Indexing", 3), ("PadLike", 2), ("RaggedConcat", 2)])

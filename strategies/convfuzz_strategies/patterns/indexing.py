@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,21 +29,16 @@ _BREAKABLE = {
     _MISMATCH: ("subscript",),
 }
 
-_PARTS = 6
-# Each kind of part, with its weight and the number of axes that it takes.
 _KINDS = {
-    "nothing": (10, 0),
-    "integer": (8, 1),
-    "slice": (12, 1),
-    "None": (2, 0),
-    "Ellipsis": (3, 0),
-    "list": (9, 1),
-    "tuple": (2, 1),
-    "nested list": (2, 1),
-    "mask": (4, 1),
-    "2-d mask": (3, 2),
-    "boolean": (1, 0),
+    "whole": 12,
+    "integer": 8,
+    "slice": 12,
+    "list": 9,
+    "tuple": 2,
+    "nested list": 2,
+    "mask": 7,
 }
+_NEW_AXES = {"nothing": 24, "None": 2, "boolean": 1}
 _LENGTHS = {1: 4, 2: 8, 3: 6, 4: 2, 0: 1}
 
 
@@ -80,7 +75,7 @@ def _item(sketch: Sketch, access: str, dtype: str, rule: str | None) -> Case:
         x = sketch.data("x", dtype, ranks=(1, 6), min_size=1)
         wrong = sketch.pick("wrong axis", range(x.rank)) if rule else None
         index = tuple(
-            _position(sketch, f"at[{axis}]", size, rule if axis == wrong else None)
+            _position(sketch, _along("at", axis), size, rule if axis == wrong else None)
             for axis, size in enumerate(x.shape)
         )
     facts: dict[str, str | bool] = {
@@ -97,83 +92,103 @@ def _element(x: Tensor, index: Any) -> np.ndarray:
 
 def _position(sketch: Sketch, label: str, size: int, rule: str | None = None) -> int | float:
     if rule == _OUT_OF_RANGE:
-        return sketch.pick(f"{label}.beyond", (size, -size - 1, size + 29, 2**31, 2**40))
+        return sketch.pick("beyond", (size, -size - 1, size + 29, 2**31, 2**40))
     position = sketch.pick(label, [*range(size), *range(-1, -size - 1, -1)])
     return float(position) if rule == _FLOAT_INDEX else position
 
 
+def _along(name: str, axis: int) -> str:
+    """The label of a choice about one axis. Like a size, it follows the axis in shrinking."""
+    return f"{name}.size[{axis}]"
+
+
 class _Index:
-    """Draws a valid index for a shape: first the kinds of its parts, then their values."""
+    """Draws a valid index for a shape, axis by axis."""
 
     def __init__(self, sketch: Sketch, shape: Sequence[int]) -> None:
-        self._sketch = sketch
+        self._sketch, self._shape = sketch, shape
         self._length = 1
         """The size that lists and masks broadcast to, so far."""
-        kinds = self._kinds(len(shape))
-        spare = len(shape) - sum(_KINDS[kind][1] for kind in kinds)
+        self._room = MAX_RANK - 1 - len(shape)  # A nested list adds one more axis.
         self.parts: list[Any] = []
-        for place, kind in enumerate(kinds):
-            taken = spare if kind == "Ellipsis" else _KINDS[kind][1]
-            if kind != "nothing":
-                self.parts.append(self._part(f"part[{place}]", kind, shape[:taken]))
-            shape = shape[taken:]
+        axis = 0
+        while axis < len(shape):
+            self._add_new_axis(axis)
+            self.parts.append(self._part(axis))
+            axis += subscripts.width(self.parts[-1])
+        self._add_new_axis(axis)
+        self._abbreviate()
 
-    def _kinds(self, rank: int) -> list[str]:
-        kinds: list[str] = []
-        left = rank
-        for place in range(_PARTS):
-            options = {kind: weight for kind, (weight, taken) in _KINDS.items() if taken <= left}
-            if "Ellipsis" in kinds:
-                del options["Ellipsis"]
-            # A nested list adds one more axis.
-            if rank + kinds.count("None") + kinds.count("boolean") >= MAX_RANK - 1:
-                del options["None"], options["boolean"]
-            options["nothing"] += 0 if left else 20
-            kinds.append(self._sketch.weighted(f"part[{place}]", options))
-            left -= _KINDS[kinds[-1]][1]
-        return kinds
+    def _add_new_axis(self, axis: int) -> None:
+        kind = self._sketch.weighted(_along("before", axis), _NEW_AXES) if self._room else "nothing"
+        if kind != "nothing":
+            self._room -= 1
+            truth = _along("truth", axis)
+            self.parts.append(None if kind == "None" else bool(self._count(truth, {1: 4, 0: 1})))
 
-    def _part(self, label: str, kind: str, sizes: Sequence[int]) -> Any:
-        sketch, size = self._sketch, math.prod(sizes)
-        match kind:
-            case "None" | "Ellipsis":
-                return None if kind == "None" else ...
+    def _abbreviate(self) -> None:
+        """An Ellipsis stands for any number of whole axes. Without one, the last are left out."""
+        places = [None, *range(len(self.parts) + 1)]
+        place = self._sketch.pick("Ellipsis", places, [3 * len(places), *[1] * (len(places) - 1)])
+        if place is None:
+            while self.parts and subscripts.is_whole(self.parts[-1]):
+                self.parts.pop()
+        else:
+            self.parts[place:] = [
+                ...,
+                *itertools.dropwhile(subscripts.is_whole, self.parts[place:]),
+            ]
+
+    def _part(self, axis: int) -> Any:
+        sketch, size, length = self._sketch, self._shape[axis], _along("length", axis)
+
+        def positions(count: int) -> list[int | float]:
+            return [_position(sketch, _along(f"at[{i}]", axis), size) for i in range(count)]
+
+        match sketch.weighted(_along("part", axis), _KINDS):
+            case "whole":
+                return slice(None)
             case "integer":
-                return _position(sketch, f"{label}.at[0]", size)
+                return positions(1)[0]
             case "slice":
-                return _slice(sketch, label, size)
-            case "boolean":
-                return bool(self._count(label, {1: 4, 0: 1}))
-            case "mask" | "2-d mask":
-                lengths = {n: weight for n, weight in _LENGTHS.items() if n <= size}
-                mask = np.zeros(size, bool)
-                for i in range(self._count(label, lengths)):
-                    mask[sketch.pick(f"{label}.at[{i}]", np.flatnonzero(~mask).tolist())] = True
-                return mask.reshape(sizes)
+                return _slice(sketch, axis, size)
+            case "mask":
+                return self._mask(axis)
             case "nested list":
-                count = self._count(label, {1: 2, 2: 1, 3: 1})
-                flat = [_position(sketch, f"{label}.at[{i}]", size) for i in range(2 * count)]
+                count = self._count(length, {1: 2, 2: 1, 3: 1})
+                flat = positions(2 * count)
                 return [flat[:count], flat[count:]]
-        count = self._count(label, _LENGTHS if size else {0: 1})
-        positions = [_position(sketch, f"{label}.at[{i}]", size) for i in range(count)]
-        return tuple(positions) if kind == "tuple" else positions
+            case kind:
+                chosen = positions(self._count(length, _LENGTHS if size else {0: 1}))
+                return tuple(chosen) if kind == "tuple" else chosen
+
+    def _mask(self, axis: int) -> np.ndarray:
+        rank = self._sketch.pick(f"mask[{axis}].rank", (1, 2)[: len(self._shape) - axis])
+        mask = np.zeros(self._shape[axis : axis + rank], bool)
+        lengths = {n: weight for n, weight in _LENGTHS.items() if n <= mask.size}
+        for i in range(self._count(_along("length", axis), lengths)):
+            left = np.flatnonzero(~mask).tolist()
+            mask.flat[self._sketch.pick(_along(f"at[{i}]", axis), left)] = True
+        return mask
 
     def _count(self, label: str, lengths: dict[int, int]) -> int:
         """One of these lengths that broadcasts with those before it."""
         if self._length != 1:
             lengths = {n: w for n, w in {1: 1, self._length: 4}.items() if n in lengths}
-        count = self._sketch.weighted(f"{label}.length", lengths)
+        count = self._sketch.weighted(label, lengths)
         self._length = self._length if count == 1 else count
         return count
 
 
-def _slice(sketch: Sketch, label: str, size: int) -> slice:
+def _slice(sketch: Sketch, axis: int, size: int) -> slice:
     bounds = [None, *range(size + 2), *range(-1, -size - 3, -1)]
     weights = [len(bounds), *[1] * (len(bounds) - 1)]
-    start, stop = (sketch.pick(f"{label}.{end}", bounds, weights) for end in ("start", "stop"))
-    step = sketch.weighted(f"{label}.step", {None: 8, 2: 3, 3: 1, -1: 3, -2: 1})
+    start, stop = (sketch.pick(_along(end, axis), bounds, weights) for end in ("start", "stop"))
+    step = sketch.weighted(_along("step", axis), {None: 8, 2: 3, 3: 1, -1: 3, -2: 1})
     # Most random bounds select nothing one way round.
-    if not range(size)[start:stop:step] and sketch.pick(f"{label}.turned", (False, True), (1, 5)):
+    if not range(size)[start:stop:step] and sketch.pick(
+        _along("turned", axis), (False, True), (1, 5)
+    ):
         start, stop = stop, start
     return slice(start, stop, step)
 
@@ -185,20 +200,19 @@ def _invalid_index(sketch: Sketch, shape: Sequence[int], rule: str) -> list[Any]
     partner = sketch.pick("other axis", others) if rule == _MISMATCH else None
     index: list[Any] = []
     for axis, size in enumerate(shape):
-        label, kinds = f"part[{axis}]", ["slice", "integer", "list"]
+        kinds = ["whole", "integer", "list"]
         if rule == _MISMATCH and axis in (wrong, partner):
             kinds = ["list"]
         elif axis == wrong:
             kinds = ["integer"] if rule == _FLOAT_INDEX else ["integer", "list"]
-        if (kind := sketch.pick(label, kinds)) == "slice":
+        if (kind := sketch.pick(_along("part", axis), kinds)) == "whole":
             index.append(slice(None))
             continue
         count = 1 if kind == "integer" else 3 if axis == partner else 2
-        positions = [_position(sketch, f"{label}.at[{i}]", size) for i in range(count - 1)]
-        positions.append(_position(sketch, f"{label}.last", size, rule if axis == wrong else None))
+        positions = [_position(sketch, _along(f"at[{i}]", axis), size) for i in range(count - 1)]
+        broken = rule if axis == wrong else None
+        positions.append(_position(sketch, _along("last", axis), size, broken))
         index.append(positions if kind == "list" else positions[0])
-    while index[-1] == slice(None):
-        index.pop()
     return index
 
 
@@ -212,7 +226,7 @@ def _negative(part: Any) -> bool:
 
 
 def _facts(index: Sequence[Any]) -> dict[str, str | bool]:
-    slices = [part for part in index if isinstance(part, slice)]
+    slices = [part for part in index if isinstance(part, slice) and part != slice(None)]
     arrays = [np.asarray(part) for part in index if not subscripts.is_basic(part)]
     masks = [array for array in arrays if array.dtype == bool]
     numbers = [array for array in arrays if array.dtype != bool]

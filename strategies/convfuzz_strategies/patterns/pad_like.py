@@ -17,6 +17,7 @@ from convfuzz_strategies.view import Tensor
 IDIOM = Idiom("PadLike", ("Pad", "ConstantOfShape", "Concat"), oldest_opset=11)
 ENCODINGS = {"Pad": ("Pad",), "Concat": ("ConstantOfShape", "Concat")}
 
+_EXTREMES = ("-inf", "NaN", "the greatest", "the least")
 _MOST_ELEMENTS = 1000
 _RANKS_DIFFER = "X and Y differ in rank"
 _TOO_LARGE = "Y is larger than X"
@@ -68,7 +69,7 @@ def draw(sketch: Sketch) -> Case:
         shape[axis] = y.shape[axis] - 1
     x = sketch.data("x", dtype, shape=shape)
     values = _values(dtype)
-    name = sketch.pick("value", list(values))
+    name = sketch.weighted("value", {name: 1 if name in _EXTREMES else 4 for name in values})
     padded = [axis for axis in range(y.rank) if shape[axis] > y.shape[axis]]
     facts: dict[str, str | bool] = {
         "encoding": encoding,

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -145,6 +145,7 @@ def draw(sketch: Sketch) -> Case:
         "a batch has sequences of unequal length": any(len(set(s)) > 1 for s in spans),
         "a sequence has several rows": max(map(max, spans)) > 1,
         "a sequence has a partner of another length": any(s != spans[0] for s in spans),
+        "a row has several elements": any(size > 1 for size in row),
         "axis is negative": axis < 0,
         "axis is the first": "no" if axis % rank else "yes",
         "level": "the only one" if levels == 1 else ("outer", "inner")[level],
@@ -152,9 +153,10 @@ def draw(sketch: Sketch) -> Case:
     }
     result = encoded(sketch, encoding, batches, level, axis, nested)
     operands = {f"X[{i}]": batch.data for i, batch in enumerate(batches)}
-    return sketch.case(
-        result, None if rule else meaning(batches, level, axis), operands, facts, rank
-    )
+    expected = None if rule else meaning(batches, level, axis)
+    case = sketch.case(result, expected, operands, facts, rank)
+    # The size of one batch mixes up facts that those above tell apart.
+    return replace(case, traits={k: v for k, v in case.traits.items() if not k.startswith("X[")})
 
 
 def _break(sketch: Sketch, rule: str, lengths: list[int], shape: list[int], axis: int) -> None:

@@ -24,6 +24,10 @@ def is_basic(part: Any) -> bool:
     return part is None or part is Ellipsis or isinstance(part, slice)
 
 
+def is_whole(part: Any) -> bool:
+    return isinstance(part, slice) and part == slice(None)
+
+
 def is_separated(index: Sequence[Any]) -> bool:
     """Whether a basic part stands between two others, so that NumPy puts their axes first."""
     places = [place for place, part in enumerate(index) if not is_basic(part)]
@@ -58,7 +62,7 @@ def subscript(sketch: Sketch, x: Tensor, index: Sequence[Any]) -> str:
     for place, part in enumerate(index):
         if part is None or isinstance(part, bool):
             added.append(axis + len(added))
-        if isinstance(part, slice):
+        if isinstance(part, slice) and not is_whole(part):
             slices[axis] = part
         elif not is_basic(part):
             first = added[-1] if isinstance(part, bool) else axis + len(added)
