@@ -61,9 +61,11 @@ def exclusions_page() -> str:
 
 {_NOTICE}
 
-A recipe leaves out only what the spec gives no defined result. Three rules hold for every op:
+A recipe leaves out only what the spec gives no defined result. Four rules hold for every op:
 
 - No tensor has a rank above 9, which is Paddle's limit.
+- No input is subnormal. The spec does not say that such values are kept, and Paddle Inference
+  flushes them to zero.
 - An op that sums gets no floats at the limit of their range: whether a partial sum overflows
   depends on the order, which the spec leaves open.
 - A grown graph has only finite values up to 10,000, so that a NaN cannot mask a fault.
@@ -88,7 +90,7 @@ def defects_page() -> str:
 
 {_NOTICE}
 
-An oracle has no vote on a case where one of these {len(tables()[0])} defects applies. Each entry has
+An oracle has no vote on a case where one of these {len(tables()[0])} defects applies. Each has
 a witness: a small model with the result that the spec gives. The tests check that the oracle is
 still wrong on it and that the builtin converter is right. To run one:
 
@@ -100,7 +102,7 @@ still wrong on it and that the builtin converter is right. To run one:
 
 ## onnx.reference
 
-It runs after `onnx.version_converter` has upgraded an old model, so that tool's defects are here too.
+`onnx.version_converter` upgrades an old model for it, so that tool's defects are here too.
 
 {section("reference")}
 """

@@ -9,6 +9,7 @@ def convert(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
 ) -> None:
     """Convert a model for Paddle Inference, and write a run.py that shows how to run it."""
+    import logging
     import shlex
     import warnings
 
@@ -19,6 +20,7 @@ def convert(
     try:
         proto = load_model(model)
         warnings.filterwarnings("ignore", "No ccache found")
+        logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # Our own error names the cause.
         from convfuzz.converter.export import export
         from convfuzz.converter.run_script import write_run_script
 

@@ -25,8 +25,6 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 for name in COMMANDS:
-    if not os.path.exists(f"{os.path.dirname(__file__)}/{name}.py"):
-        continue
     command = getattr(importlib.import_module(f"{__package__}.{name}"), name)
     if isinstance(command, typer.Typer):
         app.add_typer(command, name=name)

@@ -15,7 +15,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes
 from convfuzz.converter.constants import traced_into
-from convfuzz.converter.errors import UnsupportedError
+from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.loading import ModelSource
 from convfuzz.converter.partial import Known
@@ -24,6 +24,7 @@ from convfuzz.converter.preparation import prepared
 NAMES_FORMAT = 1
 
 
+@blaming_the_model()
 def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str]) -> None:
     """Write model.json, names.json and, if there are weights, model.pdiparams into `directory`.
 
@@ -118,5 +119,5 @@ def _save_parameters(parameters: dict[str, np.ndarray], path: Path) -> None:
         return
     tensors = [paddle.base.core.DenseTensor() for _ in parameters]
     for tensor, array in zip(tensors, parameters.values(), strict=True):
-        tensor.set(array, paddle.CPUPlace())
+        tensor.set(array, paddle.CPUPlace(), True)  # Without a copy.
     paddle.base.core.save_combine_func(tensors, list(parameters), str(path), True, False, False)

@@ -11,7 +11,7 @@ from paddle import Tensor
 
 from convfuzz.converter import dtypes
 from convfuzz.converter.constants import eagerly
-from convfuzz.converter.errors import ModelError
+from convfuzz.converter.errors import ModelError, blaming_the_model
 from convfuzz.converter.loading import ModelSource
 from convfuzz.converter.preparation import Prepared, prepared
 
@@ -22,7 +22,7 @@ def convert(model: ModelSource) -> ConvertedModel:
     Raises `NotImplementedError`, listing all that is missing, for a model beyond the converter,
     and `ValueError` for one that is not valid.
     """
-    with eagerly():
+    with eagerly(), blaming_the_model():
         return ConvertedModel(prepared(model))
 
 

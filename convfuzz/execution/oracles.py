@@ -57,7 +57,7 @@ class Poll:
 
 def is_scaled(case: Case) -> bool:
     """Whether errors count relative to the scale of a tensor, rather than to each element."""
-    if case.pattern and is_exact(case):
+    if case.pattern:  # These only move data.
         return False
     return len(case.nodes) != 1 or rounding_of(case.nodes[0].op) == "sums"
 
