@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -11,24 +13,45 @@ from onnx import helper, numpy_helper
 
 from convfuzz.check.pieces import reads
 from convfuzz.compare.differences import Tolerance, wrong_elements
-from convfuzz.records import Reproducer
+from convfuzz.execution import gradients
+from convfuzz.execution.examinations import stored_case
+from convfuzz.execution.oracles import is_scaled
+from convfuzz.records import Found, Reproducer, Test
 from convfuzz.reporting import words
 from convfuzz_server import schemas
 from convfuzz_strategies.concrete import fed_inputs
+from convfuzz_strategies.derivatives import float_leaves
 from convfuzz_strategies.schemas import opset_of
 
 _ROWS, _COLUMNS = 16, 8
 _MOST_NODES = 120
 _MOST_TENSORS = 40
 _LONGEST_ATTRIBUTE = 300
+_POINTWISE = functools.partial(wrong_elements, tolerance=Tolerance())
 
 Role = Literal["input", "initializer", "constant", "result"]
+Marker = Callable[[np.ndarray, np.ndarray], np.ndarray]
+"""From an actual and an expected result to the mask of the elements that differ."""
+
+
+def finding_view(found: Found, tolerances: Mapping[str, float]) -> schemas.Case:
+    """With elements marked by the rule that failed the case."""
+    case, op = stored_case(found), found.finding.op
+    if found.finding.trigger.test == Test.GRADIENTS:
+        allowed = gradients.tolerance_for(case, tolerances)
+        names = [f"gradient of {name}" for name in float_leaves(case.model, case.feeds)]
+        marker = functools.partial(gradients._wrong, tolerance=allowed)
+        return case_view(found.reproducer, op, marker, names)
+    tolerance = Tolerance(is_scaled(case), tolerances)
+    return case_view(found.reproducer, op, functools.partial(wrong_elements, tolerance=tolerance))
 
 
 def case_view(
-    reproducer: Reproducer, op: str, tolerance: Tolerance, named: bool = True
+    reproducer: Reproducer,
+    op: str,
+    marker: Marker = _POINTWISE,
+    result_names: Sequence[str] | None = None,
 ) -> schemas.Case:
-    """`named` is whether the results are the graph's outputs, which gradients are not."""
     model = onnx.ModelProto.FromString(reproducer.model)
     graph = model.graph
     fed = zip(fed_inputs(model), reproducer.inputs, strict=True)
@@ -47,9 +70,9 @@ def case_view(
     blamed = blamed or [i for i, node in enumerate(graph.node) if node.op_type != "Constant"]
     outputs = [info.name for info in graph.output]
     pairs = itertools.zip_longest(reproducer.expected, reproducer.actual or ())
-    names = dict(enumerate(outputs if named else ()))
+    names = dict(enumerate(outputs if result_names is None else result_names))
     results = [
-        _result(names.get(index, f"result {index}"), expected, actual, tolerance)
+        _result(names.get(index, str(index)), expected, actual, marker)
         for index, (expected, actual) in enumerate(itertools.islice(pairs, _MOST_TENSORS))
     ]
     return schemas.Case(
@@ -123,12 +146,12 @@ def _value(value: object) -> str:
 
 
 def _result(
-    name: str, expected: np.ndarray | None, actual: np.ndarray | None, tolerance: Tolerance
+    name: str, expected: np.ndarray | None, actual: np.ndarray | None, marker: Marker
 ) -> schemas.Result:
     wrong = None
     if expected is not None and actual is not None:
         alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
-        wrong = wrong_elements(actual, expected, tolerance) if alike else None
+        wrong = np.asarray(marker(actual, expected)) if alike else None
     return schemas.Result(
         name=name,
         expected=None if expected is None else _tensor(name, "result", expected, wrong),

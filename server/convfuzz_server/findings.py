@@ -10,10 +10,7 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
-from convfuzz.compare.differences import Tolerance
-from convfuzz.execution.examinations import stored_case
-from convfuzz.execution.oracles import is_scaled
-from convfuzz.records import Found, Reproducer, Sighting, Status, Test, UsageError
+from convfuzz.records import Found, Reproducer, Sighting, Status, UsageError
 from convfuzz.reporting.bug_report import bug_report
 from convfuzz.reporting.json_summary import finding_json
 from convfuzz.store import folders, queries
@@ -21,7 +18,7 @@ from convfuzz.store.store import Store
 from convfuzz.triage.baseline import Entry
 from convfuzz.triage.baseline_writing import add_entries, obstacle
 from convfuzz_server import commands, schemas
-from convfuzz_server.cases import case_view
+from convfuzz_server.cases import case_view, finding_view
 from convfuzz_server.errors import Refusal, refusing
 from convfuzz_server.workspace import Workspace
 
@@ -73,9 +70,7 @@ def detail(workspace: Workspace, store: Store, name: str) -> schemas.FindingDeta
     try:
         found = _found(sighting)
         tolerances = {str(dtype): error for dtype, error in workspace.settings.tolerances.items()}
-        tolerance = Tolerance(is_scaled(stored_case(found)), tolerances)
-        named = finding.trigger.test != Test.GRADIENTS
-        case, why_not = case_view(found.reproducer, finding.op, tolerance, named), obstacle(found)
+        case, why_not = finding_view(found, tolerances), obstacle(found)
     except Refusal as refusal:
         hidden = why_not = refusal.detail
     with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
@@ -147,7 +142,7 @@ def dispute_row(store: Store, name: str) -> queries.DisputeRow:
 def dispute_detail(store: Store, name: str) -> schemas.DisputeDetail:
     dispute, case, hidden = dispute_row(store, name), None, None
     try:
-        case = case_view(_reproducer(store.dispute_path(name)), dispute.op, Tolerance())
+        case = case_view(_reproducer(store.dispute_path(name)), dispute.op)
     except Refusal as refusal:
         hidden = refusal.detail
     return schemas.DisputeDetail(**vars(dispute), case=case, not_shown=hidden)

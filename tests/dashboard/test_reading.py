@@ -5,11 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from convfuzz.compare.differences import Tolerance
-from convfuzz.records import Counts, Mode, Progress, Reproducer, State, Status
+from convfuzz.records import Counts, Found, Mode, Progress, Reproducer, State, Status, Test
 from convfuzz.store import queries
 from convfuzz.store.store import Store
-from convfuzz_server.cases import case_view
+from convfuzz_server.cases import case_view, finding_view
 from convfuzz_server.drawing import drawn
 from convfuzz_server.heat_map import grouped_rows, heat_map
 from models import parsed
@@ -116,13 +115,24 @@ def test_a_large_tensor_is_shown_around_the_element_that_differs():
     actual = expected + np.float32(1e-6)
     actual[2, 39, 30] = 7
     reproducer = Reproducer(model.SerializeToString(), [expected], [expected], [actual])
-    (result,) = case_view(reproducer, "Abs", Tolerance()).results
+    (result,) = case_view(reproducer, "Abs").results
     marked = [
         (*row.index, result.actual.first_column + column, row.values[column])
         for row in result.actual.rows
         for column in np.flatnonzero(row.differs)
     ]
     assert (result.differing, marked) == (1, [(2, 39, 30, "7.0")])
+
+
+def test_only_gradients_that_were_compared_and_are_wrong_are_marked(results):
+    with Store(results / "reports") as store:
+        finding = queries.findings(store, queries.Filter(op="Relu"), 1).items[0].finding
+    finding = replace(finding, trigger=replace(finding.trigger, test=Test.GRADIENTS))
+    model = parsed("(float[3] x) => (float[3] y) { y = Relu(x) }").SerializeToString()
+    expected, actual = np.array([[np.nan, 1, 1], [5, 1 + 1e-7, 2]])
+    reproducer = Reproducer(model, [np.float32([0, 1, 2])], [expected], [actual])
+    (result,) = finding_view(Found(finding, reproducer), {}).results
+    assert (result.name, result.actual.rows[0].differs) == ("gradient of x", [False, False, True])
 
 
 def test_a_drawing_has_every_edge_and_no_box_on_another():
@@ -133,9 +143,7 @@ def test_a_drawing_has_every_edge_and_no_box_on_another():
                        else_branch = f () => (float[2] s) { s = Abs(x) }> }"""
     )
     inputs = [np.ones(2, np.float32), np.array(True)]
-    drawing = drawn(
-        case_view(Reproducer(model.SerializeToString(), inputs, []), "Mul", Tolerance())
-    )
+    drawing = drawn(case_view(Reproducer(model.SerializeToString(), inputs, []), "Mul"))
     assert [box.lines[0] for box in drawing.boxes if box.kind == "blamed"] == ["Mul"]
     assert len(drawing.edges) == 1 + 2 + 1 + 4 + 3 + 2
     for a in drawing.boxes:
