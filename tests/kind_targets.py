@@ -28,14 +28,17 @@ def with_gradients(slopes):
 
 @with_gradients
 def ignores_alpha(site):
+    """Also forgets the second operand of an Add."""
+    if site.op == "Add":
+        return [1.0]
     if site.op != "LeakyRelu":
         raise NotImplementedError(site.op)
     return [np.where(site.x > 0, 1.0, 0.01)]
 
 
 @with_gradients
-def forgets_the_second_operand(site):
-    return [1.0]
+def heeds_alpha(site):
+    return [np.where(site.x > 0, 1.0, site.attributes.get("alpha", 0.01))]
 
 
 def refusing(model):
@@ -75,8 +78,10 @@ def reads_past_the_end(site):
     ctypes.string_at(0)
 
 
-def refuses_everything(model):
-    raise ValueError("no")
+def knows_only_gather(model):
+    if model.graph.node[-1].op_type != "Gather":
+        raise ValueError("no")
+    return reads_past_the_end(model)
 
 
 @rewritten

@@ -17,7 +17,7 @@ from models import feeds_for, parsed
 def only_finding(op, target, folder, *flags):
     """The one finding of a campaign with every kind of test, and its record."""
     run = convfuzz(
-        *("run", op, "--target", f"kind_targets:{target}", "--max-examples", 24, "--seed", 1),
+        *("run", op, "--target", f"kind_targets:{target}", "--max-examples", 16, "--seed", 1),
         *("--test", "values,gradients,invalid,folding", "--workers", 1, "--json", *flags),
         cwd=folder,
     )

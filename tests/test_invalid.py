@@ -41,16 +41,15 @@ def bad_index():
     )
 
 
-@pytest.mark.parametrize(
-    ("name", "outcome", "kind"),
-    [("reads_past_the_end", "fail", Kind.CRASH), ("refuses_everything", "undecided", None)],
-)
-def test_neither_a_crash_nor_refusing_valid_models_too_passes(monkeypatch, name, outcome, kind):
+def test_neither_a_crash_nor_refusing_valid_models_too_passes(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
-    with Judge(Target(f"kind_targets:{name}")) as judge:
-        verdict = examine(judge, INVALID, bad_index())
+    with Judge(Target("kind_targets:knows_only_gather")) as judge:
+        crashed = examine(judge, INVALID, bad_index())
+        refused = examine(judge, INVALID, drawn("Sqrt", INVALID, 1)[0])
 
-    assert (verdict.outcome, verdict.symptom and verdict.symptom.kind) == (outcome, kind)
+    assert crashed.symptom.kind == Kind.CRASH
+    assert refused.outcome == Outcome.UNDECIDED
+    assert "fails on the valid case too" in refused.detail
 
 
 def test_a_case_that_no_oracle_refuses_is_undecided(judges):

@@ -130,7 +130,9 @@ def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
 def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
     real = x if is_float(x) else cast(x, paddle.float64)
     below = _C_ops.less_than(real, like(real, -lambd))
-    above = _C_ops.greater_than(real, like(real, lambd))
+    # Without a gap or a jump the op is the identity, whose slope at 0 is 1 too.
+    compare = _C_ops.greater_than if lambd or bias else _C_ops.greater_equal
+    above = compare(real, like(real, lambd))
     # Integers stay integers if they can, since float64 rounds those past 2**53.
     x = x if bias.is_integer() and abs(bias) < 2**31 else real
     offset = like(x, bias)

@@ -33,6 +33,7 @@ from convfuzz.converter.ops.interpolation import (
     steps,
 )
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.training import wants_gradient
 
 
 @lowers("RoiAlign", versions=(10, 22))
@@ -60,7 +61,8 @@ def roi_align(
         return moves.full(shape, 0, x.dtype)
     shifted = transform == "half_pixel"
     rois = moves.reshape(rois, [shape[0], 4])
-    if mode == "avg" and x.dtype == paddle.float32:
+    # The gradient of Paddle's kernel samples other points than the kernel itself does.
+    if mode == "avg" and x.dtype == paddle.float32 and not wants_gradient(x):
         y = _native_roi_align(x, rois, batch_indices, bins, spatial_scale, sampling_ratio, shifted)
         return moves.shaped(y, shape)
 

@@ -15,7 +15,9 @@ from convfuzz.converter.dtypes import cast, is_float, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.products import differ, matmul, require_broadcast, scaled, settled
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.training import wants_gradient
 
+_NEARLY_SINGULAR = 1e-6
 _FLOAT32_INTEGERS = 2**24
 """float32 holds every integer up to here."""
 
@@ -193,4 +195,21 @@ def det(x: Tensor) -> Tensor:
     size = settled(shape[-2], shape[-1])
     # In float32, the running product of the pivots can overflow where the determinant does not.
     squares = moves.reshape(cast(x, paddle.float64), [*shape[:-2], size, size])
-    return moves.shaped(_C_ops.det(squares), shape[:-2])
+    result = moves.shaped(_C_ops.det(squares), shape[:-2])
+    if wants_gradient(x) and (result.abs() < _NEARLY_SINGULAR).any() and squares.isfinite().all():
+        # One such matrix makes Paddle's gradient zero for all. The added term is 0, but has it.
+        plain = squares.detach()
+        return result.detach() + ((squares - plain) * _cofactors(plain)).sum([-2, -1])
+    return result
+
+
+def _cofactors(squares: Tensor) -> Tensor:
+    """The gradient of the determinant, by way of the SVD, which needs no inverse."""
+    size = squares.shape[-1]
+    u, values, vh = paddle.linalg.svd(
+        moves.reshape(squares, [math.prod(squares.shape[:-2]), size, size])
+    )
+    own = cast(paddle.eye(size), paddle.bool)
+    others = moves.where(own, like(values, 1), moves.unsqueeze(values, 1)).prod(-1)
+    weights = others * moves.reshape(_C_ops.det(u @ vh), [u.shape[0], 1])
+    return moves.reshape((u * moves.unsqueeze(weights, 1)) @ vh, squares.shape)

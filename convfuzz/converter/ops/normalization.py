@@ -27,6 +27,7 @@ from convfuzz.converter.ops.reducing import (
     sum_of,
 )
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.training import wants_gradient
 
 _MAX_EPSILON = 0.0010000001
 """Paddle's kernels refuse an epsilon above 0.001, as a float32."""
@@ -126,7 +127,8 @@ def _by_statistics(
     x: Tensor, scale: Tensor, bias: Tensor, mean: Tensor, var: Tensor, epsilon: float
 ) -> Tensor:
     # Paddle's kernel has no gradient for the statistics, and an infinite variance gives it NaN.
-    frozen = tracing() or (mean.stop_gradient and var.stop_gradient)
+    # It has none for the scale or the bias either, unless both want one.
+    frozen = not wants_gradient(mean, var) and wants_gradient(scale) == wants_gradient(bias)
     variances = known(var)
     if _suits_kernel(x, epsilon) and frozen and variances is not None and math.inf not in variances:
         results = _C_ops.batch_norm(

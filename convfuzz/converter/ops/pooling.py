@@ -16,6 +16,7 @@ from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import sliding
 from convfuzz.converter.ops.sliding import Axis, image_attribute
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.training import wants_gradient
 
 
 def _pooled_shape(x: Tensor, axes: Sequence[Axis]) -> list[Dim]:
@@ -235,5 +236,10 @@ def max_unpool(
             if not 0 <= index < length:
                 raise ModelError(f"index {index} is out of range for {length} elements")
     # Overlapping windows can name one maximum twice, so values are assigned and not added.
-    zeros = moves.full([length], 0, x.dtype)
-    return moves.reshape(_C_ops.scatter(zeros, indices, moves.reshape(x, [count]), True), shape)
+    zeros, values = moves.full([length], 0, x.dtype), moves.reshape(x, [count])
+    if wants_gradient(x):
+        # Paddle would also give a gradient to the values that are overwritten.
+        order = moves.arange(count)
+        last = _C_ops.scatter(moves.full([length], 0, order.dtype), indices, order, True)
+        values = moves.where(moves.take(last, indices, 0) == order, values, values.detach())
+    return moves.reshape(_C_ops.scatter(zeros, indices, values, True), shape)

@@ -16,6 +16,7 @@ from convfuzz.converter import moves
 from convfuzz.converter.constants import like, tracing
 from convfuzz.converter.dims import Dim, axis_flags, dims, equals, fixed, pick, product, scalar
 from convfuzz.converter.dtypes import cast, is_float, to_numpy, widened
+from convfuzz.converter.training import wants_gradient
 
 Flags = Sequence[Dim]
 Kernel = Callable[[Tensor, list[int]], Tensor]
@@ -63,7 +64,20 @@ def sum_of(x: Tensor, flags: Flags) -> Tensor:
 
 
 def product_of(x: Tensor, flags: Flags) -> Tensor:
+    if wants_gradient(x):
+        return _reduce(x, flags, _product_of_halves, 1)
     return _reduce(x, flags, lambda part, axes: _C_ops.prod(part, axes, True, False), 1)
+
+
+def _product_of_halves(x: Tensor, axes: list[int]) -> Tensor:
+    """The gradient of Paddle's product divides by each factor, and so is NaN at a zero."""
+    for axis in axes:
+        while (size := x.shape[axis]) > 1:
+            half = size // 2
+            parts = [moves.narrow(x, axis, 0, half) * moves.narrow(x, axis, half, half)]
+            parts += [moves.narrow(x, axis, size - 1, 1)] if size % 2 else []
+            x = moves.concat(parts, axis)
+    return x
 
 
 def mean_of(x: Tensor, flags: Flags) -> Tensor:
