@@ -11,6 +11,8 @@ import targets
 @targets.planted
 def target(site):
     on = Path(os.environ["SWITCHES"]).read_text().split()
+    if called := os.environ.get("CALLED"):
+        Path(called).touch()
     if "declining" in on:
         raise NotImplementedError("not today")
     if "alpha" in on and site.op == "LeakyRelu" and "alpha" not in site.attributes:

@@ -44,7 +44,13 @@ def obstacle(found: Found) -> str | None:
     if not found.finding.shrunk:
         return "it was not shrunk, so its trigger is unknown; give the campaign more time"
     size = sum(array.size for array in (*reproducer.inputs, *reproducer.expected))
-    return "its reproducer is too large" if size + len(reproducer.model) > MOST_ELEMENTS else None
+    if size + len(reproducer.model) > MOST_ELEMENTS:
+        return "its reproducer is too large"
+    try:
+        parsed_entries(_HEADER + rendered(Entry(found, "a trial")), Path())
+    except UsageError as error:
+        return f"its entry would be refused: {str(error).partition(': ')[2]}"
+    return None
 
 
 def add_entries(path: Path, entries: Iterable[Entry]) -> list[Entry]:
