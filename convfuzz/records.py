@@ -194,7 +194,7 @@ class Finding:
     affects: tuple[str, ...] = ()
     opsets: tuple[int, ...] = ()
     dtypes: tuple[str, ...] = ()
-    """The opsets and dtypes in which the reproducer was seen to fail."""
+    """The opsets and dtypes in which the fault was seen."""
     shrunk: bool = True
     trace: str = ""
     oracles: Mapping[str, str] = field(default_factory=dict)

@@ -118,7 +118,7 @@ def test_ctrl_c_keeps_what_was_found_and_resume_finishes(tmp_path):
         "done",
         1500,
     )
-    assert resumed["findings"] == stopped["findings"]
+    assert [f["id"] for f in resumed["findings"]] == [f["id"] for f in stopped["findings"]]
 
 
 def test_help_loads_no_runtime():

@@ -205,12 +205,12 @@ class Coordinator:
         else:
             self._tally.add(unit.subject, result)
         self._warn(result.fault)
-        for name, op in result.explained:
-            self._ledger.extend(name, [op])
+        for name, sign in result.explained:
+            self._ledger.seen(name, [sign])
         known = Knowledge(self._ledger.known_for(unit.subject.name), unit.subject.test)
         for failed in result.failures:
             if finding := known.explaining(failed.profile, failed.symptom):
-                self._ledger.extend(finding.id, [failed.subject.name])
+                self._ledger.seen(finding.id, [failed.sign])
             else:
                 self._backlog.add(replace(failed, unit=unit.index))
         for op, supported in result.support.items():
@@ -251,7 +251,7 @@ class Coordinator:
     def _learn(self, finding: Finding | None) -> None:
         if finding is not None:
             explained = self._backlog.learn(finding)
-            self._ledger.extend(finding.id, [failed.subject.name for failed in explained])
+            self._ledger.seen(finding.id, [failed.sign for failed in explained])
 
     def _finish(self, seconds: float) -> None:
         unnamed, untriaged = self._backlog.leftovers()

@@ -8,7 +8,7 @@ import time
 import traceback
 
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
-from convfuzz.campaign.units import Failed, Fuzz, Fuzzed, Subject
+from convfuzz.campaign.units import Failed, Fuzz, Fuzzed, Sign, Subject
 from convfuzz.execution.examinations import examine
 from convfuzz.execution.judge import Judge
 from convfuzz.records import BrokenError, Counts, Dispute, Kind, Outcome, Reproducer, Test, Verdict
@@ -17,6 +17,7 @@ from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
 from convfuzz_strategies.cases import cases, for_each, rebuilt
 from convfuzz_strategies.graph import Case
+from convfuzz_strategies.traits import DTYPE
 
 _BOTH_ORACLES_EVERY = 8
 _TRAITS_EVERY = 8
@@ -126,7 +127,9 @@ class Fuzzing:
         subject, result, profile = self._unit.subject, self._result, profile_of(case)
         self._slow = verdict.symptom.kind == Kind.TIMEOUT
         if finding := self._known.explaining(profile, verdict.symptom):
-            result.explained.add((finding.id, subject.name))
+            result.explained.add(
+                (finding.id, Sign(subject.name, case.opset, profile.traits.get(DTYPE)))
+            )
             return
         alike = sum(failed.symptom == verdict.symptom for failed in result.failures)
         if alike >= _FAILURES_KEPT:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from convfuzz.campaign.events import Announced, Listener
+from convfuzz.campaign.units import Sign
 from convfuzz.records import (
     ANY_OP,
     Conditions,
@@ -20,6 +21,7 @@ from convfuzz.records import (
 from convfuzz.reporting.companions import companions
 from convfuzz.store.store import Store
 from convfuzz.triage.baseline import Baseline
+from convfuzz_strategies.schemas import DTYPES
 
 
 class Ledger:
@@ -109,6 +111,21 @@ class Ledger:
     def _write(self, found: Found, status: Status) -> Sighting:
         files = companions(found, self._plan.target)
         return self._store.add_finding(self._campaign, found, status, files)
+
+    def seen(self, name: str, signs: Sequence[Sign]) -> None:
+        """Note the ops, opsets and dtypes of further cases that a finding explains."""
+        if not signs:
+            return
+        finding = self.extend(name, [sign.op for sign in signs])
+        dtypes = {*finding.dtypes, *(sign.dtype for sign in signs)}
+        changed = replace(
+            finding,
+            opsets=tuple(sorted({*finding.opsets, *(sign.opset for sign in signs)})),
+            dtypes=tuple(dtype for dtype in DTYPES if dtype in dtypes),
+        )
+        if changed != finding:
+            self._remember(changed)
+            self._store.amend_finding(changed)
 
     def extend(self, name: str, ops: Iterable[str], when: Iterable[Conditions] = ()) -> Finding:
         """Note that a finding showed in further ops, or under further conditions."""

@@ -9,6 +9,7 @@ from typing import Any
 from convfuzz.records import Counts, Dispute, Finding, Found, Plan, Symptom, Test, Verdict
 from convfuzz.triage.knowledge import Profile
 from convfuzz.triage.triage import Duplicate, Unrepeatable
+from convfuzz_strategies.traits import DTYPE
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,15 @@ class Fuzz:
     count: int
 
 
+@dataclass(frozen=True)
+class Sign:
+    """Where a fault showed."""
+
+    op: str
+    opset: int
+    dtype: str | None
+
+
 @dataclass(frozen=True, eq=False)
 class Failed:
     """A failing case that no known finding explains."""
@@ -57,6 +67,10 @@ class Failed:
     unit: int = 0
     """The index of the unit that drew it."""
 
+    @property
+    def sign(self) -> Sign:
+        return Sign(self.subject.name, self.answers["opset"], self.profile.traits.get(DTYPE))
+
 
 @dataclass
 class Fuzzed:
@@ -65,8 +79,8 @@ class Fuzzed:
     models: list[int] = field(default_factory=list)
     """A hash of each model's bytes."""
     failures: list[Failed] = field(default_factory=list)
-    explained: set[tuple[str, str]] = field(default_factory=set)
-    """The known findings that were seen again, each with the op that showed it."""
+    explained: set[tuple[str, Sign]] = field(default_factory=set)
+    """The ids of known findings that were seen again, and where."""
     disputes: dict[str, Dispute] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     support: dict[str, bool] = field(default_factory=dict)
