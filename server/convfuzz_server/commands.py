@@ -36,7 +36,7 @@ def run(
     upload: Path | None = None,
 ) -> Ended:
     """Wait for a command, and stop it once it is `abandoned` or out of time."""
-    command = [sys.executable, "-P", "-m", "convfuzz_server.child", str(os.getpid())]
+    command = [sys.executable, "-P", "-m", "convfuzz.cli.supervised", str(os.getpid())]
     deadline = time.monotonic() + timeout
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
         process = subprocess.Popen(

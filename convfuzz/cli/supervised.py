@@ -1,4 +1,4 @@
-"""What the server starts for any work: a convfuzz command that ends when the server does.
+"""What the dashboard starts for any work: a convfuzz command that ends when the server does.
 
 Arguments: the server's process id, an uploaded model or "", and then those of the command.
 """
