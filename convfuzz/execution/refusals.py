@@ -25,7 +25,7 @@ def examine(judge: Judge, case: Case, timeout: float | None) -> Verdict:
     notes: dict[str, str] = {}
     for oracle in (RUNTIME, REFERENCE):
         # An oracle that cannot run the valid case would refuse the broken one for any reason.
-        control = valid and judge.oracles.ask(oracle, valid.serialized, valid.feeds)
+        control = judge.oracles.ask(oracle, valid.serialized, valid.feeds) if valid else None
         if isinstance(control, Failure):
             notes[oracle] = f"cannot run the valid case ({_brief(control)})"
             continue
