@@ -86,7 +86,7 @@ def test_a_worker_with_another_version_is_refused(cluster, tmp_path):
     assert "its paddlepaddle is 3.0.0" in done.stderr
 
 
-@pytest.mark.parametrize("address", ["", ":8786", "127.0.0.1", "http://127.0.0.1:1"])
+@pytest.mark.parametrize("address", ["", ":8786", "127.0.0.1", "tls://127.0.0.1:1"])
 def test_a_bad_address_is_refused_before_any_campaign(tmp_path, address):
     done = command("run", "Neg", "--scheduler", address, cwd=tmp_path)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.metadata
 import itertools
 import logging
@@ -37,12 +38,19 @@ class DaskExecutor:
             import distributed
         except ImportError:
             raise UsageError("--scheduler needs Dask: pip install 'convfuzz[dask]'") from None
-        logging.getLogger("distributed").setLevel(logging.CRITICAL)  # Errors are raised too.
+        for name in ("distributed", "distributed.client"):  # What they log is raised too.
+            logging.getLogger(name).setLevel(logging.CRITICAL)
+        try:
+            tls = distributed.Security().get_connection_args("client")["ssl_context"]
+        except (OSError, ValueError) as error:
+            raise UsageError(f"cannot use Dask's TLS settings: {error}") from error
+        if address.startswith("tls://") and tls is None:
+            raise UsageError("tls:// needs a CA file and a certificate in Dask's settings")
         try:
             self._client: Any = distributed.Client(
                 address, timeout=_CONNECT_SECONDS, set_as_default=False, name="convfuzz"
             )
-        except (OSError, TypeError, RuntimeError) as error:  # The last two are of TLS settings.
+        except (OSError, RuntimeError) as error:
             raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from error
         self._address, self._token, self._numbers = address, secrets.token_hex(8), itertools.count()
         self._running: dict[Any, Unit] = {}
@@ -60,7 +68,7 @@ class DaskExecutor:
         except Exception as error:
             if self._client.status == "running" and not isinstance(error, OSError):
                 raise BrokenError(f"the Dask cluster failed: {error!r}") from error
-            raise BrokenError(f"lost the Dask scheduler at {self._address}") from error
+            raise BrokenError(f"lost the Dask cluster at {self._address}") from error
 
     def start(self, target: Target) -> Versions:
         self._job = dask_worker.Job(self._token, target, dask_worker.installed())
@@ -133,11 +141,16 @@ class DaskExecutor:
                     raise future.exception()
             # Those whose result was lost with its worker are given out again by the coordinator.
             whole = {future.key: future for future in ended if future.status == "finished"}
-            answers = self._client.gather(whole) if whole else {}
+            answers = self._gathered(whole) if whole else {}
         return [
             (self._running.pop(f), _unpacked(answers[f.key]) if f.key in answers else None)
             for f in ended
         ]
+
+    def _gathered(self, futures: dict[str, Any]) -> Any:
+        """With a time limit: if the last worker dies just now, Dask waits for another for ever."""
+        gathering = functools.partial(self._client.gather, futures, asynchronous=True)
+        return self._client.sync(gathering, callback_timeout=_WORKER_SECONDS)
 
     def close(self) -> None:
         """Dask cannot stop a running task, so a worker finishes its unit before it tidies up."""

@@ -62,12 +62,10 @@ def _heat_map(summary: Summary) -> list[_Row]:
 
 def _state(counts: Counts, finding: Status | None) -> str:
     """A finding's opsets fail even where the few cases that were drawn missed it."""
+    if counts.total and not counts.decided:
+        return "unsupported" if counts.unsupported >= counts.undecided else "undecided"
     if finding == Status.NEW:
         return "new"
     if finding or counts.failed:
         return "fail"
-    if counts.passed:
-        return "pass"
-    if counts.unsupported:
-        return "unsupported"
-    return "undecided" if counts.undecided else "untried"
+    return "pass" if counts.passed else "untried"

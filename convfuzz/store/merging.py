@@ -192,7 +192,7 @@ def _join_shards(store: Store, wanted: set[str]) -> dict[str, str]:
         plan = codec.decoded(Plan, row["plan"])
         if plan.shard[1] > 1 and shards.whole(plan) in wanted:
             groups.setdefault(shards.whole(plan), []).append(row["id"])
-    wholes = {}
+    wholes: dict[str, str] = {}
     for names in groups.values():
         joined = shards.joined([store.summary(name) for name in names])
         wholes |= dict.fromkeys(names, joined.id)
