@@ -13,7 +13,7 @@ import convfuzz
 RANDOM = ("test_training_dropout", "test_bernoulli")
 # docs/converter.md gives the cause of each.
 FAILING = re.compile(
-    r"test_logsoftmax_(small_log_probability|tied_maxima).*_expanded.*"
+    r"test_logsoftmax_small_log_probability.*_expanded.*"
     r"|test_(attention_4d_causal_fp16|geglu_tanh)_expanded"
     r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
 )

@@ -7,6 +7,7 @@ becomes a parameter.
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
@@ -73,7 +74,8 @@ class Trace:
 
 
 def _inlines_exactly(value: float) -> bool:
-    return abs(value) <= 2**53  # False for NaN and the infinities too.
+    negative_zero = value == 0 and math.copysign(1, value) < 0
+    return abs(value) <= 2**53 and not negative_zero  # False for NaN and the infinities too.
 
 
 _trace: ContextVar[Trace | None] = ContextVar("trace", default=None)

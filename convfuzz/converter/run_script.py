@@ -64,7 +64,9 @@ def write_run_script(model: onnx.ModelProto, folder: Path) -> None:
                 dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
                 for dim in declared.shape.dim
             ]
-            lines.append(f"    {info.name!a}: ({dtype.replace('bfloat16', 'uint16')!r}, {shape}),\n")
+            lines.append(
+                f"    {info.name!a}: ({dtype.replace('bfloat16', 'uint16')!r}, {shape}),\n"
+            )
     outputs = [info.name for info in model.graph.output]
     text = _SCRIPT.format(inputs="".join(lines), outputs=outputs)
     (folder / "run.py").write_text(text, encoding="ascii")

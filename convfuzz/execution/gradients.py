@@ -168,7 +168,7 @@ class _Check:
         """Whether a second oracle is sure of another slope, where the target differs."""
         for name, got in self._actual.items():
             if got.shape == expected[name].shape:
-                for place in np.flatnonzero(_wrong(got, expected[name], self._tolerance)):
+                for place in np.flatnonzero(wrong_slopes(got, expected[name], self._tolerance)):
                     slope = slopes.careful(name, int(place), self._cotangents)
                     if self._is_sure(slope) and not self._agrees(slope, expected[name].flat[place]):
                         return True
@@ -191,7 +191,7 @@ class _Check:
         return sorted({*extremes, *spread})
 
 
-def _wrong(got: np.ndarray, want: np.ndarray, tolerance: float) -> np.ndarray:
+def wrong_slopes(got: np.ndarray, want: np.ndarray, tolerance: float) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         close = np.abs(got - want) <= tolerance * max(scale(want), FLOOR)
     return np.asarray(~close & ~np.isnan(want))
@@ -202,7 +202,7 @@ def _differences(actual: Gradients, expected: Gradients, tolerance: float) -> It
         want = expected[name]
         if got.shape != want.shape:
             yield f"the gradient of {name!r} has shape {list(got.shape)}, not {list(want.shape)}"
-        elif (wrong := _wrong(got, want, tolerance)).any():
+        elif (wrong := wrong_slopes(got, want, tolerance)).any():
             place = np.unravel_index(np.argmax(wrong), wrong.shape)
             where = f"at {[int(i) for i in place]} it" if place else "it"
             yield (

@@ -40,7 +40,7 @@ def finding_view(found: Found, tolerances: Mapping[str, float]) -> schemas.Case:
     if found.finding.trigger.test == Test.GRADIENTS:
         allowed = gradients.tolerance_for(case, tolerances)
         names = [f"gradient of {name}" for name in float_leaves(case.model, case.feeds)]
-        marker = functools.partial(gradients._wrong, tolerance=allowed)
+        marker = functools.partial(gradients.wrong_slopes, tolerance=allowed)
         return case_view(found.reproducer, op, marker, names)
     tolerance = Tolerance(is_scaled(case), tolerances)
     return case_view(found.reproducer, op, functools.partial(wrong_elements, tolerance=tolerance))

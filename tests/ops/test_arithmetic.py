@@ -98,3 +98,15 @@ def test_the_greatest_float64_to_the_power_of_one():
     graph = "(double[1] x, double[1] n) => (double[1] y) { y = Pow(x, n) }"
 
     assert_gives(graph, {"x": [greatest], "n": [1]}, [[greatest]])
+
+
+def test_a_constant_negative_zero_keeps_its_sign():
+    graph = "(float[1] x) => (float[1] y) <float[1] zero = {-0.0}> { y = Div(x, zero) }"
+
+    assert_gives(graph, {"x": [1]}, [[float("-inf")]])
+
+
+def test_the_exp_of_minus_infinity_is_exactly_zero():
+    graph = "(double[1] x) => (double[1] y) { t = Exp(x)  y = Log(t) }"
+
+    assert_gives(graph, {"x": [float("-inf")]}, [[float("-inf")]])

@@ -34,7 +34,6 @@ lowers_unary("Sign", _C_ops.sign, versions=(9, 13))
 lowers_unary("Floor", _C_ops.floor, versions=(6, 13))
 lowers_unary("Ceil", _C_ops.ceil, versions=(6, 13))
 lowers_unary("Reciprocal", _C_ops.reciprocal, versions=(6, 13))
-lowers_unary("Exp", _C_ops.exp, versions=(6, 13))
 lowers_unary("Expm1", _C_ops.expm1, versions=(29, 29))
 lowers_unary("Log", _C_ops.log, versions=(6, 13))
 lowers_unary("Log1p", _C_ops.log1p, versions=(29, 29))
@@ -82,6 +81,13 @@ def _minus_one_where(condition: Tensor, x: Tensor) -> Tensor:
 
 def _sign_or_one(x: Tensor) -> Tensor:
     return _minus_one_where(_C_ops.less_than(x, like(x, 0)), x)
+
+
+@lowers("Exp", versions=(6, 13))
+def exp(x: Tensor) -> Tensor:
+    # Paddle's exp bottoms out at a subnormal number, even for -inf.
+    vanishes = like(x, -104 if x.dtype == paddle.float32 else -746)
+    return _C_ops.multiply(_C_ops.exp(x), cast(_C_ops.greater_than(x, vanishes), x.dtype))
 
 
 @lowers("Div", versions=(7, 14))
