@@ -11,8 +11,12 @@ from cli import convfuzz, fuzz
 from convfuzz.store.folders import read
 
 KINDS = {
-    "Relu": "value", "Sigmoid": "shape", "Neg": "dtype",
-    "Flatten": "error", "Floor": "crash", "Ceil": "timeout",
+    "Relu": "value",
+    "Sigmoid": "shape",
+    "Neg": "dtype",
+    "Flatten": "error",
+    "Floor": "crash",
+    "Ceil": "timeout",
 }
 
 

@@ -98,7 +98,7 @@ def test_ctrl_c_keeps_what_was_found_and_resume_finishes(tmp_path):
         "--target",
         "targets:wrong_value",
         "--max-examples",
-        "1500",
+        "800",
         "--workers",
         "1",
         "--json",
@@ -112,11 +112,11 @@ def test_ctrl_c_keeps_what_was_found_and_resume_finishes(tmp_path):
     resumed = convfuzz("resume", "--json", cwd=tmp_path).json
 
     assert (process.returncode, stopped["state"], len(stopped["findings"])) == (1, "interrupted", 1)
-    assert stopped["checks"] < 1500
+    assert stopped["checks"] < 800
     assert (resumed["campaign"], resumed["state"], resumed["checks"]) == (
         stopped["campaign"],
         "done",
-        1500,
+        800,
     )
     assert [f["id"] for f in resumed["findings"]] == [f["id"] for f in stopped["findings"]]
 

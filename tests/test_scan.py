@@ -49,7 +49,7 @@ def test_a_fault_is_shrunk_into_one_finding(tmp_path):
 
     (finding,) = run.json["findings"]
     assert (run.status, run.json["checks"], run.json["ops"]["Elu"]["pass"]) == (1, 30, 10)
-    assert "LeakyRelu 6: wrong values when alpha is omitted" in finding["title"]
+    assert finding["title"] == "LeakyRelu 6: wrong values when an operand has a negative value"
 
 
 def test_a_tests_own_tolerance_holds(tmp_path):
@@ -76,12 +76,13 @@ def test_a_file_that_cannot_be_loaded_is_bad_input(tmp_path):
 
 def test_every_combination_of_dtypes_and_opsets_is_a_case():
     config = {
-        "op_names": "Pow", "inputs_name": ["a", "b"], "outputs_name": ["y"],
-        "test_data_shapes": [[2], lambda: np.array(2)], "inputs_shape": [[-1], []],
-
-            "test_data_types": [["float32", "int32"], ["int64", "float64"]],
-            "min_opset_version": 13
-        ,
+        "op_names": "Pow",
+        "inputs_name": ["a", "b"],
+        "outputs_name": ["y"],
+        "test_data_shapes": [[2], lambda: np.array(2)],
+        "inputs_shape": [[-1], []],
+        "test_data_types": [["float32", "int32"], ["int64", "float64"]],
+        "min_opset_version": 13,
     }
 
     cases = list(cases_of(config, {"unset": None}))

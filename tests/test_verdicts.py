@@ -112,3 +112,12 @@ def test_a_signature_has_no_addresses_sizes_or_names():
 
     assert signature(first) == signature(second, "Pad", "class")
     assert signature("'pads'") != signature("'strides'")
+
+
+def test_a_decimal_default_need_not_be_read_as_a_float32(judges):
+    def differs(attributes):
+        model = parsed(f"(double[1] x) => (double[1] y) {{ y = HardSigmoid{attributes}(x) }}")
+        tolerance = judges["eager"].oracles.tolerance(case_of(model, {"x": np.ones(1)}))
+        return bool(difference([np.array([0.7])], [np.array([0.7000000029802322])], tolerance))
+
+    assert (differs(""), differs("<alpha = 0.2>")) == (False, True)

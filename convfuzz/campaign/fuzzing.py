@@ -107,7 +107,10 @@ class Fuzzing:
         """Most cases that a known fault would fail are skipped; the rest may show another."""
         if not self._known.findings or self._plan.graphs:
             return False
-        kinds = {finding.kind for finding in self._known.matching(profile_of(case))}
+        # A fault of every op is met once in each, so that it can list those it affects.
+        matching = self._known.matching(profile_of(case))
+        name = self._unit.subject.name
+        kinds = {f.kind for f in matching if name in f.affects or f.kind == Kind.TIMEOUT}
         return Kind.TIMEOUT in kinds or (bool(kinds) and case.answers["seed"] % 8 > 0)
 
     def _count(self, case: Case, verdict: Verdict) -> None:

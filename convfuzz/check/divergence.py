@@ -84,6 +84,12 @@ class Divergence:
         if failed.actual is not None and failed.symptom and failed.symptom.kind != Kind.DTYPE:
             if any(free_result(node) for node in self._whole.nodes) and not self._repeatable():
                 return Explanation(Outcome.UNDECIDED, f"{right}, but the model is random")
+            quantised = any(node.op_type in _QUANTISING for node in pieces.nodes)
+            rounds = failed.symptom.kind == Kind.VALUE and not quantised and not unverified
+            if rounds and judge.oracles.only_rounding(self._whole, failed.actual, self._answer):
+                return Explanation(
+                    Outcome.PASS, f"the oracle's own rounding errs as much, and {right}"
+                )
             start, one_step = self._first_difference(pieces)
             node = None if start is None else described(pieces.nodes[start])
             if unverified:
@@ -93,17 +99,10 @@ class Divergence:
                 moved = "a value on a rounding threshold moves by one quantisation step"
                 message = f"that is drift: it starts at {node}, where {moved}, and {right}"
                 return Explanation(Outcome.PASS, message, node, drift=True)
-            quantised = any(n.op_type in _QUANTISING for n in pieces.nodes)
-            if failed.symptom.kind == Kind.VALUE and not quantised:
-                if judge.oracles.only_rounding(self._whole, failed.actual, self._answer):
-                    return Explanation(
-                        Outcome.PASS, f"the oracle's own rounding errs as much, and {right}"
-                    )
-                if self._steps(pieces, start) and judge.oracles.unsettled(
-                    self._whole, failed.actual, self._answer
-                ):
-                    reason = f"{right}, but at {node} a computed value sits on a threshold"
-                    return Explanation(Outcome.UNDECIDED, reason, node)
+            tipping = rounds and self._steps(pieces, start)
+            if tipping and judge.oracles.unsettled(self._whole, failed.actual, self._answer):
+                reason = f"{right}, but at {node} a computed value sits on a threshold"
+                return Explanation(Outcome.UNDECIDED, reason, node)
         return self._of_several(pieces, right)
 
     def _repeatable(self) -> bool:

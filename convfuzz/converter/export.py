@@ -19,6 +19,7 @@ from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.loading import ModelSource
 from convfuzz.converter.partial import Known
+from convfuzz.converter.passes.share_sizes import share_sizes
 from convfuzz.converter.preparation import prepared
 
 NAMES_FORMAT = 1
@@ -46,6 +47,7 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
         inputs = [_feed(v, name) for v, name in zip(graph.inputs, input_names, strict=True)]
         for index, result in enumerate(source.plan.run(inputs, stored)):
             _fetch(result, graph.outputs[index], output_names[index], index)
+    share_sizes(program.global_block())
     used = _prune(program.global_block())
 
     folder = Path(directory)

@@ -22,7 +22,7 @@ from convfuzz.converter.dims import Dim, dims, fixed, product, scalar, vector
 class Known:
     array: np.ndarray
     weight: bool = False
-    """A weight stays a parameter: nothing computed from it is folded."""
+    """A weight stays a parameter, unless it is one number."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
+import paddle
 
 from convfuzz.converter import dtypes
 from convfuzz.converter.constants import stored, tracing
@@ -101,11 +103,13 @@ class _PlannedNode:
         """The results, if they need no op in the exported program."""
         if (result := followed(self.step.info.op, inputs, self.step.attributes)) is not None:
             return [result]
+        if self.step.info.op == "CastLike" and isinstance(inputs[1], paddle.pir.Value):
+            inputs = [inputs[0], Known(np.zeros(0, dtypes.to_numpy(inputs[1].dtype)))]
         # An empty optional is None too, but is not an omitted input.
         given = [
             value for value, source in zip(inputs, self.step.node.inputs, strict=True) if source
         ]
-        if all(isinstance(value, Known) and not value.weight for value in given):
+        if all(map(_is_settled, given)):
             arrays = folded(self.step, [value and value.array for value in inputs])
             return None if arrays is None else [Known(array) for array in arrays]
         return None
@@ -116,3 +120,11 @@ class _PlannedNode:
             self._bodies = {kinds: Plan(*expanded(self.step, kinds))}
         results = iter(self._bodies[kinds].run([x for x in inputs if x is not None], {}))
         return tuple(next(results) if wanted else None for wanted in self.step.info.wanted)
+
+
+def _is_settled(value: Any) -> bool:
+    """An export is not trained, so a scalar weight may be folded too.
+
+    It has to be where it decides an If: Paddle Inference fails on one whose condition is constant.
+    """
+    return isinstance(value, Known) and (not value.weight or value.array.size == 1)

@@ -19,6 +19,7 @@ from convfuzz.records import Arrays, Kind, Target
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result, rounding_of
 from convfuzz_strategies.schemas import onnx_type
+from convfuzz_strategies.view import NodeView
 
 _LAST_BIT = {"float64": 2.3e-16, "float32": 1.2e-7, "float16": 1e-3, "bfloat16": 8e-3}
 _NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
@@ -70,6 +71,14 @@ def is_free(case: Case) -> bool:
     return len(case.nodes) == 1 and free_result(case.nodes[0]) is not None
 
 
+def _has_inexact_default(node: NodeView) -> bool:
+    """A default that the spec gives as 0.2 may be read as that, or as the float32 next to it."""
+    omitted = (
+        a.default for name, a in node.schema.attributes.items() if name not in node.attributes
+    )
+    return any(isinstance(value, float) and (value * 1024) % 1 for value in omitted)
+
+
 class Oracles:
     def __init__(self, target: Target, memory: int = MEMORY) -> None:
         self._timeout = max(target.timeout, _LEAST_SECONDS)
@@ -83,6 +92,8 @@ class Oracles:
         least = max(
             (errors[_FLOAT_NAMES[kind]] for kind in inner if kind in _FLOAT_NAMES), default=0
         )
+        if any(map(_has_inexact_default, case.nodes)):
+            errors["float64"] = max(errors["float64"], 2 * _LAST_BIT["float32"])
         return Tolerance(is_scaled(case), {name: max(e, least) for name, e in errors.items()})
 
     def ask(

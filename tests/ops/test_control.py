@@ -140,3 +140,12 @@ def test_refusals(node, problem):
     model = parsed(f"(float[2] a, float[3] b) => (y) {{ y = {node} }}")
     with pytest.raises(ValueError, match=problem):
         convfuzz.backend.prepare(model).run([np.ones(2, "f"), np.ones(3, "f")])
+
+
+def test_an_if_whose_condition_comes_from_constants_loads():
+    graph = """(float[1] x) => (float[1] y) <float w = {2}> {
+        limit = Constant<value_int = 1>()  cast = CastLike(limit, x)  c = Greater(w, cast)
+        y = If(c) <then_branch = a () => (float[1] p) { p = Neg(x) },
+                   else_branch = b () => (float[1] q) { q = Abs(x) }> }"""
+
+    assert_gives(graph, {"x": [3]}, [[-3]])

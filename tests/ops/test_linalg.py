@@ -90,3 +90,9 @@ def test_refusals(node, message):
     feeds = feeds_for(model, {"x": np.ones((2, 3)), "w": [1, 1, 1], "g": [0, -1]})
     with pytest.raises(ValueError, match=message):
         results(model, feeds, "eager")
+
+
+def test_a_vector_has_one_zero_point_even_if_its_length_is_symbolic():
+    graph = "(int8[1] a, int8[1,1] b, int8[n] z) => (int32[1] y) { y = MatMulInteger(a, b, z) }"
+
+    assert_gives(graph, {"a": [5], "b": [2], "z": [1]}, [[8]])

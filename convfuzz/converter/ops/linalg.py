@@ -63,7 +63,7 @@ def matmul_integer(
     inner, other = dims(a)[a_axis], dims(b)[b_axis]
     if differ(inner, other):
         raise ModelError(f"cannot multiply rows of length {inner} by columns of length {other}")
-    a, a_limit = _centred("a_zero_point", a, _per_row(a_zero_point))
+    a, a_limit = _centred("a_zero_point", a, _per_row(a_zero_point, a))
     b, b_limit = _centred("b_zero_point", b, b_zero_point)
     inner = settled(inner, other)
     if isinstance(inner, Sym) or inner == 0:
@@ -81,9 +81,9 @@ def matmul_integer(
     return functools.reduce(_C_ops.add, parts)
 
 
-def _per_row(values: Tensor | None) -> Tensor | None:
+def _per_row(values: Tensor | None, a: Tensor) -> Tensor | None:
     """A vector of scales or zero points of the left operand has one for each row."""
-    if values is None or values.ndim != 1 or list(values.shape) == [1]:
+    if values is None or values.ndim != 1 or a.ndim == 1 or list(values.shape) == [1]:
         return values
     return moves.unsqueeze(widened(values), 1)
 
@@ -127,7 +127,7 @@ def qlinear_matmul(
         require_broadcast(name, x, shape)
         return x
 
-    rows = aligned("a_scale", _per_row(a_scale), b.ndim == 1, -1)
+    rows = aligned("a_scale", _per_row(a_scale, a), b.ndim == 1, -1)
     columns = aligned("b_scale", b_scale, a.ndim == 1, -2)
     factor = _C_ops.divide(_C_ops.multiply(rows, columns), aligned("y_scale", y_scale))
     y = paddle.round(_C_ops.multiply(sums, factor))
