@@ -70,4 +70,7 @@ def separating(failing: Sequence[Traits], passing: Sequence[Traits]) -> Conditio
     for name in list(chosen):  # An early, broad choice may have become redundant.
         if excludes[name] <= set().union(*(excludes[other] for other in chosen if other != name)):
             chosen.remove(name)
+    if left and not chosen and len(failing) > 1:
+        # Neighbours that fail for a like reason, such as NaN beside inf, hide what this case needs.
+        return separating(failing[:1], passing)
     return {name: tuple(sorted(allowed[name])) for name in allowed if name in chosen}
