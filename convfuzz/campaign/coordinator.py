@@ -172,7 +172,8 @@ class Coordinator:
         redraw = self._redraws.pop() if self._redraws else None
         if taken := redraw or self._schedule.take(paused=self._backlog.hanging()):
             subject, index = taken
-            return Fuzz(self._context(subject.name), subject, index, *self._schedule.span(index))
+            span, survivors = self._schedule.span(index), self._schedule.survivors(subject)
+            return Fuzz(self._context(subject.name), subject, index, *span, survivors)
         if may_shrink and (failed := self._backlog.take(urgent_only=False)):
             return Shrink(self._context(failed.subject.name), failed)
         return None

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import os
+import random
 import time
 import traceback
+from typing import Any
 
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
 from convfuzz.campaign.units import Failed, Fuzz, Fuzzed, Sign, Subject
@@ -23,6 +25,7 @@ _BOTH_ORACLES_EVERY = 8
 _TRAITS_EVERY = 8
 _DRAWS_PER_CASE = 12
 _FAILURES_KEPT = 3
+_INHERITING = 0.6
 
 
 def digest(*parts: object) -> int:
@@ -44,6 +47,7 @@ class Fuzzing:
         self._groups = opset_groups(unit.subject.name, self._plan.opsets)
         self._result = Fuzzed()
         self._started = time.monotonic()
+        self._random = random.Random(digest(self._plan.seed, unit.subject, unit.index))
         self._draws = 0
         self._slow = False
 
@@ -71,14 +75,25 @@ class Fuzzing:
         self._result.seconds = time.monotonic() - self._started
         return self._result
 
-    def _given(self) -> dict[str, int]:
+    def _given(self) -> dict[str, Any]:
         """Every schema version has a turn before any has another."""
         self._draws += 1
         # A version in which nothing can be drawn, or all is known, must not hold up the rest.
         stalled = max(self._draws - 8 * self._result.outcomes.total - 8, 0)
         turn = self._unit.first + self._result.outcomes.total + stalled
         group = self._groups[turn % len(self._groups)]
-        return {"opset": group[turn // len(self._groups) % len(group)]}
+        return {**self._inherited(), "opset": group[turn // len(self._groups) % len(group)]}
+
+    def _inherited(self) -> dict[str, Any]:
+        """Most answers of a case that the target got through.
+
+        Silent faults hide behind a converter's errors, and few fresh draws get past them all.
+        """
+        if not self._unit.survivors or self._random.random() > _INHERITING:
+            return {}
+        answers, kept = self._random.choice(self._unit.survivors), self._random.uniform(0.6, 0.9)
+        structure = (item for item in answers.items() if not item[0].endswith(("seed", ".data")))
+        return {label: value for label, value in structure if self._random.random() < kept}
 
     def _exhausted(self) -> bool:
         late = time.monotonic() - self._started > self._unit.context.seconds
@@ -95,6 +110,10 @@ class Fuzzing:
         self._count(case, verdict)
         if turn % _TRAITS_EVERY == 1:
             result.traits.update(profile_of(case).traits.items())
+        if verdict.symptom and not verdict.symptom.kind.silent:
+            result.raised += 1
+        elif verdict.actual is not None and not verdict.disputed and not self._plan.graphs:
+            result.survivors = [*result.survivors[-3:], case.answers]
         if verdict.symptom is not None:
             self._failed(case, verdict)
         elif verdict.disputed:
@@ -110,7 +129,12 @@ class Fuzzing:
         # A fault of every op is met once in each, so that it can list those it affects.
         matching = self._known.matching(profile_of(case))
         name = self._unit.subject.name
-        kinds = {f.kind for f in matching if name in f.affects or f.kind == Kind.TIMEOUT}
+        # Unusual names are rare enough already, and have more than one way to go wrong.
+        kinds = {
+            f.kind
+            for f in matching
+            if f.kind == Kind.TIMEOUT or (name in f.affects and "naming" not in f.trigger.when[0])
+        }
         return Kind.TIMEOUT in kinds or (bool(kinds) and case.answers["seed"] % 8 > 0)
 
     def _count(self, case: Case, verdict: Verdict) -> None:

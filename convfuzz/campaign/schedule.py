@@ -6,6 +6,7 @@ import heapq
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from convfuzz.campaign.builders import opset_groups
 from convfuzz.campaign.units import Fuzzed, Subject
@@ -18,6 +19,7 @@ _SIZE = 48
 _UNITS_PER_SIZE = 128
 _DOUBLINGS = 4
 _GRAPH_SHARE = 4
+_SURVIVORS = 24
 
 
 @dataclass
@@ -32,6 +34,8 @@ class _Lane:
     cost: float = 0.01
     traits: set[tuple[str, str]] = field(default_factory=set)
     decided: int = 0
+    raised: int = 0
+    survivors: list[Mapping[str, Any]] = field(default_factory=list)
     rounds: int = 0
 
 
@@ -105,6 +109,8 @@ class Schedule:
         novel = not result.traits <= lane.traits
         lane.traits |= result.traits
         lane.decided += result.outcomes.decided
+        lane.raised += result.raised
+        lane.survivors = [*lane.survivors, *result.survivors][-_SURVIVORS:] if lane.raised else []
         # More time goes to subjects with more to vary, and to those that still show new traits.
         promise = math.sqrt(len(lane.traits) + 20) / 10 * (2 if novel else 1)
         if not lane.decided and lane.rounds >= 2:
@@ -112,6 +118,10 @@ class Schedule:
         cost = result.seconds / promise
         lane.clock += cost - lane.cost
         lane.cost = cost
+
+    def survivors(self, subject: Subject) -> tuple[Mapping[str, Any], ...]:
+        lane = self._lanes[subject]
+        return tuple(lane.survivors) if 4 * lane.raised > lane.decided else ()
 
     def position(self) -> dict[str, tuple[int, ...]]:
         lanes = self._lanes.values()

@@ -42,6 +42,8 @@ class Fuzz:
     index: int
     first: int
     count: int
+    survivors: tuple[Mapping[str, Any], ...] = ()
+    """If most cases of the subject raise, the answers behind some that did not."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ class Fuzzed:
     reasons: dict[str, str] = field(default_factory=dict)
     support: dict[str, bool] = field(default_factory=dict)
     """For ops in graphs, whether the target took them: in a whole graph, or else alone."""
+    raised: int = 0
+    survivors: list[Mapping[str, Any]] = field(default_factory=list)
     traits: set[tuple[str, str]] = field(default_factory=set)
     lone: int = 0
     fault: str = ""

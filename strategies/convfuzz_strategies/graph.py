@@ -69,14 +69,16 @@ class GraphDraw:
         """The tensors that a further node may read, by a label that survives reduction."""
         self.data: dict[str, np.ndarray] = {}
         self.seed = chooser.pick("seed", SEEDS)
-        self._style = chooser.pick("names", names.STYLES, names.WEIGHTS)
+        self.as_exported = self.seed % 5 == 1
+        """Whether to lean toward what exporters write: float32, stored weights, nothing omitted."""
+        self.style = chooser.pick("names", names.STYLES, names.WEIGHTS)
         self._counts: collections.Counter[str] = collections.Counter()
 
     def name(self, stem: str) -> str:
         """A new tensor name. Stems are letters only."""
         self._counts[stem] += 1
         plain = f"{stem}{self._counts[stem] - 1}"
-        return names.styled(self._style, plain, self._counts.total() - 1)
+        return names.styled(self.style, plain, self._counts.total() - 1)
 
     def checkpoint(self) -> Callable[[], None]:
         """A function that undoes what is drawn from now on, so a rebuilt case has equal names."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 STYLES = ("plain", "numbers", "paths", "alike", "keywords", "prose")
-WEIGHTS = (45, 1, 1, 1, 1, 1)
+WEIGHTS = (44, 1, 1, 2, 1, 1)
 
 _KEYWORDS = ("input", "class", "self", "paddle", "lambda", "None", "output", "def")
 _ALIKE = ("t.{}", "t_{}", "t/{}", "t:{}")

@@ -98,7 +98,9 @@ class NodeDraw:
             required = not self.schema.inputs[index].optional
         else:
             return False
-        return self.pick(f"{name}.given", (True,) if required else (False, True))
+        if required:
+            return self.pick(f"{name}.given", (True,))
+        return self.pick(f"{name}.given", (False, True), (1, 4 if self._graph.as_exported else 1))
 
     def dtypes(self, name: str) -> list[str]:
         """The dtypes of this campaign that an input or output allows."""
@@ -172,9 +174,14 @@ class NodeDraw:
         """
         if wanted is None:
             slots = self.schema.outputs
+            odds = (
+                {True: (12, 1), False: (1, 12)}
+                if self._graph.as_exported
+                else {True: (2, 1), False: (1, 1)}
+            )
             first = [i == 0 or not slot.optional for i, slot in enumerate(slots)]
             wanted = [
-                self.pick(f"{slot.name}.wanted", (plain, not plain), (2, 1 + (not plain)))
+                self.pick(f"{slot.name}.wanted", (plain, not plain), odds[plain])
                 if slot.optional
                 else True
                 for slot, plain in zip(slots, first, strict=True)

@@ -39,7 +39,8 @@ class TensorDraw:
 
     def dtype(self, variable: str, allowed: Sequence[str]) -> str:
         if variable not in self._bound:
-            weights = [_DTYPE_WEIGHTS.get(dtype, 2) for dtype in allowed]
+            table = _DTYPE_WEIGHTS | ({"float32": 200} if self._graph.as_exported else {})
+            weights = [table.get(dtype, 2) for dtype in allowed]
             self._bound[variable] = self._chooser.pick(self._dtype_label(), allowed, weights)
         if self._bound[variable] not in allowed:
             raise Rejected(f"{variable} is already {self._bound[variable]}")
@@ -162,6 +163,11 @@ class TensorDraw:
         constant = schema("Constant", self._graph.opset)
         has_constant = constant is not None and dtype in constant.outputs[0].dtypes
         forms = [form for form in weights if has_constant or form != "constant"]
+        if self._graph.as_exported and 0 < len(self.drawn) < 4 and "initializer" in weights:
+            weights = weights | {"initializer": 10 * weights["input"]}
+        elif self._graph.style == "alike" and "initializer" in weights:
+            # Weights whose names collide overwrite each other.
+            weights = weights | {"initializer": 2 * weights["input"]}
         if self.drawn and all(tensor.form in _BUILT_IN for tensor in self.reads):
             weights = weights | {"input": 2}  # A node of constants alone is folded, by other code.
         return self._chooser.pick(f"{label}.form", forms, [weights[form] for form in forms])
