@@ -32,7 +32,7 @@ from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
 from convfuzz_strategies.schemas import DTYPES, versions
-from convfuzz_strategies.traits import DTYPE, is_general, is_setting
+from convfuzz_strategies.traits import DTYPE, VERSION, is_general, is_setting
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -232,6 +232,9 @@ class Triage:
         near = neighbours(builder, case, self._telling)
         conditions = self._conditions(near)
         trigger = Trigger(profile.scope, test, self._symptom, (conditions,))
+        for finding in self._bench.known.findings:
+            if _widens(trigger, finding.trigger):
+                return Duplicate(finding.id, profile.scope, conditions)
         akin = [f for f in self._bench.known.findings if _akin(trigger, case, f)]
         if akin:
             try:
@@ -286,6 +289,14 @@ class Triage:
             dtypes=tuple(name for name in DTYPES if name in dtypes) or result.finding.dtypes,
         )
         return replace(result, finding=finding)
+
+
+def _widens(trigger: Trigger, known: Trigger) -> bool:
+    """Whether a trigger asks for nothing but some of what a known one does."""
+    ours, theirs = trigger.when[0], known.when[0]
+    shared = all(not set(ours[name]).isdisjoint(theirs.get(name, ())) for name in ours)
+    alike = (known.scope, known.symptom) == (trigger.scope, trigger.symptom)
+    return alike and shared and bool(ours.keys() - {VERSION})
 
 
 def _akin(trigger: Trigger, case: Case, known: Finding) -> bool:
