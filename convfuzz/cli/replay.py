@@ -20,6 +20,7 @@ def replay(
     baseline: options.Baseline = None,
 ) -> None:
     """Run a finding again, on its own target unless one is given. Exit status 1 if it fails."""
+    import os
     from dataclasses import replace
 
     from convfuzz.campaign.single import located, replayed
@@ -37,6 +38,9 @@ def replay(
         .overridden(target_python=target_python, case_timeout=case_timeout)
         .chosen_target(found.finding.timeout)
     )
+    # A plugin is found where the campaign found it, if it is nowhere else.
+    if target is None and (home := found.finding.versions.get("target", {}).get("folder")):
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), home]))
     known = settings.read_baseline()
     prepare_target(chosen)
     summary, verdict = replayed(folder, found, chosen, known)

@@ -231,7 +231,9 @@ class Triage:
             return general
         near = neighbours(builder, case, self._telling)
         conditions = self._conditions(near)
-        trigger = Trigger(profile.scope, test, self._symptom, (conditions,))
+        # A fault that needs nothing but a name is not the op's, though each op may word it anew.
+        scope = ANY_OP if conditions.keys() == {"naming"} else profile.scope
+        trigger = Trigger(scope, test, self._symptom, (conditions,))
         for finding in self._bench.known.findings:
             if _widens(trigger, finding.trigger):
                 return Duplicate(finding.id, profile.scope, conditions)

@@ -54,6 +54,9 @@ def view_of(node: onnx.NodeProto, opset: int, tensors: Mapping[str, Tensor]) -> 
 
 def _steers(slot: Slot, index: int, tensor: Tensor) -> bool:
     """A guess at whether a recipe would give this operand as a parameter, rather than as data."""
+    # Old schemas do not say what is differentiable, so floats that set a size go by their name.
+    if slot.name in ("scales", "roi"):
+        return True
     return index > 0 and tensor.rank <= 1 and not slot.differentiable and len(slot.dtypes) <= 3
 
 
