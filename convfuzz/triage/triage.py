@@ -237,7 +237,7 @@ class Triage:
         for finding in self._bench.known.findings:
             if _widens(trigger, finding.trigger):
                 return Duplicate(finding.id, profile.scope, conditions)
-        akin = [f for f in self._bench.known.findings if _akin(trigger, case, f)]
+        akin = [f for f in self._bench.known.findings if _akin(trigger, near, f)]
         if akin:
             try:
                 self._shrunk(builder, case, avoiding=False)
@@ -301,19 +301,24 @@ def _widens(trigger: Trigger, known: Trigger) -> bool:
     return alike and shared and bool(ours.keys() - {VERSION})
 
 
-def _akin(trigger: Trigger, case: Case, known: Finding) -> bool:
+def _akin(trigger: Trigger, near: Neighbours, known: Finding) -> bool:
     """Whether a known finding's trigger may be just too narrow for this case.
 
-    It may if its reproducer has all that the case needs, or if both need mostly the same settings.
+    It may if its reproducer has all that the case needs, if the case was never seen to fail without
+    its settings, or if both need mostly the same ones.
     """
     if (known.trigger.scope, known.trigger.symptom) != (trigger.scope, trigger.symptom):
         return False
     if trigger.holds(known.traits):
         return True
+    node = near.failing[0].nodes[-1]
     ours, theirs = (
-        {name: values for name, values in when.items() if is_setting(name, case.nodes[-1])}
+        {name: values for name, values in when.items() if is_setting(name, node)}
         for when in (trigger.when[0], known.trigger.when[0])
     )
+    settings = replace(known.trigger, when=(theirs,))
+    if theirs and not ours and all(settings.holds(profile_of(c).traits) for c in near.failing):
+        return True
     shared = [name for name in ours if not set(ours[name]).isdisjoint(theirs.get(name, ()))]
     return 2 * len(shared) > max(min(len(ours), len(theirs)), 1)
 
