@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from convfuzz.compare.differences import Tolerance, difference
+from convfuzz.execution.examinations import examine
 from convfuzz.execution.judge import Judge
 from convfuzz.execution.sandbox import Failure
 from convfuzz.execution.signatures import symptom_of
-from convfuzz.records import Kind, Outcome, Target
+from convfuzz.records import Kind, Outcome, Target, Test
 from convfuzz_strategies.concrete import case_of
 from models import feeds_for, parsed
 
@@ -121,3 +122,12 @@ def test_a_decimal_default_need_not_be_read_as_a_float32(judges):
         return bool(difference([np.array([0.7])], [np.array([0.7000000029802322])], tolerance))
 
     assert (differs(""), differs("<alpha = 0.2>")) == (False, True)
+
+
+def test_slopes_are_not_taken_through_a_softmax_in_float32(judges):
+    graph = """(float[1,1,1] q, float[1,4,1] k, float[1,4,1] v) => (float[1,1,1] y)
+        { y = Attention<q_num_heads = 1, kv_num_heads = 1, softmax_precision = 1>(q, k, v) }"""
+    model = parsed(graph, 23)
+    feeds = feeds_for(model, {"q": [1], "k": [-2, 4, -6, 8], "v": [3, 6, 9, 12]})
+
+    assert examine(judges["eager"], Test.GRADIENTS, case_of(model, feeds)).outcome == Outcome.PASS

@@ -11,7 +11,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 _FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
-_DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")
+_DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype", "softmax_precision")
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
