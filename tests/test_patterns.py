@@ -1,7 +1,6 @@
 """Patterns encode their idioms rightly, run like ops, and see faults that lone ops cannot."""
 
 import collections
-import itertools
 from pathlib import Path
 
 import pytest
@@ -14,18 +13,15 @@ from convfuzz.reporting.words import model_text
 from convfuzz.settings import Settings
 from convfuzz.store.folders import read
 from convfuzz.triage.shrinking import fingerprint
-from convfuzz_strategies.cases import cases, for_each, rebuilt
+from convfuzz_strategies.cases import rebuilt
 from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.schemas import OPSETS
+from drawing import drawn_by
 
 
 def drawn(name, builder, count):
     """The pattern's versions take turns."""
-    turns = itertools.cycle(PATTERNS[name].idiom.versions(OPSETS))
-    found = []
-    strategy = cases(builder, lambda: {"opset": next(turns)})
-    for_each(strategy, 1, 8 * count, lambda case: found.append(case) or len(found) < count)
-    return found
+    return drawn_by(builder, count, PATTERNS[name].idiom.versions(OPSETS))
 
 
 def outcomes(judge, test, some):

@@ -1,26 +1,17 @@
 """Every recipe draws valid cases in every version, and the builtin converter is right on them."""
 
 import collections
-import itertools
 
 import pytest
 
 from convfuzz.records import Outcome
 from convfuzz.reporting.words import model_text
 from convfuzz.triage.shrinking import fingerprint
-from convfuzz_strategies.cases import cases, for_each, one_node, rebuilt
+from convfuzz_strategies.cases import one_node, rebuilt
 from convfuzz_strategies.registry import recipes
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES, versions
+from convfuzz_strategies.schemas import PADDLE_DTYPES
 from convfuzz_strategies.traits import node_traits
-
-
-def drawn(op, count, opsets=OPSETS):
-    """The first is the plainest, and the schema versions take turns."""
-    turns = itertools.cycle(group[0] for group in versions(op, opsets).values())
-    found = []
-    strategy = cases(one_node(op), lambda: {"opset": next(turns)})
-    for_each(strategy, 1, 8 * count, lambda case: found.append(case) or len(found) < count)
-    return found
+from drawing import drawn
 
 
 @pytest.mark.parametrize("op", recipes())

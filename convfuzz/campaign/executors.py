@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import multiprocessing
 import multiprocessing.connection
 import os
@@ -127,6 +128,7 @@ def _received(connection: Connection) -> Any:
 
 def _serve(connection: Connection, target: Target, inherited: list[Connection]) -> None:
     die_with_parent()
+    gc.freeze()  # What was inherited stays shared.
     for other in inherited:
         other.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The coordinator decides what Ctrl-C does.

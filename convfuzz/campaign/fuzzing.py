@@ -7,6 +7,7 @@ import os
 import random
 import time
 import traceback
+from collections.abc import Iterator
 from typing import Any
 
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
@@ -17,10 +18,11 @@ from convfuzz.records import BrokenError, Counts, Dispute, Kind, Outcome, Reprod
 from convfuzz.triage import reduction
 from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
-from convfuzz_strategies.cases import cases, for_each, rebuilt
+from convfuzz_strategies.cases import Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.traits import DTYPE
 
+_BATCH = 48
 _BOTH_ORACLES_EVERY = 8
 _TRAITS_EVERY = 8
 _DRAWS_PER_CASE = 12
@@ -48,21 +50,22 @@ class Fuzzing:
         self._result = Fuzzed()
         self._started = time.monotonic()
         self._random = random.Random(digest(self._plan.seed, unit.subject, unit.index))
-        self._draws = 0
+        self._draws = self._taken = 0
         self._slow = False
 
     def run(self) -> Fuzzed:
         unit, plan = self._unit, self._plan
+        builder: Builder | None
         if plan.graphs:
             builder = graph_builder(unit.context, unit.subject, self._judge.oracles, steer=True)
-            strategy = cases(builder, self._given)
         else:
-            lone = lone_builder(unit.context, unit.subject, plan.opsets)
-            assert lone is not None
-            strategy = cases(lone, self._given)
+            builder = lone_builder(unit.context, unit.subject, plan.opsets)
+        assert builder is not None
         seed = digest(plan.seed, unit.subject, unit.index)
+        attempts = drawn(builder, seed, unit.count, self._given, plain=unit.index == 0)
         try:
-            for_each(strategy, seed, _DRAWS_PER_CASE * unit.count + 1, self._visit, self._exhausted)
+            while batch := self._batch(attempts):
+                self._judge_all(batch)
         except BrokenError:
             raise
         except Exception as error:
@@ -79,8 +82,8 @@ class Fuzzing:
         """Every schema version has a turn before any has another."""
         self._draws += 1
         # A version in which nothing can be drawn, or all is known, must not hold up the rest.
-        stalled = max(self._draws - 8 * self._result.outcomes.total - 8, 0)
-        turn = self._unit.first + self._result.outcomes.total + stalled
+        stalled = max(self._draws - 8 * self._taken - 8, 0)
+        turn = self._unit.first + self._taken + stalled
         group = self._groups[turn % len(self._groups)]
         return {**self._inherited(), "opset": group[turn // len(self._groups) % len(group)]}
 
@@ -95,16 +98,33 @@ class Fuzzing:
         structure = (item for item in answers.items() if not item[0].endswith(("seed", ".data")))
         return {label: value for label, value in structure if self._random.random() < kept}
 
-    def _exhausted(self) -> bool:
-        late = time.monotonic() - self._started > self._unit.context.seconds
-        return late or self._slow or self._draws > _DRAWS_PER_CASE * self._unit.count
+    @property
+    def _stopped(self) -> bool:
+        return self._slow or time.monotonic() - self._started > self._unit.context.seconds
 
-    def _visit(self, case: Case) -> bool:
+    def _batch(self, attempts: Iterator[Case | None]) -> list[Case]:
+        unit, batch = self._unit, list[Case]()
+        size = min(1 if self._plan.graphs else _BATCH, unit.count - self._taken)
+        while len(batch) < size and self._draws <= _DRAWS_PER_CASE * unit.count:
+            if self._stopped:
+                return []
+            if (case := next(attempts)) and not self._steers_around(case):
+                batch.append(case)
+                self._taken += 1
+        return batch
+
+    def _judge_all(self, batch: list[Case]) -> None:
+        """Stage by stage: three processes that take turns on each case keep no cache warm."""
+        if self._unit.subject.test == Test.VALUES:
+            self._judge.oracles.ask_ahead(case for case in batch if not self._stopped)
+        for case in batch:
+            if not self._stopped:
+                self._visit(case)
+
+    def _visit(self, case: Case) -> None:
         unit, result = self._unit, self._result
-        turn = unit.first + result.outcomes.total
-        # Hypothesis starts every run with the plainest case, which is needed only once.
-        if (self._draws == 1 and unit.index > 0) or self._steers_around(case):
-            return True
+        # Samples are whole rounds of the schema versions, or some versions would never be in one.
+        turn = (unit.first + result.outcomes.total) // len(self._groups)
         both = turn % _BOTH_ORACLES_EVERY == 0
         verdict = examine(self._judge, unit.subject.test, case, both=both)
         self._count(case, verdict)
@@ -120,7 +140,6 @@ class Fuzzing:
             self._disputed(case, verdict)
         elif verdict.outcome == Outcome.UNSUPPORTED and self._plan.graphs:
             self._try_alone(case)
-        return result.outcomes.total < unit.count
 
     def _steers_around(self, case: Case) -> bool:
         """Most cases that a known fault would fail are skipped; the rest may show another."""

@@ -15,7 +15,7 @@ from convfuzz.check.divergence import Divergence
 from convfuzz.check.inputs import Feeds, Inputs
 from convfuzz.check.pieces import Pieces, returning, tensor_results
 from convfuzz.compare.differences import doubles, is_float, layout_difference, relative_error
-from convfuzz.execution import rewrites
+from convfuzz.converter.graphs import nodes_of
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME
 from convfuzz.execution.judge import Judge
 from convfuzz.execution.oracles import Answer
@@ -35,14 +35,13 @@ _OUT_OF_MEMORY = ("MemoryError", "alloc", "too big", "overflow")
 
 
 def op_names(model: onnx.ModelProto) -> tuple[str, ...]:
-    nodes = (node for graph in rewrites.graphs(model.graph) for node in graph.node)
-    return tuple(sorted({node.op_type for node in nodes}))
+    return tuple(sorted({node.op_type for node in nodes_of(model)}))
 
 
 def foreign_ops(model: onnx.ModelProto) -> list[str]:
     """The ops of custom domains that the model does not define itself."""
     local = {(function.domain, function.name) for function in model.functions}
-    nodes = (node for graph in rewrites.graphs(model.graph) for node in graph.node)
+    nodes = nodes_of(model)
     used = {(node.domain, node.op_type) for node in nodes if node.domain not in ("", "ai.onnx")}
     return sorted(map(".".join, used - local))
 

@@ -11,7 +11,7 @@ import onnx
 from convfuzz.check import shrinking
 from convfuzz.check.pieces import Pieces, returning, tensor_results
 from convfuzz.compare.differences import Tolerance, difference, distance
-from convfuzz.execution import rewrites
+from convfuzz.converter.graphs import copy_of
 from convfuzz.execution.judge import Judge
 from convfuzz.execution.oracles import Answer
 from convfuzz.execution.sandbox import Failure
@@ -107,7 +107,7 @@ class Divergence:
 
     def _repeatable(self) -> bool:
         """Whether the results stay the same under other random numbers."""
-        model = rewrites.copy_of(self._whole.model)
+        model = copy_of(self._whole.model)
         for index, node in enumerate(model.graph.node):
             found_schema = schema(node.op_type, self._whole.opset)
             if found_schema and "seed" in found_schema.attributes:

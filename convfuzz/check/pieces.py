@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz.execution import rewrites
+from convfuzz.converter.graphs import copy_of
 from convfuzz_strategies.concrete import known_tensors, view_of
 from convfuzz_strategies.graph import Case, assembled
 from convfuzz_strategies.schemas import opset_of
@@ -52,7 +52,7 @@ def returning(
     model: onnx.ModelProto, names: Iterable[str], values: Mapping[str, np.ndarray]
 ) -> bytes:
     """The model with these outputs: typed if their values are known, and else left unchecked."""
-    model = rewrites.copy_of(model)
+    model = copy_of(model)
     del model.graph.output[:]
     for name in names:
         output = model.graph.output.add(name=name)

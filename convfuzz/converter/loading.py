@@ -10,6 +10,7 @@ import onnx
 
 from convfuzz.converter import limits
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.graphs import graphs
 
 ModelSource = onnx.ModelProto | str | os.PathLike[str]
 
@@ -65,15 +66,14 @@ def parsed_model(path: Path, content: bytes) -> onnx.ModelProto:
 
 def _is_sound(model: onnx.ModelProto) -> bool:
     """Protobuf hands over a name that is not UTF-8 as bytes, and any number as a version."""
-    graphs, texts = [model.graph], [opset.domain for opset in model.opset_import]
-    for graph in graphs:
+    texts = [opset.domain for opset in model.opset_import]
+    for graph in graphs(model.graph):
         infos = (*graph.input, *graph.output)
         texts += [value.name for value in (*infos, *graph.initializer)]
         texts += [dim.dim_param for info in infos for dim in info.type.tensor_type.shape.dim]
         for node in graph.node:
             texts += [node.op_type, node.domain, node.name, *node.input, *node.output]
             texts += [attribute.name for attribute in node.attribute]
-            graphs += [attribute.g for attribute in node.attribute if attribute.HasField("g")]
     versions = all(0 <= opset.version < 2**31 for opset in model.opset_import)
     return versions and all(isinstance(text, str) for text in texts)
 

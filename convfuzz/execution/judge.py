@@ -84,8 +84,7 @@ class Judge:
 
     def verdict(self, case: Case, *, both: bool = True, timeout: float | None = None) -> Verdict:
         """Without `both`, a target that matches onnxruntime passes without the reference."""
-        poll = Poll()
-        self.oracles.consult(RUNTIME, case, poll)
+        poll = self.oracles.first_vote(case)
         if both or not poll.answers:
             self.oracles.consult(REFERENCE, case, poll)
         if not poll.settled:

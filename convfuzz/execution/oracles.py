@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from onnx import TensorProto
 
 from convfuzz.compare import rounding
 from convfuzz.compare.differences import TOLERANCES, Tolerance, difference, layout_difference
+from convfuzz.converter.graphs import copy_of
 from convfuzz.execution import rewrites, wire
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect
 from convfuzz.execution.sandbox import MEMORY, Failure, Sandbox
@@ -84,6 +85,7 @@ class Oracles:
         self._timeout = max(target.timeout, _LEAST_SECONDS)
         self._overrides = target.tolerances
         self.sandbox = Sandbox("oracles", (), None, memory)
+        self._ahead: dict[Case, Poll] = {}
 
     def tolerance(self, case: Case) -> Tolerance:
         """A node that is told to compute in a narrower type may show that type's errors."""
@@ -137,11 +139,15 @@ class Oracles:
         if len(poll.answers) == 2:
             poll.dispute = self._dispute(case, *poll.answers)
 
-    def poll(self, case: Case) -> Poll:
-        poll = Poll()
-        for oracle in (RUNTIME, REFERENCE):
-            self.consult(oracle, case, poll)
+    def first_vote(self, case: Case) -> Poll:
+        """A poll in which onnxruntime has been consulted."""
+        poll = self._ahead.pop(case, None) or Poll()
+        self.consult(RUNTIME, case, poll)
         return poll
+
+    def ask_ahead(self, cases: Iterable[Case]) -> None:
+        """Keep the first vote on each of these cases, in place of any that were kept before."""
+        self._ahead = {case: self.first_vote(case) for case in cases}
 
     def _in_float32(self, case: Case) -> Answer | None:
         """onnxruntime's results for a bfloat16 node, which it lacks, computed wide and rounded."""
@@ -242,7 +248,7 @@ class Oracles:
 
 def _loosely_typed(model: onnx.ModelProto) -> bytes:
     """With empty output types, the model is not checked: the reference takes any dtype."""
-    model = rewrites.copy_of(model)
+    model = copy_of(model)
     for output in model.graph.output:
         output.type.SetInParent()
     return model.SerializeToString()

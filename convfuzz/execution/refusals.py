@@ -8,7 +8,7 @@ from dataclasses import replace
 import onnx
 from onnx import helper
 
-from convfuzz.execution import rewrites
+from convfuzz.converter.graphs import copy_of
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME
 from convfuzz.execution.judge import Judge
 from convfuzz.execution.oracles import Answer
@@ -78,7 +78,7 @@ def _brief(failure: Failure) -> str:
 
 def _unchecked(model: onnx.ModelProto) -> bytes:
     """With empty output types, the oracle itself meets the model, and not ONNX's checker."""
-    model = rewrites.copy_of(model)
+    model = copy_of(model)
     for output in model.graph.output:
         output.type.Clear()
         output.type.SetInParent()
@@ -87,7 +87,7 @@ def _unchecked(model: onnx.ModelProto) -> bytes:
 
 def _declared(case: Case, control: Answer | None) -> bytes:
     """The model with typed outputs. Their sizes are open, so that these give nothing away."""
-    model = rewrites.copy_of(case.model)
+    model = copy_of(case.model)
     results = control.results if control else case.expected or list(case.feeds.values())[:1]
     for index, output in enumerate(model.graph.output):
         if results and not output.HasField("type"):

@@ -1,68 +1,18 @@
-"""Variants of a model that the oracles run to gauge their own rounding, or to load it at all."""
+"""Variants of a model that the oracles run to gauge their own rounding."""
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from convfuzz.converter.graphs import copy_of, default_import, graphs, nodes_of
+
 _FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype", "softmax_precision")
-
-
-def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
-    return copy
-
-
-def graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph and all its subgraphs."""
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.HasField("g"):
-                yield from graphs(attribute.g)
-
-
-def _default_import(model: onnx.ModelProto) -> onnx.OperatorSetIdProto:
-    imports = (o for o in model.opset_import if o.domain in ("", "ai.onnx"))
-    return next(imports, helper.make_opsetid("", 1))
-
-
-@functools.cache
-def _version(op: str, opset: int) -> int | None:
-    return onnx.defs.get_schema(op, opset).since_version if onnx.defs.has(op, opset) else None
-
-
-@functools.cache
-def _meaning(op: str, opset: int) -> object:
-    """Equal for two versions of an op that differ only in the types that they allow."""
-    if _version(op, opset) is None:
-        return None
-    schema = onnx.defs.get_schema(op, opset)
-    slots = [(slot.name, slot.option) for slot in (*schema.inputs, *schema.outputs)]
-    defaults = {name: a.default_value.SerializeToString() for name, a in schema.attributes.items()}
-    return schema.doc, schema.deprecated, slots, defaults
-
-
-def opset_of(model: onnx.ModelProto) -> int:
-    return _default_import(model).version
-
-
-def relabelled(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
-    """The model under another opset; None if one of its ops means something else there."""
-    current = opset_of(model)
-    ops = {node.op_type for graph in graphs(model.graph) for node in graph.node}
-    if model.functions or any(_meaning(op, current) != _meaning(op, opset) for op in ops):
-        return None
-    model = copy_of(model)
-    _default_import(model).version = opset
-    return model
 
 
 @np.errstate(all="ignore")
@@ -71,8 +21,7 @@ def retyped(
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     """The case with floats of the `old` types as `new`, wherever the schema has a choice."""
     model, dtype = copy_of(model), helper.tensor_dtype_to_np_dtype(new)
-    opset = _default_import(model).version
-    nodes = [node for graph in graphs(model.graph) for node in graph.node]
+    opset, nodes = default_import(model).version, list(nodes_of(model))
     pinned = {name for node in nodes for name in _pinned_inputs(node, opset)}
 
     def convert(tensor: TensorProto) -> None:
@@ -104,7 +53,7 @@ def retyped(
 
 
 def _pinned_inputs(node: onnx.NodeProto, opset: int) -> list[str]:
-    if _version(node.op_type, opset) is None:
+    if not onnx.defs.has(node.op_type, opset):
         return list(node.input)
     slots = onnx.defs.get_schema(node.op_type, opset).inputs
     return [name for name, slot in zip(node.input, slots, strict=False) if len(slot.types) == 1]

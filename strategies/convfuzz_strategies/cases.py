@@ -1,14 +1,14 @@
-"""One-node cases: as a Hypothesis strategy, and rebuilt from stored answers."""
+"""Cases: drawn afresh through Hypothesis, and rebuilt from stored answers."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 
-import hypothesis
 from hypothesis import strategies as st
 
 from convfuzz_strategies.choices import Answers, Chooser, Rejected
-from convfuzz_strategies.drawing import keep_drawing
+from convfuzz_strategies.drawing import examples
 from convfuzz_strategies.graph import Case, GraphDraw
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.registry import recipes
@@ -20,7 +20,8 @@ Builder = Callable[[Chooser], Case]
 NODE = "n0/"
 """The prefix of the labels of a lone node."""
 
-_DRAWN_BYTES = 48
+_BLOCK = 48
+_CASES_PER_DRAW = 6
 
 
 def one_node(
@@ -46,31 +47,30 @@ def rebuilt(builder: Builder, answers: Answers) -> Case | None:
         return None
 
 
-def cases(builder: Builder, given: Callable[[], Answers] = dict) -> st.SearchStrategy[Case]:
-    """`given` settles some choices for each case, such as the opset, so that they can take turns.
+def drawn(
+    builder: Builder, seed: int, count: int, given: Callable[[], Answers] = dict, plain: bool = True
+) -> Iterator[Case | None]:
+    """Cases without end, and None for each attempt that was rejected.
 
-    Hypothesis draws the answers to all other choices as one block. When it draws them one by one,
-    five cases in six are near copies of the one before, and half the models are repeats.
+    `count` is how many will probably be wanted. `given` settles some choices for each attempt, such
+    as the opset, so that they can take turns. With `plain`, the first is the plainest case.
     """
-
-    def case(drawn: bytes) -> Case:
+    for block in itertools.chain([bytes(_BLOCK)] * plain, _blocks(seed, count)):
         try:
-            return builder(Chooser(given(), drawn))
+            yield builder(Chooser(given(), block))
         except Rejected:
-            hypothesis.reject()
-
-    return st.binary(min_size=_DRAWN_BYTES, max_size=_DRAWN_BYTES).map(case)
+            yield None
 
 
-def for_each(
-    strategy: st.SearchStrategy[Case],
-    seed: int,
-    limit: int,
-    visit: Callable[[Case], bool],
-    exhausted: Callable[[], bool] = lambda: False,
-) -> None:
-    """Pass up to `limit` drawn cases to `visit`, for as long as it returns True.
+def _blocks(seed: int, count: int) -> Iterator[bytes]:
+    """Hypothesis draws the answers to all of a case's choices as one block of bytes.
 
-    `exhausted` is asked before each draw, so that it also ends a run whose draws are all rejected.
+    When it draws them one by one, five cases in six are near copies of the one before, and half the
+    models are repeats. One draw serves several cases, since it costs more than building one.
     """
-    keep_drawing(seed, limit, lambda data: not exhausted() and visit(data.draw(strategy)))
+    size = _BLOCK * _CASES_PER_DRAW
+    strategy = st.binary(min_size=size, max_size=size)
+    for turn in itertools.count():
+        for draw in examples(strategy, (seed << 32) + turn, count // _CASES_PER_DRAW + 2):
+            blocks = (draw[start : start + _BLOCK] for start in range(0, size, _BLOCK))
+            yield from filter(any, blocks)

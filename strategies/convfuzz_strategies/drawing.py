@@ -5,10 +5,13 @@ from __future__ import annotations
 import os
 import tempfile
 from collections.abc import Callable
+from typing import TypeVar
 
 import hypothesis
 import hypothesis.configuration
 from hypothesis import strategies as st
+
+T = TypeVar("T")
 
 
 class _Enough(BaseException):
@@ -49,3 +52,14 @@ def keep_drawing(seed: int, limit: int, visit: Callable[[st.DataObject], bool]) 
         # To Hypothesis, an example that ends before its first draw is flaky.
         if problems:
             raise problems[0] from None
+
+
+def examples(strategy: st.SearchStrategy[T], seed: int, count: int) -> list[T]:
+    found: list[T] = []
+
+    def keep(data: st.DataObject) -> bool:
+        found.append(data.draw(strategy))
+        return True
+
+    keep_drawing(seed, count, keep)
+    return found

@@ -10,27 +10,19 @@ from onnx import helper, numpy_helper
 
 from convfuzz.converter import limits
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.graphs import copy_of, graphs
 
 
 def densified(model: onnx.ModelProto) -> onnx.ModelProto:
-    if not any(graph.sparse_initializer or any(_sparse(graph)) for graph in _graphs(model.graph)):
+    if not any(graph.sparse_initializer or any(_sparse(graph)) for graph in graphs(model.graph)):
         return model
-    dense = onnx.ModelProto()
-    dense.CopyFrom(model)
-    for graph in _graphs(dense.graph):
+    dense = copy_of(model)
+    for graph in graphs(dense.graph):
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         del graph.sparse_initializer[:]
         for attribute in _sparse(graph):
             attribute.CopyFrom(helper.make_attribute("value", _dense(attribute.sparse_tensor)))
     return dense
-
-
-def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    yield graph
-    for node in graph.node:
-        for attribute in node.attribute:
-            if attribute.type == onnx.AttributeProto.GRAPH:
-                yield from _graphs(attribute.g)
 
 
 def _sparse(graph: onnx.GraphProto) -> Iterator[onnx.AttributeProto]:

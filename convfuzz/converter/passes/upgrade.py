@@ -6,13 +6,13 @@ import onnx
 from onnx import helper, version_converter
 
 from convfuzz.converter.errors import UnsupportedError
+from convfuzz.converter.graphs import copy_of, default_import
 
 OLDEST_OPSET = 7
 
 
 def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
-    opsets = (o.version for o in model.opset_import if o.domain in ("", "ai.onnx"))
-    opset = next(opsets, OLDEST_OPSET)
+    opset = default_import(model).version
     if opset >= OLDEST_OPSET:
         return model
     try:
@@ -23,8 +23,7 @@ def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _with_listed_initializers(model: onnx.ModelProto) -> onnx.ModelProto:
     """A copy that lists its initializers as inputs, which the version converter insists on."""
-    copy = onnx.ModelProto()
-    copy.CopyFrom(model)
+    copy = copy_of(model)
     listed = {info.name for info in copy.graph.input}
     copy.graph.input.extend(
         helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import importlib.util
 import os
@@ -104,6 +105,7 @@ def _supervise(control: socket.socket) -> None:
     # From here on the end of `control` tells of the owner's death, and leaves time to clean up.
     _die_with_parent(False)
     control.sendall(wire.framed(("ok", None)))
+    gc.freeze()  # Or each runner's collector would walk, and so copy, all that the imports made.
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         runner = os.fork()
         if runner == 0:

@@ -7,12 +7,14 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-from onnx import helper, shape_inference, version_converter
+from onnx import helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 from onnx.reference.ops import load_op
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
+from convfuzz.converter.graphs import copy_of, default_import
 from convfuzz.execution import rewrites, wire
+from convfuzz.execution.upgrades import relabelled, upgraded
 
 _RUNTIME_OPSET = 28
 _RUNTIME_IR = 14
@@ -72,16 +74,14 @@ class Service:
     def _runtime(self, model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[Any]:
         if any(array.dtype.name == "bfloat16" for array in inputs.values()):
             raise NotImplementedError("onnxruntime takes no bfloat16 arrays")
-        opset = rewrites.opset_of(model)
+        opset = default_import(model).version
         if opset > _RUNTIME_OPSET:
-            model = rewrites.relabelled(model, _RUNTIME_OPSET) or model
+            model = relabelled(model, _RUNTIME_OPSET) or model
         try:
             session = self._session(model)
         except NoKernel:
             # It lacks the newest versions of some ops, though these only add dtypes.
-            older = (
-                rewrites.relabelled(model, _REFERENCE_OPSET) if opset > _REFERENCE_OPSET else None
-            )
+            older = relabelled(model, _REFERENCE_OPSET) if opset > _REFERENCE_OPSET else None
             if older is None:
                 raise
             session = self._session(older)
@@ -89,7 +89,7 @@ class Service:
 
     def _session(self, model: onnx.ModelProto) -> onnxruntime.InferenceSession:
         if model.ir_version > _RUNTIME_IR:
-            model = rewrites.copy_of(model)
+            model = copy_of(model)
             model.ir_version = _RUNTIME_IR
         content, providers = model.SerializeToString(), ["CPUExecutionProvider"]
         return onnxruntime.InferenceSession(
@@ -97,9 +97,8 @@ class Service:
         )
 
     def _reference(self, model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[Any]:
-        if rewrites.opset_of(model) < _REFERENCE_OPSET:
-            same = rewrites.relabelled(model, _REFERENCE_OPSET)
-            model = same or version_converter.convert_version(model, _REFERENCE_OPSET)
+        if default_import(model).version < _REFERENCE_OPSET:
+            model = upgraded(model, _REFERENCE_OPSET)
         return list(ReferenceEvaluator(model).run(None, inputs))
 
     def versions(self) -> dict[str, str]:
