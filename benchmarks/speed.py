@@ -114,14 +114,18 @@ def chain(length: int, width: int) -> onnx.ModelProto:
 
 
 _CONVERSION = """
-import resource, sys, time, warnings
+import re, sys, time, warnings
 warnings.simplefilter("ignore")
 import convfuzz
 convert = convfuzz.convert if sys.argv[2] == "convert" else lambda m: convfuzz.export(m, "out")
 convert(sys.argv[3])
-before, began = resource.getrusage(0).ru_maxrss, time.perf_counter()
-convert(sys.argv[1])
-print(time.perf_counter() - began, (resource.getrusage(0).ru_maxrss - before) * 1024)
+peak = lambda: 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+before, times = peak(), []
+for _ in range(int(sys.argv[4])):
+    began = time.perf_counter()
+    convert(sys.argv[1])
+    times.append(time.perf_counter() - began)
+print(min(times), peak() - before)
 """
 
 
@@ -131,10 +135,11 @@ def scaling() -> None:
         paths = {name: Path(folder, f"{name}.onnx") for name in sizes}
         for name, size in sizes.items():
             onnx.save(chain(*size), paths[name])
+        script = sys.executable, "-c", _CONVERSION
         for how in ("convert", "export"):
             small, large, heavy = (
-                output(sys.executable, "-c", _CONVERSION, paths[name], how, paths["tiny"]).split()
-                for name in ("small", "large", "heavy")
+                output(*script, paths[name], how, paths["tiny"], runs).split()
+                for name, runs in (("small", 3), ("large", 3), ("heavy", 1))
             )
             print(
                 f"{how}: 1,000 nodes {float(small[0]):.2f} s, "

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Hashable, Iterator
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -30,6 +31,8 @@ class Trace:
     """What has been stored while a static program is built."""
 
     parameters: dict[str, np.ndarray] = field(default_factory=dict)
+    scope: ChainMap[Hashable, Any] = field(default_factory=ChainMap)
+    node: str = ""
     _made: dict[Hashable, Tensor] = field(default_factory=dict)
     # The tensor is held so that its id is not reused.
     _values: dict[int, tuple[Tensor, np.ndarray]] = field(default_factory=dict)
@@ -131,6 +134,42 @@ def eagerly() -> Iterator[None]:
 def tracing() -> bool:
     """Whether lowerings are building an export, where values and some sizes are unknown."""
     return _trace.get() is not None
+
+
+def remembered() -> MutableMapping[Hashable, Any]:
+    """What the export has worked out already, and the block that is being traced can read."""
+    trace = _trace.get()
+    assert trace is not None
+    return trace.scope
+
+
+@contextmanager
+def nested() -> Iterator[None]:
+    """For tracing a branch or a loop's body, whose values do not exist outside it."""
+    trace = _trace.get()
+    assert trace is not None
+    trace.scope = trace.scope.new_child()
+    try:
+        yield
+    finally:
+        trace.scope = trace.scope.parents
+
+
+@contextmanager
+def lowering(node: str) -> Iterator[None]:
+    """Within this block, `traced_node` gives these words for the node."""
+    trace = _trace.get()
+    assert trace is not None
+    outer, trace.node = trace.node, node
+    try:
+        yield
+    finally:
+        trace.node = outer
+
+
+def traced_node() -> str:
+    trace = _trace.get()
+    return "" if trace is None else trace.node
 
 
 def constant_array(array: np.ndarray) -> Tensor:

@@ -1,91 +1,20 @@
-"""Integers that may be known only when an exported model runs: sizes, axes, pads and so on.
-
-A `Dim` is a Python int when its value is known, which eagerly is always, and otherwise a `Sym`.
-Both have the same arithmetic, so one lowering serves constants and run-time operands alike.
-"""
+"""The shapes of tensors, and their axes, as lists of integers that an export may not know yet."""
 
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Annotated, TypeAlias
 
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter.constants import constant, known, tracing
-from convfuzz.converter.dtypes import DType, cast, widened
+from convfuzz.converter.constants import known, remembered, tracing
+from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError, UnsupportedError
-
-
-class Sym:
-    """An int64 scalar in a static program. Comparisons give a Sym that is 0 or 1."""
-
-    __slots__ = ("tensor",)
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor = cast(tensor, paddle.int64)
-
-    def __add__(self, other: Dim) -> Dim:
-        return self if equals(other, 0) else _apply(_C_ops.add, self, other)
-
-    def __mul__(self, other: Dim) -> Dim:
-        if equals(other, 0):
-            return 0
-        return self if equals(other, 1) else _apply(_C_ops.multiply, self, other)
-
-    def __sub__(self, other: Dim) -> Dim:
-        return self if equals(other, 0) else _apply(_C_ops.subtract, self, other)
-
-    def __rsub__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.subtract, other, self)
-
-    def __floordiv__(self, other: Dim) -> Dim:
-        return self if equals(other, 1) else _apply(_C_ops.floor_divide, self, other)
-
-    def __rfloordiv__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.floor_divide, other, self)
-
-    def __mod__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.remainder, self, other)
-
-    def __rmod__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.remainder, other, self)
-
-    def __neg__(self) -> Dim:
-        return 0 - self
-
-    def __or__(self, other: Dim) -> Dim:
-        return greatest(self, other)
-
-    def __lt__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.less_than, self, other)
-
-    def __le__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.less_equal, self, other)
-
-    def __gt__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.greater_than, self, other)
-
-    def __ge__(self, other: Dim) -> Dim:
-        return _apply(_C_ops.greater_equal, self, other)
-
-    def __eq__(self, other: Dim) -> Dim:  # type: ignore[override]
-        return _apply(_C_ops.equal, self, other)
-
-    def __ne__(self, other: Dim) -> Dim:  # type: ignore[override]
-        return _apply(_C_ops.not_equal, self, other)
-
-    def __bool__(self) -> bool:
-        raise TypeError("a lowering branched on a run-time integer; it should use dims.pick")
-
-    __radd__ = __add__
-    __rmul__ = __and__ = __rand__ = __mul__
-    __ror__ = __or__
-
-
-Dim: TypeAlias = int | Sym
+from convfuzz.converter.symbols import Dim, Sym, equals, fixed, pick, product, require, total
 
 Ints: TypeAlias = Annotated[list[Dim], "ints"]
 """Marks a lowering's argument that wants an integer attribute or input as a flat list."""
@@ -93,44 +22,7 @@ Ints: TypeAlias = Annotated[list[Dim], "ints"]
 Int: TypeAlias = Annotated[Dim, "int"]
 """Marks a lowering's argument that wants an integer attribute or input as one number."""
 
-
-def _apply(op: Callable[[Tensor, Tensor], Tensor], a: Dim, b: Dim) -> Sym:
-    return Sym(op(scalar(a), scalar(b)))
-
-
-def equals(dim: Dim, value: int) -> bool:
-    """Whether `dim` is known, now, to be `value`."""
-    return not isinstance(dim, Sym) and dim == value
-
-
-def fixed(values: Iterable[Dim]) -> list[int] | None:
-    """The values as Python ints if all are known now, else None."""
-    values = list(values)
-    ints = [int(value) for value in values if not isinstance(value, Sym)]
-    return ints if len(ints) == len(values) else None
-
-
-def static(dim: Dim, what: str) -> int:
-    """`dim` as a Python int, for what no static program can vary, such as a rank."""
-    if isinstance(dim, Sym):
-        raise UnsupportedError(f"an export must know {what}; give it a fixed size in the model")
-    return dim
-
-
-def scalar(dim: Dim, dtype: DType = paddle.int64) -> Tensor:
-    return cast(dim.tensor, dtype) if isinstance(dim, Sym) else constant(dim, dtype)
-
-
-def vector(values: Sequence[Dim]) -> Tensor:
-    if (ints := fixed(values)) is not None:
-        return constant(ints)
-    return _C_ops.stack([scalar(value) for value in values], 0)
-
-
-def int_array(values: Sequence[Dim]) -> list[int] | Tensor:
-    """The values in the form that Paddle takes for shapes, starts and repeats."""
-    ints = fixed(values)
-    return vector(values) if ints is None else ints
+BEYOND_ANY_SIZE = 2**62
 
 
 def dims(x: Tensor) -> list[Dim]:
@@ -138,12 +30,20 @@ def dims(x: Tensor) -> list[Dim]:
     shape = list(x.shape)
     if -1 not in shape:
         return shape
-    sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
-    return [_element(sizes, axis) if size == -1 else size for axis, size in enumerate(shape)]
+    if id(x) not in remembered():
+        sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
+        for axis in [axis for axis, size in enumerate(shape) if size == -1]:
+            shape[axis] = Sym(_element(sizes, axis), (0, BEYOND_ANY_SIZE - 1))
+        remember_dims(x, shape)
+    return list(remembered()[id(x)][1])
 
 
-def _element(values: Tensor, index: int) -> Sym:
-    return Sym(_C_ops.slice(values, [0], [index], [index + 1], [1], [0]))
+def remember_dims(x: Tensor, shape: Sequence[Dim]) -> None:
+    remembered()[id(x)] = x, list(shape)  # The tensor is held so that its id is not reused.
+
+
+def _element(values: Tensor, index: int) -> Tensor:
+    return _C_ops.slice(values, [0], [index], [index + 1], [1], [0])
 
 
 def ints_of(x: Tensor) -> list[Dim]:
@@ -156,7 +56,7 @@ def ints_of(x: Tensor) -> list[Dim]:
     if (values := known(x)) is not None:
         return list(_flattened(values))
     flat = cast(x if x.ndim == 1 else _C_ops.reshape(x, [count]), paddle.int64)
-    return [_element(flat, index) for index in range(count)]
+    return [Sym(_element(flat, index)) for index in range(count)]
 
 
 def _flattened(values: list | float) -> Iterable[int]:
@@ -178,50 +78,6 @@ def only(values: Sequence[Dim]) -> Dim:
     return values[0]
 
 
-def pick(condition: Dim, then: Dim, otherwise: Dim) -> Dim:
-    """`then if condition else otherwise`, for a condition that may be a Sym."""
-    if not isinstance(condition, Sym):
-        return then if condition else otherwise
-    if then is otherwise or (not isinstance(otherwise, Sym) and equals(then, otherwise)):
-        return then
-    return Sym(_C_ops.where(cast(condition.tensor, paddle.bool), scalar(then), scalar(otherwise)))
-
-
-def least(a: Dim, b: Dim) -> Dim:
-    if isinstance(a, Sym) or isinstance(b, Sym):
-        return _apply(_C_ops.minimum, a, b)
-    return min(a, b)
-
-
-def greatest(a: Dim, b: Dim) -> Dim:
-    if isinstance(a, Sym) or isinstance(b, Sym):
-        return _apply(_C_ops.maximum, a, b)
-    return max(a, b)
-
-
-def clamp(value: Dim, low: Dim, high: Dim) -> Dim:
-    return least(greatest(value, low), high)
-
-
-def ceil_div(a: Dim, b: Dim) -> Dim:
-    return -(-a // b)
-
-
-def product(values: Iterable[Dim]) -> Dim:
-    return functools.reduce(operator.mul, values, 1)
-
-
-def total(values: Iterable[Dim]) -> Dim:
-    return functools.reduce(operator.add, values, 0)
-
-
-def at(values: Sequence[Dim], index: Dim) -> Dim:
-    """`values[index]`, for an index that is not negative."""
-    if not isinstance(index, Sym):
-        return values[index]
-    return total((index == position) * value for position, value in enumerate(values))
-
-
 def broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
     """The shape that tensors of these shapes broadcast to."""
     rank = max(map(len, shapes))
@@ -238,10 +94,22 @@ def _broadcast_size(a: Dim, b: Dim) -> Dim:
     if equals(b, 1):
         return a
     if isinstance(a, Sym):
-        return pick(a == 1, b, a) if isinstance(b, Sym) else b
+        return _broadcast_symbols(a, b) if isinstance(b, Sym) else b
     if not isinstance(b, Sym) and a != b:
         raise ModelError(f"sizes {a} and {b} do not broadcast")
     return a
+
+
+def _broadcast_symbols(a: Sym, b: Sym) -> Dim:
+    """A size that has met another once, as a signal meets its mask, stays as it is after that."""
+    covers = a.covers | b.covers
+    if covers in (a.covers, b.covers):
+        return a if covers == a.covers else b
+    if covers not in remembered():
+        size = remembered()[covers] = pick(a == 1, b, a)
+        if isinstance(size, Sym) and size is not a and size is not b:
+            size.covers = covers | size.covers
+    return remembered()[covers]
 
 
 def is_empty(*shapes: Sequence[Dim]) -> bool:
@@ -270,11 +138,18 @@ def checked_axis(axis: int, rank: int) -> int:
 
 def checked_axes(axes: Sequence[Dim], rank: int) -> list[Dim]:
     """The axes counted from the front, in the order given. None may repeat."""
-    result = [a % rank if isinstance(a, Sym) else checked_axis(a, rank) for a in axes]
+    result = [checked_axis(a, rank) if isinstance(a, int) else _wrapped(a, rank) for a in axes]
     ints = [axis for axis in result if not isinstance(axis, Sym)]
     if len(set(ints)) < len(ints):
         raise ModelError(f"axes {ints} name one axis twice")
+    if len(ints) < len(result):
+        require(product(a != b for a, b in itertools.combinations(result, 2)), "an axis repeats")
     return result
+
+
+def _wrapped(axis: Sym, rank: int) -> Dim:
+    require((axis >= -rank) & (axis < rank), "an axis is out of range")
+    return axis % max(rank, 1)
 
 
 def axis_flags(axes: Sequence[Dim], rank: int) -> list[Dim]:

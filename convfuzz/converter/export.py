@@ -20,12 +20,13 @@ from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.loading import ModelSource
 from convfuzz.converter.partial import Known
 from convfuzz.converter.passes.share_sizes import share_sizes
-from convfuzz.converter.preparation import prepared
+from convfuzz.converter.preparation import prepared, without_collections
 
 NAMES_FORMAT = 1
 
 
 @blaming_the_model()
+@without_collections()
 def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str]) -> None:
     """Write model.json, names.json and, if there are weights, model.pdiparams into `directory`.
 
@@ -33,7 +34,7 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
     """
     if isinstance(model, ConvertedModel):
         source = model.prepared
-        arrays = {value: dtypes.array_of(x) for value, x in model.stored_values().items()}
+        arrays = {value: _viewed(x) for value, x in model.stored_values().items()}
     else:
         source = prepared(model)
         arrays = {v: v.const_value.numpy() for v in source.plan.captured if v.const_value}
@@ -61,6 +62,12 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
     }
     text = json.dumps(mapping, indent=2, ensure_ascii=False)
     (folder / "names.json").write_text(text + "\n", encoding="utf-8")
+
+
+def _viewed(x: Tensor) -> np.ndarray:
+    """Without a copy, for the dtype that large weights have."""
+    shares = x.dtype == paddle.float32 and x.place.is_cpu_place() and x.is_contiguous() and x.size
+    return np.from_dlpack(x.detach()) if shares else dtypes.array_of(x)
 
 
 def _distinct(names: Sequence[str]) -> list[str]:

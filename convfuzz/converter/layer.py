@@ -13,7 +13,7 @@ from convfuzz.converter import dtypes
 from convfuzz.converter.constants import eagerly
 from convfuzz.converter.errors import ModelError, blaming_the_model
 from convfuzz.converter.loading import ModelSource
-from convfuzz.converter.preparation import Prepared, prepared
+from convfuzz.converter.preparation import Prepared, prepared, without_collections
 
 
 def convert(model: ModelSource) -> ConvertedModel:
@@ -22,7 +22,7 @@ def convert(model: ModelSource) -> ConvertedModel:
     Raises `NotImplementedError`, listing all that is missing, for a model beyond the converter,
     and `ValueError` for one that is not valid.
     """
-    with eagerly(), blaming_the_model():
+    with eagerly(), blaming_the_model(), without_collections():
         return ConvertedModel(prepared(model))
 
 

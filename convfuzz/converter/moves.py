@@ -13,31 +13,37 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.constants import constant, tracing
-from convfuzz.converter.dims import (
-    Dim,
-    Sym,
-    broadcast,
-    dims,
-    equals,
-    fixed,
-    int_array,
-    product,
-    scalar,
-)
+from convfuzz.converter.dims import broadcast, dims, remember_dims
 from convfuzz.converter.dtypes import MAX_RANK, DType, cast, widened
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.limits import check_size
+from convfuzz.converter.symbols import (
+    Dim,
+    Sym,
+    equals,
+    fixed,
+    form_of,
+    int_array,
+    product,
+    scalar,
+    total,
+)
 
 _SLICE_RANK = 6
 _EXPAND_RANK = 8
 
 
 def shaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
-    """Tell an export the shape of the new tensor `x`, where Paddle infers less or infers wrong."""
+    """Tell an export the shape of the new tensor `x`, where Paddle infers less or infers wrong.
+
+    Later ops use these sizes in place of the tensor's own. Give -1 for one that is not known.
+    """
     if tracing():
         sizes = [-1 if isinstance(size, Sym) else int(size) for size in shape]
         if sizes != list(x.shape):
             x.set_type(paddle.base.libpaddle.pir.create_shaped_type(x.type(), sizes))
+        if -1 in sizes and not any(equals(size, -1) for size in shape):
+            remember_dims(x, shape)
     return x
 
 
@@ -59,7 +65,15 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     elif any(equals(size, 0) for size in shape):
         # Paddle reads 0 as "copy this size" unless it knows that the input is empty.
         return full(shape, 0, x.dtype)
+    elif _has_shape(x, shape):
+        return x
     return shaped(_C_ops.reshape(x, int_array(shape)), shape)
+
+
+def _has_shape(x: Tensor, shape: Sequence[Dim]) -> bool:
+    if not tracing():
+        return list(shape) == list(x.shape)
+    return x.ndim == len(shape) and list(map(form_of, dims(x))) == list(map(form_of, shape))
 
 
 def unsqueeze(x: Tensor, axis: int) -> Tensor:
@@ -75,7 +89,10 @@ def as_3d(x: Tensor, axis: int) -> Tensor:
 
 
 def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
-    return x if list(order) == list(range(x.ndim)) else _C_ops.transpose(x, list(order))
+    if list(order) == list(range(x.ndim)):
+        return x
+    shape = dims(x)
+    return shaped(_C_ops.transpose(x, list(order)), [shape[axis] for axis in order])
 
 
 def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
@@ -103,7 +120,7 @@ def arange(count: Dim, dtype: DType = paddle.int64) -> Tensor:
 def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     """`x` broadcast to exactly `shape`."""
     _check_limits(shape)
-    if fixed(shape) == list(x.shape):
+    if _has_shape(x, shape):
         return x
     if any(equals(size, 0) for size in shape):
         return full(shape, 0, x.dtype)
@@ -136,7 +153,7 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 def narrow(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
     """`length` slices of `x` from `start` on, all within bounds. `axis` is not negative."""
     shape = dims(x)
-    if equals(start, 0) and not isinstance(length, Sym) and equals(shape[axis], length):
+    if equals(start, 0) and form_of(shape[axis]) == form_of(length):
         return x
     shape[axis] = length
     if any(equals(size, 0) for size in shape):
@@ -149,4 +166,14 @@ def narrow(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
 
 def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
     """`axis` is not negative."""
-    return parts[0] if len(parts) == 1 else _C_ops.concat(list(parts), axis)
+    if len(parts) == 1:
+        return parts[0]
+    joined = _C_ops.concat(list(parts), axis)
+    if -1 not in joined.shape:
+        return joined
+    shapes = [dims(part) for part in parts]
+    shape = [
+        min(sizes, key=lambda size: isinstance(size, Sym)) for sizes in zip(*shapes, strict=True)
+    ]
+    shape[axis] = total(sizes[axis] for sizes in shapes)
+    return shaped(joined, shape)

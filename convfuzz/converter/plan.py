@@ -11,11 +11,12 @@ import onnx_ir as ir
 import paddle
 
 from convfuzz.converter import dtypes
-from convfuzz.converter.constants import stored, tracing
+from convfuzz.converter.constants import lowering, stored, tracing
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.expansion import TensorKind, expanded
-from convfuzz.converter.partial import Known, followed, materialized
+from convfuzz.converter.partial import Known, materialized
 from convfuzz.converter.passes.fold_constants import folded
+from convfuzz.converter.shape_arithmetic import carry_sizes, followed
 from convfuzz.converter.step import Step
 
 Values = dict[ir.Value, Any]
@@ -97,12 +98,18 @@ class _PlannedNode:
         if tracing() and (results := self._ahead_of_time(inputs)) is not None:
             return results
         subgraphs = {name: Subgraph(plan, values) for name, plan in self._plans.items()}
-        return step.call(inputs, subgraphs, None if step.lowering.function else self._body)
+        body = None if step.lowering.function else self._body
+        if not tracing():
+            return step.call(inputs, subgraphs, body)
+        with lowering(str(step)):
+            results = step.call(inputs, subgraphs, body)
+        carry_sizes(step, inputs, results)
+        return results
 
     def _ahead_of_time(self, inputs: list[Any]) -> list[Any] | None:
         """The results, if they need no op in the exported program."""
-        if (result := followed(self.step.info.op, inputs, self.step.attributes)) is not None:
-            return [result]
+        if (results := followed(self.step, inputs)) is not None:
+            return results
         if self.step.info.op == "CastLike" and isinstance(inputs[1], paddle.pir.Value):
             inputs = [inputs[0], Known(np.zeros(0, dtypes.to_numpy(inputs[1].dtype)))]
         # An empty optional is None too, but is not an omitted input.
@@ -123,8 +130,5 @@ class _PlannedNode:
 
 
 def _is_settled(value: Any) -> bool:
-    """An export is not trained, so a scalar weight may be folded too.
-
-    It has to be where it decides an If: Paddle Inference fails on one whose condition is constant.
-    """
+    """An export is not trained, so a scalar weight may be folded too."""
     return isinstance(value, Known) and (not value.weight or value.array.size == 1)

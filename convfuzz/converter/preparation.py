@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import onnx
@@ -12,6 +15,7 @@ from convfuzz.converter.errors import ModelError
 from convfuzz.converter.loading import ModelSource, load_model
 from convfuzz.converter.passes.densify import densified
 from convfuzz.converter.passes.fold_constants import fold_constants
+from convfuzz.converter.passes.fuse import fuse
 from convfuzz.converter.passes.upgrade import upgraded
 from convfuzz.converter.plan import Plan
 from convfuzz.converter.support import require_support
@@ -23,6 +27,18 @@ class Prepared:
     plan: Plan
     weights: frozenset[ir.Value]
     """The model's own floating-point initializers."""
+
+
+@contextmanager
+def without_collections() -> Iterator[None]:
+    """A conversion makes many objects and little garbage, and each collection walks them all."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
 
 
 def prepared(source: ModelSource) -> Prepared:
@@ -39,6 +55,7 @@ def prepared(source: ModelSource) -> Prepared:
         if value.const_value is not None and value.const_value.dtype.is_floating_point()
     )
     fold_constants(graph, opset, weights)
+    fuse(graph, weights)
     return Prepared(Plan(graph, opset), weights)
 
 

@@ -18,6 +18,9 @@ from convfuzz.converter.partial import Known, Sizes, materialized
 from convfuzz.converter.schemas import signature
 from convfuzz.converter.validation import AUTHORED, allowed_dtypes, described
 
+OWN_OPSET = "convfuzz.opset"
+"""Marks a node that a pass has made, of an op that the model's opset may lack."""
+
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL
 
@@ -26,6 +29,7 @@ class Step:
     """A node whose op has a lowering, which `support.require_support` has made sure of."""
 
     def __init__(self, node: ir.Node, opset: int) -> None:
+        opset = node.meta.get(OWN_OPSET, opset)
         found = signature(node.op_type, opset)
         lowering = registry.find(node.op_type, found.version) if found else None
         if found is None or lowering is None:

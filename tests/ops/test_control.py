@@ -86,7 +86,7 @@ def test_a_branch_that_cannot_run_fails_only_when_taken(tmp_path):
         tmp_path,
     )
     assert run(c=False, x=[1, 2]) == [[11, 22]]
-    with pytest.raises(ValueError, match="Assert"):
+    with pytest.raises(RuntimeError, match="cannot squeeze"):
         run(c=True, x=[1, 2])
 
 

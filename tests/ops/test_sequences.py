@@ -54,7 +54,7 @@ def test_a_loop_may_read_an_optional_that_starts_empty():
 @pytest.mark.parametrize("position", [2, -3])
 def test_a_position_out_of_range_is_refused(mode, position):
     model = parsed("(float a, int64 p) => (y) { s = SequenceConstruct(a, a) y = SequenceAt(s, p) }")
-    with pytest.raises(ValueError, match=r"out of range|Assert"):
+    with pytest.raises((ValueError, RuntimeError), match=r"SequenceAt 11 node .*out of range"):
         results(model, feeds_for(model, {"a": 1, "p": position}), mode)
 
 

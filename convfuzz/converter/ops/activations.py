@@ -83,11 +83,11 @@ def celu(x: Tensor, *, alpha: float) -> Tensor:
 
 
 @lowers("Gelu", versions=(20, 20))
-def gelu(x: Tensor, *, approximate: str) -> Tensor:
+def gelu(x: Tensor, *, approximate: str, fused: int = 0) -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ModelError(f"approximate must be 'none' or 'tanh', but is {approximate!r}")
-    if approximate == "tanh":
-        return _C_ops.gelu(x, True)
+    if approximate == "tanh" or fused:  # The nodes that were fused overflow as the kernel does.
+        return _C_ops.gelu(x, approximate == "tanh")
     # Paddle doubles a large x before it halves it, which may overflow. Gelu never exceeds this cap.
     return _C_ops.minimum(_C_ops.gelu(x, False), _C_ops.maximum(x, like(x, 1)))
 

@@ -135,7 +135,7 @@ def pow_(x: Tensor, y: Tensor) -> Tensor:
     if exponent in (2, 3) and y.ndim <= x.ndim:
         # These are the powers in normalisations and Gelu, and the kernel is eight times slower.
         square = _C_ops.multiply(x, x)
-        return square if exponent == 2 else _C_ops.multiply(square, x)
+        return moves.shaped(square if exponent == 2 else _C_ops.multiply(square, x), dims(x))
     if is_float(x) and x.dtype == y.dtype:
         return combined(_C_ops.elementwise_pow if exponent not in (None, 1) else _power, x, y)
     shape = broadcast(dims(x), dims(y))

@@ -12,7 +12,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import Dim, Sym, dims, equals, greatest, require_shape, scalar
+from convfuzz.converter.dims import dims, require_shape
 from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.flow import Trip
@@ -20,6 +20,7 @@ from convfuzz.converter.ops.products import differ, matmul, require_broadcast, s
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.ops.stepping import recur
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, Sym, equals, greatest, scalar
 
 _SOFTMAX = Node("Softmax", 13, (True,))
 _SWAP_HEADS = (0, 2, 1, 3)

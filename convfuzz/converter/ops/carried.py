@@ -16,9 +16,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import constant
-from convfuzz.converter.dims import Dim, Sym, dims, ints_of, product, vector
+from convfuzz.converter.dims import dims, ints_of
 from convfuzz.converter.dtypes import WIDER, DType, cast, to_numpy, widened
 from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.symbols import Dim, Sym, product, vector
 
 
 @dataclass(frozen=True)

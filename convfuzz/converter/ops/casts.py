@@ -10,9 +10,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant_array, eagerly, like, tracing
-from convfuzz.converter.dims import dims, product
+from convfuzz.converter.dims import dims
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import product
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which Paddle's ten dtypes leave out.

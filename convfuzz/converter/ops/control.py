@@ -11,13 +11,14 @@ from paddle import Tensor
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant
-from convfuzz.converter.dims import Dim, Int, checked_axis, dims, int_of, scalar
+from convfuzz.converter.dims import Int, checked_axis, dims, int_of
 from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import flow
 from convfuzz.converter.ops.carried import TensorKind
 from convfuzz.converter.plan import Subgraph
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, require, scalar
 
 
 @lowers("If", versions=(1, 25), widen=False)
@@ -132,7 +133,7 @@ def batched_scan(
     batch = _shared_size(operands if lengths is None else [*operands, lengths], 0)
 
     def results(rows: list[Tensor], length: Dim) -> list[Tensor]:
-        flow.require((length >= 0) * (length <= longest), "a sequence length is out of range")
+        require((length >= 0) * (length <= longest), "a sequence length is out of range")
         state, emitted = _scanned(body, rows[:count], rows[count:], backward, length)
         return state + [y if lengths is None else _padded(y, longest) for y in emitted]
 
@@ -186,7 +187,7 @@ def _flags(values: list[int] | None, count: int) -> list[int]:
 def _shared_size(tensors: Sequence[Tensor], axis: int) -> Dim:
     first, *others = (dims(x)[checked_axis(axis, x.ndim)] for x in tensors)
     for size in others:
-        flow.require(size == first, "the scanned inputs differ in length or batch size")
+        require(size == first, "the scanned inputs differ in length or batch size")
     return first
 
 

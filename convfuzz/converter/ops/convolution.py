@@ -11,23 +11,13 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import like
-from convfuzz.converter.dims import (
-    Dim,
-    Ints,
-    Sym,
-    dims,
-    equals,
-    fixed,
-    greatest,
-    is_empty,
-    product,
-    scalar,
-)
+from convfuzz.converter.dims import Ints, dims, is_empty
 from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import sliding
 from convfuzz.converter.ops.sliding import Axis, check_shape, image_attribute
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, Sym, equals, fixed, greatest, product, scalar
 
 _FAR = 2**31
 """A shift that leaves any image, and still fits an integer index."""

@@ -8,19 +8,8 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
-from convfuzz.converter.constants import constant, known, like, tracing
-from convfuzz.converter.dims import (
-    Dim,
-    Int,
-    Sym,
-    dims,
-    equals,
-    int_of,
-    is_empty,
-    least,
-    require_shape,
-    scalar,
-)
+from convfuzz.converter.constants import constant, known, like, nested, tracing
+from convfuzz.converter.dims import Int, dims, int_of, is_empty, require_shape
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.interpolation import (
@@ -33,6 +22,7 @@ from convfuzz.converter.ops.interpolation import (
     steps,
 )
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, Sym, equals, least, scalar
 from convfuzz.converter.training import wants_gradient
 
 
@@ -254,7 +244,7 @@ def non_max_suppression(
 
     if equals(lists, 1) and known_overlap is not None:
         kept = _C_ops.nms(moves.reshape(ranked, [longest, 4]), known_overlap)
-        kept = moves.shaped(kept, [longest]) if isinstance(longest, Sym) else kept
+        kept = moves.shaped(kept, [-1]) if isinstance(longest, Sym) else kept
         kept = moves.narrow(kept, 0, 0, least(dims(kept)[0], limit))
     else:
         alive = steps(longest, 1, 2, paddle.int64) < candidates
@@ -296,7 +286,9 @@ def _suppressed(ranked: Tensor, alive: Tensor, overlap: Tensor, limit: Dim) -> T
 
     state = [scalar(0), alive, alive & ~alive]
     if tracing():
-        return moves.shaped(paddle.static.nn.while_loop(goes_on, select, state)[2], dims(alive))
+        with nested():
+            kept = paddle.static.nn.while_loop(goes_on, select, state)[2]
+        return moves.shaped(kept, dims(alive))
     while goes_on(*state):
         state = select(*state)
     return state[2]

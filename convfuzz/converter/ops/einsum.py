@@ -12,10 +12,11 @@ from dataclasses import dataclass
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
-from convfuzz.converter.dims import Dim, broadcast, dims, equals, product, scalar
+from convfuzz.converter.dims import broadcast, dims
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.products import differ, matmul, settled
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, equals, product, scalar
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known
-from convfuzz.converter.dims import broadcast, dims
+from convfuzz.converter.dims import broadcast, dims, is_empty
 from convfuzz.converter.dtypes import is_float
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, fixed, int_array
+
+_TILE_RANK = 6
+_WORTH_A_COPY = 1024
 
 Unary = Callable[[Tensor], Tensor]
 Binary = Callable[[Tensor, Tensor], Tensor]
@@ -19,10 +24,25 @@ Binary = Callable[[Tensor, Tensor], Tensor]
 
 def combined(kernel: Binary, a: Tensor, b: Tensor) -> Tensor:
     """The result of a broadcasting kernel, once the shapes are seen to fit."""
-    if a.shape == b.shape or b.ndim == 0:
+    if -1 not in a.shape and (a.shape == b.shape or b.ndim == 0):
         return kernel(a, b)
     shape = broadcast(dims(a), dims(b))
-    return moves.shaped(kernel(a, b), shape)
+    return moves.shaped(kernel(a, _stretched(b, shape)), shape)
+
+
+def _stretched(y: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`y` repeated along axes of size 1 that come before a longer one, as in an attention mask.
+
+    Paddle broadcasts along those by a general loop, which is five times slower than this copy.
+    """
+    sizes, own = shape[len(shape) - y.ndim :], list(y.shape)
+    last = max((axis for axis, size in enumerate(own) if size != 1), default=0)
+    repeats = [size if own[axis] == 1 and axis < last else 1 for axis, size in enumerate(sizes)]
+    small = is_empty(shape) or math.prod(fixed(shape) or [_WORTH_A_COPY]) < _WORTH_A_COPY
+    if small or fixed(repeats) == [1] * y.ndim or y.ndim > _TILE_RANK or not is_float(y):
+        return y
+    tiled = [size * times for size, times in zip(dims(y), repeats, strict=True)]
+    return moves.shaped(_C_ops.tile(y, int_array(repeats)), tiled)
 
 
 def equal(a: Tensor, b: Tensor) -> Tensor:

@@ -12,22 +12,15 @@ from paddle import Tensor, _C_ops
 from paddle.base.libpaddle import pir
 
 from convfuzz.converter import moves
-from convfuzz.converter.constants import constant, known, tracing
-from convfuzz.converter.dims import Dim, Sym, int_of, ints_of, product, scalar, vector
+from convfuzz.converter.constants import constant, known, nested, tracing
+from convfuzz.converter.dims import int_of, ints_of
 from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import carried
+from convfuzz.converter.symbols import Dim, Sym, product, require, scalar, unforeseeable, vector
 
 UNROLLED = 8
 """An export writes out a loop of up to this many trips, which keeps shapes and positions fixed."""
-
-
-def require(condition: Dim, problem: str) -> None:
-    """Fail unless the condition holds: now if it is known, else when the exported model runs."""
-    if isinstance(condition, Sym):
-        pir.build_assert_op(cast(vector([condition]), paddle.bool), [], -1)
-    elif not condition:
-        raise ModelError(problem)
 
 
 def truth(condition: Tensor) -> Dim:
@@ -67,24 +60,26 @@ def branch(
 ) -> list[Any]:
     if not isinstance(condition, Sym):
         return then() if condition else otherwise()
-    op = pir.build_if_op(scalar(condition, paddle.bool))
+    # Paddle Inference cannot load an If whose condition it has folded, as one of weights alone.
+    always = cast(unforeseeable(), paddle.bool)
+    op = pir.build_if_op(_C_ops.logical_and(scalar(condition, paddle.bool), always))
     blocks = op.true_block(), op.false_block()
     with _discarded_on_error(op.as_operation()):
         results: list[list[Any] | None] = []
         for block, function in zip(blocks, (then, otherwise), strict=True):
-            with block:
+            with block, nested():
                 try:
                     results.append(function())
-                except ModelError:
+                except ModelError as error:
                     # A valid model may guard a branch that cannot run on the declared shapes.
                     if results == [None]:
                         raise
-                    require(Sym(constant(0)), "")
+                    require(Sym(constant(0)), str(error))
                     results.append(None)
         valid = [values for values in results if values is not None]
         kinds = _joined([carried.kind_of(value) for value in valid[0]], valid[-1])
         for block, values in zip(blocks, results, strict=True):
-            with block:
+            with block, nested():
                 given = [carried.placeholder(k) for k in kinds] if values is None else values
                 pir.cf_yield(_flattened(given, kinds))
     op.update_output()
@@ -167,13 +162,14 @@ def _traced(
         variables = [_C_ops.assign(scalar(0)), *_flattened(state, kinds)]
         built = pir.build_while_op(continues(0, proceed), variables)
         op = built.as_operation()
-        with _discarded_on_error(op), built.body() as block:
-            counter, *arguments = block.args()
-            trip = body(Sym(counter), _restored(arguments, kinds))
+        with _discarded_on_error(op), built.body() as block, nested():
+            first, *arguments = block.args()
+            counter = Sym(first)
+            trip = body(counter, _restored(arguments, kinds))
             needed = _joined(kinds, trip.state)
             if needed == kinds:
-                arrays = [_recorded(x, Sym(counter), op) for x in trip.emitted]
-                following = Sym(counter) + 1
+                arrays = [_recorded(x, counter, op) for x in trip.emitted]
+                following = counter + 1
                 variables = [_C_ops.assign(scalar(following)), *_flattened(trip.state, kinds)]
                 pir.cf_yield([continues(following, trip.proceed), *variables])
                 break

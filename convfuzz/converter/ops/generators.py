@@ -9,19 +9,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import known
-from convfuzz.converter.dims import (
-    Dim,
-    Sym,
-    dims,
-    equals,
-    greatest,
-    int_of,
-    pick,
-    product,
-    scalar,
-)
-from convfuzz.converter.ops.positions import diagonals, progression, require
+from convfuzz.converter.dims import dims, int_of
+from convfuzz.converter.ops.positions import diagonals, progression
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, Sym, equals, greatest, pick, product, require, scalar
 
 _INT64_MAX = 2**63 - 1
 

@@ -11,28 +11,11 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import like, tracing
-from convfuzz.converter.dims import (
-    Dim,
-    Int,
-    Sym,
-    checked_axis,
-    dims,
-    equals,
-    product,
-    require_shape,
-    scalar,
-    static,
-)
+from convfuzz.converter.dims import Int, checked_axis, dims, require_shape
 from convfuzz.converter.dtypes import cast, is_float
-from convfuzz.converter.ops.positions import (
-    along,
-    flat,
-    positions,
-    progression,
-    require,
-    require_within,
-)
+from convfuzz.converter.ops.positions import along, flat, positions, progression, require_within
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, Sym, equals, product, require, scalar, static
 
 _REDUCTION_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
@@ -42,7 +25,8 @@ def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     axis = checked_axis(axis, data.ndim)
     shape = dims(data)
     # Paddle checks the range too, except on an empty tensor, where it returns stale memory.
-    require_within(indices, -shape[axis], shape[axis] - 1, "index")
+    if not tracing() or min(data.shape) < 1:
+        require_within(indices, -shape[axis], shape[axis] - 1, "index")
     taken = moves.take(data, flat(indices), axis)
     return moves.reshape(taken, [*shape[:axis], *dims(indices), *shape[axis + 1 :]])
 

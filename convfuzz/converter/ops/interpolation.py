@@ -10,9 +10,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import Dim, Sym, dims, product, scalar
+from convfuzz.converter.dims import dims
 from convfuzz.converter.dtypes import DType, cast
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.symbols import Dim, Sym, product, scalar
 
 RADIUS = {"linear": 1, "cubic": 2}
 """How many pixels to each side a filter reaches."""

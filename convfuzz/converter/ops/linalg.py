@@ -10,11 +10,12 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import Dim, Sym, dims, equals, ints_of, require_shape
+from convfuzz.converter.dims import dims, ints_of, require_shape
 from convfuzz.converter.dtypes import cast, is_float, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.products import differ, matmul, require_broadcast, scaled, settled
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, Sym, equals
 from convfuzz.converter.training import wants_gradient
 
 _NEARLY_SINGULAR = 1e-6

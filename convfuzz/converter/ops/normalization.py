@@ -11,7 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import Dim, Sym, checked_axis, dims, product, require_shape
+from convfuzz.converter.dims import checked_axis, dims, require_shape
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.reducing import (
@@ -27,6 +27,7 @@ from convfuzz.converter.ops.reducing import (
     sum_of,
 )
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, Sym, product
 from convfuzz.converter.training import wants_gradient
 
 _MAX_EPSILON = 0.0010000001
@@ -214,11 +215,13 @@ def layer_normalization(
     axis: int,
     epsilon: float,
     stash_type: int,
+    fused: int = 0,
     node: Node,
 ) -> Tensor | tuple[Tensor, ...]:
     axis, stash = checked_axis(axis, x.ndim), _stash(stash_type)
     weights = [scale] if bias is None else [scale, bias]
-    for name, operand in zip(("Scale", "B"), weights, strict=False):
+    # The Mul and the Add that a fused node stands for broadcast both ways.
+    for name, operand in zip(("Scale", "B"), () if fused else weights, strict=False):
         _require_broadcast(operand, x, name)
     stashed = _rounded(x, stash)
     if any(node.wanted[1:]):
@@ -229,7 +232,7 @@ def layer_normalization(
     row = list(x.shape)[axis:]
     per_row = len(row) == 1 and -1 not in row and all(list(w.shape) == row for w in weights)
     if per_row and axis > 0 and stash == x.dtype and _suits_kernel(x, epsilon):
-        return _C_ops.layer_norm(x, scale, bias, epsilon, axis)
+        return moves.shaped(_C_ops.layer_norm(x, scale, bias, epsilon, axis), dims(x))
     return _affine(_rounded(_standardized(stashed, axis, epsilon), stash), scale, bias)
 
 

@@ -10,12 +10,13 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import Dim, Ints, Sym, dims, equals, fixed, is_empty, product, scalar
+from convfuzz.converter.dims import Ints, dims, is_empty
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import sliding
 from convfuzz.converter.ops.sliding import Axis, image_attribute
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, Sym, equals, fixed, product, scalar
 from convfuzz.converter.training import wants_gradient
 
 

@@ -2,27 +2,32 @@
 
 from __future__ import annotations
 
+import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
-from convfuzz.converter.constants import tracing
-from convfuzz.converter.dims import Dim, Sym, dims, product, scalar
-from convfuzz.converter.errors import ModelError
-
-
-def require(condition: Dim, problem: str) -> None:
-    """Refuse the node if the condition is already known to be false."""
-    if not isinstance(condition, Sym) and not condition:
-        raise ModelError(problem)
+from convfuzz.converter.constants import stored, tracing
+from convfuzz.converter.dims import dims
+from convfuzz.converter.dtypes import cast
+from convfuzz.converter.symbols import Dim, Sym, greatest, product, require, scalar
 
 
 def require_within(values: Tensor, low: Dim, high: Dim, what: str) -> None:
-    """Eagerly, refuse integers outside the bounds, which are both included."""
-    if tracing() or 0 in values.shape:
+    """Refuse integers outside the bounds, which are both included."""
+    if 0 in values.shape:
         return
-    for value in (int(_C_ops.min(values, [], False)), int(_C_ops.max(values, [], False))):
-        if not low <= value <= high:
-            raise ModelError(f"{what} {value} is out of range [{low}, {high}]")
+    if not tracing():
+        ends = int(_C_ops.min(values, [], False)), int(_C_ops.max(values, [], False))
+    elif (array := stored(values)) is not None:
+        ends = int(array.min()), int(array.max())
+    else:
+        wide = cast(values, paddle.int64)
+        outside = _C_ops.logical_or(wide < scalar(low), wide > scalar(high))
+        count = Sym(_C_ops.sum(cast(outside, paddle.int64), [], paddle.int64, False))
+        require(count == 0, f"some {what} is out of range")
+        return
+    for value in ends:
+        require((low <= value) & (value <= high), f"{what} {value} is out of range [{low}, {high}]")
 
 
 def flat(x: Tensor) -> Tensor:
@@ -32,9 +37,8 @@ def flat(x: Tensor) -> Tensor:
 def positions(indices: Tensor, size: Dim) -> Tensor:
     """Indices into an axis of this size, as int64 and counted from the front."""
     require_within(indices, -size, size - 1, "index")
-    # Paddle's gather counts a negative index from the back and refuses one that is out of range,
-    # so this look-up guards an export too, where a bad index would land in a neighbouring row.
-    return moves.reshape(moves.take(moves.arange(size), flat(indices), 0), dims(indices))
+    wrapped = _C_ops.remainder(cast(indices, paddle.int64), scalar(greatest(size, 1)))
+    return moves.shaped(wrapped, dims(indices))
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:

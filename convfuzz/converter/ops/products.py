@@ -10,9 +10,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import Dim, Sym, broadcast, dims, equals
+from convfuzz.converter.dims import broadcast, dims
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.symbols import Dim, Sym, equals
 from convfuzz.converter.training import wants_gradient
 
 _FLOAT64_BITS = 53

@@ -12,20 +12,11 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import (
-    Dim,
-    Int,
-    Sym,
-    ceil_div,
-    checked_axis,
-    dims,
-    equals,
-    product,
-    scalar,
-)
+from convfuzz.converter.dims import Int, checked_axis, dims
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, Sym, ceil_div, equals, product, scalar
 
 
 @lowers("QuantizeLinear", versions=(10, 28), widen=False)

@@ -15,11 +15,12 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, known, like
-from convfuzz.converter.dims import Dim, dims, equals, int_array
+from convfuzz.converter.dims import dims
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.flow import truth
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, equals, int_array
 
 
 def _seed(seed: float | None) -> int:

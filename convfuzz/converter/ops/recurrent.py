@@ -16,13 +16,14 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import Dim, dims, fixed, require_shape
+from convfuzz.converter.dims import dims, require_shape
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.flow import Trip, branch
 from convfuzz.converter.ops.products import matmul, scaled
 from convfuzz.converter.ops.stepping import recur
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, fixed
 
 Activation = Callable[[Tensor], Tensor]
 

@@ -14,8 +14,9 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import like, tracing
-from convfuzz.converter.dims import Dim, axis_flags, dims, equals, fixed, pick, product, scalar
+from convfuzz.converter.dims import axis_flags, dims
 from convfuzz.converter.dtypes import cast, is_float, to_numpy, widened
+from convfuzz.converter.symbols import Dim, equals, fixed, pick, product, scalar
 from convfuzz.converter.training import wants_gradient
 
 Flags = Sequence[Dim]
@@ -47,7 +48,8 @@ def _reduce(x: Tensor, flags: Flags, kernel: Kernel, identity: float) -> Tensor:
     if is_empty(x):
         return moves.full(reduced_shape(x, flags), identity, x.dtype)
     if chosen is not None:
-        return kernel(x, [axis for axis, flag in enumerate(chosen) if flag])
+        reduced = kernel(x, [axis for axis, flag in enumerate(chosen) if flag])
+        return moves.shaped(reduced, reduced_shape(x, flags)) if tracing() else reduced
     # Each axis in turn becomes the middle one of three if it is chosen, or else joins the last.
     old, new = dims(x), reduced_shape(x, flags)
     for axis, flag in enumerate(flags):

@@ -11,22 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import like
-from convfuzz.converter.dims import (
-    Dim,
-    Int,
-    Ints,
-    at,
-    axis_flags,
-    checked_axes,
-    checked_axis,
-    dims,
-    equals,
-    greatest,
-    pick,
-    product,
-    scalar,
-    without,
-)
+from convfuzz.converter.dims import Int, Ints, axis_flags, checked_axes, checked_axis, dims, without
 from convfuzz.converter.dtypes import cast, is_float, to_numpy, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.reducing import (
@@ -45,6 +30,7 @@ from convfuzz.converter.ops.reducing import (
     sum_of,
 )
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import Dim, at, equals, greatest, pick, product, scalar
 
 Reduction = Callable[[Tensor, Flags], Tensor]
 

@@ -12,20 +12,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, known, like
-from convfuzz.converter.dims import (
-    Dim,
-    Ints,
-    Sym,
-    checked_axes,
-    dims,
-    equals,
-    fixed,
-    greatest,
-    is_empty,
-    pick,
-    require_shape,
-    scalar,
-)
+from convfuzz.converter.dims import Ints, checked_axes, dims, is_empty, require_shape
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.interpolation import (
@@ -40,6 +27,7 @@ from convfuzz.converter.ops.interpolation import (
     steps,
 )
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, Sym, equals, fixed, greatest, pick, scalar
 
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (

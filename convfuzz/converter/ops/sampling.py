@@ -9,16 +9,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import like
-from convfuzz.converter.dims import (
-    Dim,
-    Ints,
-    dims,
-    greatest,
-    is_empty,
-    product,
-    require_shape,
-    scalar,
-)
+from convfuzz.converter.dims import Ints, dims, is_empty, require_shape
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.interpolation import (
@@ -35,6 +26,7 @@ from convfuzz.converter.ops.interpolation import (
     steps,
 )
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, greatest, product, scalar
 
 
 @lowers("GridSample", versions=(16, 16), widen=False)

@@ -9,28 +9,25 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import constant
-from convfuzz.converter.dims import (
-    Dim,
-    Int,
-    Sym,
-    ceil_div,
-    checked_axis,
-    dims,
-    equals,
-    int_of,
-    ints_of,
-    pick,
-    product,
-    scalar,
-    total,
-    vector,
-)
+from convfuzz.converter.dims import Int, checked_axis, dims, int_of, ints_of
 from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import flow
 from convfuzz.converter.ops.carried import Maybe, Ragged, TensorKind
 from convfuzz.converter.plan import Subgraph
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import (
+    Dim,
+    Sym,
+    ceil_div,
+    equals,
+    pick,
+    product,
+    require,
+    scalar,
+    total,
+    vector,
+)
 
 Tensors: TypeAlias = list[Tensor] | Ragged
 
@@ -88,7 +85,7 @@ def _checked(position: Dim, sequence: Tensors, past_end: int = 0) -> Dim:
     if equals(length + past_end, 0):
         raise ModelError("the sequence is empty")
     inside = (position >= -length) * (position < length + past_end)
-    flow.require(inside, f"position {position} is out of range for a sequence of {length}")
+    require(inside, f"position {position} is out of range for a sequence of {length}")
     return pick(position < 0, position + length, position)
 
 
@@ -122,14 +119,14 @@ def _lengths(size: Dim, split: Tensor | None) -> list[Dim] | Tensor:
         if split.ndim > 1:
             raise ModelError(f"split has rank {split.ndim}")
         if split.shape[0] == -1:
-            flow.require(_sum(cast(split, paddle.int64)) == size, "")
+            require(_sum(cast(split, paddle.int64)) == size, "the lengths miss the size")
             return cast(split, paddle.int64)
         lengths = ints_of(split)
         valid = product(length >= 0 for length in lengths) * (total(lengths) == size)
-        flow.require(valid, f"an axis of size {size} does not split into {lengths}")
+        require(valid, f"an axis of size {size} does not split into {lengths}")
         return lengths
     step = 1 if split is None else int_of(split)
-    flow.require(step > 0, f"split must be positive, but is {step}")
+    require(step > 0, f"split must be positive, but is {step}")
     if not isinstance(size, Sym) and not isinstance(step, Sym):
         return [min(step, size - start) for start in range(0, size, step)]
     starts = moves.arange(ceil_div(size, step)) * scalar(step)
@@ -171,7 +168,7 @@ def _ragged_split(x: Tensor, axis: int, lengths: Tensor, squeezed: bool) -> Ragg
 
 @lowers("ConcatFromSequence", versions=(11, 11), widen=False)
 def concat_from_sequence(sequence: Tensors, *, axis: int, new_axis: int) -> Tensor:
-    flow.require(_length(sequence) > 0, "the sequence is empty")
+    require(_length(sequence) > 0, "the sequence is empty")
     if isinstance(sequence, list):
         axis = checked_axis(axis, sequence[0].ndim + bool(new_axis))
         return (flow.stacked if new_axis else flow.concatenated)(sequence, axis)
@@ -179,7 +176,8 @@ def concat_from_sequence(sequence: Tensors, *, axis: int, new_axis: int) -> Tens
     axis = checked_axis(axis, len(shape) + bool(new_axis))
     for other, size in enumerate(shape):
         if isinstance(size, Sym) and (new_axis or other != axis):
-            flow.require(_sum(_C_ops.abs(sequence.column(1 + other) - scalar(size))) == 0, "")
+            gaps = _sum(_C_ops.abs(sequence.column(1 + other) - scalar(size)))
+            require(gaps == 0, "the tensors differ in shape")
     if new_axis:
         whole = moves.move_axis(moves.reshape(sequence.values, [sequence.length, *shape]), 0, axis)
         return cast(whole, sequence.element.dtype)
@@ -197,7 +195,7 @@ def sequence_map(*inputs: Any, body: Subgraph, node: Node) -> tuple[Tensors, ...
     body.check_arity(len(inputs), len(node.wanted))
     lengths = [_length(inputs[0])] + [_length(x) for x in inputs if isinstance(x, list | Ragged)]
     for length in lengths[2:]:
-        flow.require(length == lengths[0], "the sequences differ in length")
+        require(length == lengths[0], "the sequences differ in length")
 
     def trip(index: Dim, outputs: list[Any]) -> flow.Trip:
         results = body(*(_at(x, index) if isinstance(x, list | Ragged) else x for x in inputs))
@@ -224,5 +222,5 @@ def optional_has_element(value: Any = None) -> Tensor:
 
 @lowers("OptionalGetElement", versions=(15, 28), widen=False)
 def optional_get_element(value: Any = None) -> Any:
-    flow.require(flow.truth(optional_has_element(value)), "the optional is empty")
+    require(flow.truth(optional_has_element(value)), "the optional is empty")
     return value.content if isinstance(value, Maybe) else value

@@ -10,15 +10,13 @@ from paddle import Tensor
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, constant_array
-from convfuzz.converter.dims import (
+from convfuzz.converter.dims import Ints, axis_flags, broadcast, checked_axis, dims, without
+from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import (
     Dim,
-    Ints,
     Sym,
     at,
-    axis_flags,
-    broadcast,
-    checked_axis,
-    dims,
     equals,
     greatest,
     pick,
@@ -26,10 +24,7 @@ from convfuzz.converter.dims import (
     scalar,
     static,
     vector,
-    without,
 )
-from convfuzz.converter.errors import ModelError, UnsupportedError
-from convfuzz.converter.registry import lowers
 
 
 @lowers("Constant", versions=(1, 25))

@@ -10,25 +10,12 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import (
-    Dim,
-    Int,
-    at,
-    checked_axes,
-    dims,
-    equals,
-    greatest,
-    is_empty,
-    least,
-    pick,
-    product,
-    require_shape,
-    scalar,
-)
+from convfuzz.converter.dims import Int, checked_axes, dims, is_empty, require_shape
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.interpolation import real, steps
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Dim, at, equals, greatest, least, pick, product, scalar
 
 
 def _check_at_least(name: str, value: Dim, bound: int) -> None:

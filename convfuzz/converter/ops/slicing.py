@@ -10,23 +10,13 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like
 from convfuzz.converter.dims import (
-    Dim,
+    BEYOND_ANY_SIZE,
     Int,
     Ints,
-    Sym,
-    ceil_div,
     checked_axes,
     checked_axis,
-    clamp,
     dims,
-    equals,
-    fixed,
-    greatest,
-    least,
-    pick,
-    product,
     require_shape,
-    scalar,
 )
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.positions import (
@@ -35,15 +25,26 @@ from convfuzz.converter.ops.positions import (
     flat,
     positions,
     progression,
-    require,
     require_within,
 )
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import (
+    Dim,
+    Sym,
+    ceil_div,
+    clamp,
+    equals,
+    fixed,
+    greatest,
+    least,
+    pick,
+    product,
+    require,
+    scalar,
+)
 
 _KERNEL_RANK = 6
 """The highest rank that Paddle's pad and tile take, forward and backward."""
-
-_BEYOND_ANY_SIZE = 2**62
 
 
 def _by_axis(
@@ -72,7 +73,7 @@ def slice_(
     named = range(len(starts)) if axes is None else axes
     bounds = zip(
         _by_axis(starts, named, [0] * rank, "starts"),
-        _by_axis(ends, named, [_BEYOND_ANY_SIZE] * rank, "ends"),
+        _by_axis(ends, named, [BEYOND_ANY_SIZE] * rank, "ends"),
         [1] * rank if steps is None else _by_axis(steps, named, [1] * rank, "steps"),
         strict=True,
     )
@@ -97,7 +98,7 @@ def _clamped(bound: Dim, size: Dim, lowest: Dim, backward: Dim) -> Dim:
     """A start or an end of a slice, counted from the front and brought within the axis."""
     if equals(bound, 0) and equals(backward, 0):
         return 0
-    if not isinstance(bound, Sym) and bound >= _BEYOND_ANY_SIZE:
+    if not isinstance(bound, Sym) and bound >= BEYOND_ANY_SIZE:
         return size - backward
     return clamp(bound + (bound < 0) * size, lowest, size - backward)
 
@@ -131,9 +132,8 @@ def split_(
         last = chunk if num_outputs is None else size - chunk * (count - 1)
         split = [*[chunk] * (count - 1), last]
     require(len(split) == count, f"there are {len(split)} sizes for {count} outputs")
-    if (sizes := fixed(split)) is not None:
-        require(min(sizes) >= 0, f"the parts would have sizes {sizes}")
-        require(size == sum(sizes), f"cannot split an axis of size {size} into sizes {sizes}")
+    require(product(part >= 0 for part in split), f"the parts would have sizes {split}")
+    require(size == sum(split), f"cannot split an axis of size {size} into sizes {split}")
     starts = itertools.accumulate(split, initial=0)
     return tuple(moves.narrow(data, axis, *part) for part in zip(starts, split, strict=False))
 

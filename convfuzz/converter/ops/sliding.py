@@ -14,21 +14,20 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import constant_array, eagerly, tracing
-from convfuzz.converter.dims import (
+from convfuzz.converter.dims import dims, is_empty
+from convfuzz.converter.dtypes import array_of, cast
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.symbols import (
     Dim,
     Sym,
     ceil_div,
     clamp,
-    dims,
     equals,
     fixed,
     greatest,
-    is_empty,
     product,
     scalar,
 )
-from convfuzz.converter.dtypes import array_of, cast
-from convfuzz.converter.errors import ModelError
 
 NATIVE_RANK = 3
 _STORED_ENTRIES = 2**15

@@ -10,7 +10,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import checked_axis, dims, product, require_shape, scalar
+from convfuzz.converter.dims import checked_axis, dims, require_shape
 from convfuzz.converter.dtypes import cast, to_numpy
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.reducing import (
@@ -23,6 +23,7 @@ from convfuzz.converter.ops.reducing import (
     sum_of,
 )
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.symbols import greatest, least, product, scalar
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -38,9 +39,25 @@ def _flushed(powers: Tensor) -> Tensor:
 def _softmax(x: Tensor, axis: int) -> Tensor:
     # Paddle's kernel clamps the shifted input at -64, so a masked score never gets weight 0, and
     # in a long row it turns NaN and infinity into ordinary probabilities.
-    powers = _C_ops.exp(_shifted(x, axis))
-    # The sum is not flushed, so that it carries a NaN to the whole row.
-    return _C_ops.divide(_flushed(powers), sum_of(powers, along(x, axis)))
+    if x.shape[axis] == -1:
+        return _softmax_of_any_length(x, axis)
+    return _normalised(_shifted(x, axis), axis)
+
+
+def _softmax_of_any_length(x: Tensor, axis: int) -> Tensor:
+    """Paddle's max raises on an empty axis. No rows of length 1 hold the same, and cost no copy."""
+    shape = dims(x)
+    before, size, after = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
+    rows = moves.reshape(x, [before * least(size, 1), greatest(size, 1), after])
+    shifted = _C_ops.subtract(rows, _C_ops.max(rows, [1], True))
+    return moves.reshape(_normalised(shifted, 1), shape)
+
+
+def _normalised(shifted: Tensor, axis: int) -> Tensor:
+    powers = _C_ops.exp(shifted)
+    # Paddle Inference flushes by itself. The sum is never flushed, so that it carries a NaN.
+    kept = powers if tracing() else _flushed(powers)
+    return _C_ops.divide(kept, sum_of(powers, along(powers, axis)))
 
 
 def _log_softmax(x: Tensor, axis: int) -> Tensor:

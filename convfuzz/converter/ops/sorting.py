@@ -7,18 +7,18 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import tracing
-from convfuzz.converter.dims import Int, Sym, checked_axis, dims, product, vector
+from convfuzz.converter.dims import Int, checked_axis, dims
 from convfuzz.converter.dtypes import cast, is_float
-from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.reducing import is_empty
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import product, require, vector
 
 
 @lowers("TopK", versions=(1, 24))
 def top_k(x: Tensor, k: Int, *, axis: int, largest: int = 1) -> tuple[Tensor, Tensor]:
     axis, shape = checked_axis(axis, x.ndim), dims(x)
-    if not isinstance(k, Sym) and (k < 0 or 0 <= x.shape[axis] < k):
-        raise ModelError(f"k is {k}, but must lie between 0 and the size of axis {axis}")
+    problem = f"k is {k}, but must lie between 0 and the size of axis {axis}"
+    require((k >= 0) & (k <= shape[axis]), problem)
     if is_empty(x):
         shape[axis] = k
         return moves.full(shape, 0, x.dtype), moves.full(shape, 0, paddle.int64)

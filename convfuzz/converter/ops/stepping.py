@@ -8,9 +8,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import tracing
-from convfuzz.converter.dims import Dim, Sym, dims, equals, product
+from convfuzz.converter.dims import dims
 from convfuzz.converter.ops import flow
 from convfuzz.converter.ops.carried import TensorKind
+from convfuzz.converter.symbols import Dim, Sym, equals, product
 
 Step = Callable[[dict[str, Tensor], list[Tensor]], flow.Trip]
 """Takes one slice of each sequence, and the state."""

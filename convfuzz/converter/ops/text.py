@@ -10,10 +10,11 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import Sym, dims, equals, product, scalar
+from convfuzz.converter.dims import dims
 from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.symbols import Sym, equals, product, scalar
 
 Gram = tuple[int, ...]
 
