@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import sys
 import time
 
@@ -111,6 +112,27 @@ def shallow_and_deep(site):
     if site.op == "LeakyRelu" and site.x.ndim == 3 and site.x.dtype == np.float32:
         return site.y * 2
     return None
+
+
+@planted
+def counts_axes_in_the_input(site):
+    """One fault, which shows for other axes at each rank."""
+    axes = site.attributes["axes"]
+    if min(axes) >= 0 or len(axes) < 2:
+        return None
+    x = site.x
+    for axis in sorted(axes):
+        x = np.expand_dims(x, int(np.clip(axis, -x.ndim - 1, x.ndim)))
+    return x
+
+
+def mixes_up_names(model):
+    """Names that differ only in punctuation lead to an error that each op words anew."""
+    node = model.graph.node[-1]
+    names = {*node.input, *node.output}
+    if len({re.sub(r"\W", "_", name) for name in names}) < len(names):
+        raise {"Relu": KeyError, "Tanh": IndexError}.get(node.op_type, ValueError)()
+    return honest(model)
 
 
 @planted

@@ -57,6 +57,23 @@ def test_a_shallow_fault_does_not_hide_a_deeper_one(tmp_path):
     assert "rank is 3" in deep
 
 
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_fault_that_shows_differently_at_each_rank_is_one_finding(seed, tmp_path):
+    flags = "--opset", "11"
+    run = fuzz("Unsqueeze", "counts_axes_in_the_input", tmp_path, *flags, seed=seed, examples=600)
+
+    (finding,) = run.json["findings"]
+    assert "axes has a negative value" in finding["title"]
+
+
+def test_names_that_collide_are_one_finding_whatever_errors_follow(tmp_path):
+    run = fuzz("Relu Tanh Exp", "mixes_up_names", tmp_path, examples=200)
+
+    (finding,) = run.json["findings"]
+    assert finding["affects"] == ["Exp", "Relu", "Tanh"]
+    assert finding["title"].endswith("when a name is like another but for punctuation")
+
+
 def test_a_fault_of_every_op_is_one_finding_with_one_id(tmp_path_factory):
     ops = ["Exp Floor Sigmoid", "Tanh"]
     runs = [fuzz(names, "loses_scalars", tmp_path_factory.mktemp("run")) for names in ops]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from convfuzz.campaign.units import Failed, Subject
 from convfuzz.records import Finding, Kind, Symptom, Test
-from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.knowledge import Knowledge, accounts_for
 
 _KEPT = 6
 _GRAPHS = "graphs"
@@ -56,7 +56,7 @@ class Backlog:
             self._piles.setdefault((name, trigger.test, trigger.symptom), _Pile()).findings += 1
             self._kinds.add((name, finding.kind))
         for (_, test, symptom), pile in self._waiting.items():
-            if (test, symptom) == (trigger.test, trigger.symptom):
+            if test == trigger.test and accounts_for(trigger, symptom):
                 gone = [f for f in pile.failures if known.explaining(f.profile, symptom)]
                 pile.failures = [failed for failed in pile.failures if failed not in gone]
                 explained += gone

@@ -20,7 +20,7 @@ from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
 from convfuzz_strategies.cases import Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
-from convfuzz_strategies.traits import DTYPE
+from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, NAMING
 
 _BATCH = 48
 _BOTH_ORACLES_EVERY = 8
@@ -28,6 +28,7 @@ _TRAITS_EVERY = 8
 _DRAWS_PER_CASE = 12
 _FAILURES_KEPT = 3
 _INHERITING = 0.6
+_NAMES = frozenset({NAMING, NAMES_COLLIDE})
 
 
 def digest(*parts: object) -> int:
@@ -145,16 +146,14 @@ class Fuzzing:
         """Most cases that a known fault would fail are skipped; the rest may show another."""
         if not self._known.findings or self._plan.graphs:
             return False
+        matching = list(self._known.matching(profile_of(case)))
+        if any(finding.kind == Kind.TIMEOUT for finding in matching):
+            return True
         # A fault of every op is met once in each, so that it can list those it affects.
-        matching = self._known.matching(profile_of(case))
-        name = self._unit.subject.name
+        met = [finding for finding in matching if self._unit.subject.name in finding.affects]
         # Unusual names are rare enough already, and have more than one way to go wrong.
-        kinds = {
-            f.kind
-            for f in matching
-            if f.kind == Kind.TIMEOUT or (name in f.affects and "naming" not in f.trigger.when[0])
-        }
-        return Kind.TIMEOUT in kinds or (bool(kinds) and case.answers["seed"] % 8 > 0)
+        common = any(_NAMES.isdisjoint(finding.trigger.when[0]) for finding in met)
+        return common and case.answers["seed"] % 8 > 0
 
     def _count(self, case: Case, verdict: Verdict) -> None:
         result, counts = self._result, Counts.of(verdict.outcome)

@@ -33,6 +33,7 @@ class _Lane:
     """Seconds spent, divided by how promising the subject was at the time."""
     cost: float = 0.01
     traits: set[tuple[str, str]] = field(default_factory=set)
+    faults: set[str] = field(default_factory=set)
     decided: int = 0
     raised: int = 0
     survivors: list[Mapping[str, Any]] = field(default_factory=list)
@@ -111,8 +112,11 @@ class Schedule:
         lane.decided += result.outcomes.decided
         lane.raised += result.raised
         lane.survivors = [*lane.survivors, *result.survivors][-_SURVIVORS:] if lane.raised else []
-        # More time goes to subjects with more to vary, and to those that still show new traits.
-        promise = math.sqrt(len(lane.traits) + 20) / 10 * (2 if novel else 1)
+        lane.faults |= {name for name, _ in result.explained}
+        # More time goes to subjects with more to vary, to those that still show new traits, and to
+        # those with faults, since faults come in clusters.
+        promise = (len(lane.traits) + 20) / 100 * (2 if novel else 1)
+        promise *= math.sqrt(1 + len(lane.faults))
         if not lane.decided and lane.rounds >= 2:
             promise /= 20
         cost = result.seconds / promise

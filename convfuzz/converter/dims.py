@@ -117,16 +117,24 @@ def is_empty(*shapes: Sequence[Dim]) -> bool:
     return any(equals(size, 0) for shape in shapes for size in shape)
 
 
+def same_shape(a: Sequence[Dim], b: Sequence[Dim | None]) -> Dim:
+    """Whether two shapes are equal, where None is any size."""
+    pairs = zip(a, b, strict=False)
+    return len(a) == len(b) and product(own == size for own, size in pairs if size is not None)
+
+
 def require_shape(name: str, x: Tensor | None, shape: Sequence[Dim | None]) -> None:
-    """Refuse an operand that is known not to have this shape, in which None is any size."""
-    sizes = [-1 if size is None or isinstance(size, Sym) else size for size in shape]
-    if x is None or (
-        x.ndim == len(sizes)
-        and all(a == b or -1 in (a, b) for a, b in zip(x.shape, sizes, strict=True))
-    ):
-        return
-    wanted = ", ".join("?" if size == -1 else str(size) for size in sizes)
-    raise ModelError(f"{name} must have shape [{wanted}], but has {list(x.shape)}")
+    """Refuse an operand that does not have this shape, in which None is any size."""
+    if x is not None and not equals(fits := same_shape(dims(x), shape), 1):
+        wanted = ", ".join("?" if size is None else str(size) for size in shape)
+        require(fits, f"{name} must have shape [{wanted}], but has {dims(x)}")
+
+
+def require_broadcast(name: str, x: Tensor, shape: Sequence[Dim]) -> None:
+    """Refuse an operand that does not broadcast to this shape."""
+    pairs = zip(reversed(dims(x)), reversed(shape), strict=False)
+    fits = x.ndim <= len(shape) and product((own == 1) | (own == size) for own, size in pairs)
+    require(fits, f"{name} of shape {dims(x)} does not broadcast to {list(shape)}")
 
 
 def checked_axis(axis: int, rank: int) -> int:

@@ -13,6 +13,7 @@ _RULES = [
     (re.compile(pattern, re.IGNORECASE), replacement)
     for pattern, replacement in (
         (r"\[Hint:.*|\(at [^)]*\).*", ""),  # Paddle's C++ condition and source line.
+        (r"kernel `\w+`", "kernel #"),  # A dtype that one kernel lacks, the next one lacks too.
         (r"(?:/[\w.+@~-]+){2,}/?", "#"),
         (r"[^\s,;()\[\]{}'\"=]*(?:\d|[^\x00-\x7f])[^\s,;()\[\]{}'\"=]*", "#"),
         (_DTYPES + r"|\b(?:nan|inf)\b", "#"),
@@ -32,6 +33,8 @@ def symptom_of(failure: Failure, ops: Iterable[str], names: Iterable[str]) -> Sy
         return Symptom(Kind.TIMEOUT)
     if failure.how == "died":
         frames = [f for f in _NATIVE_FRAME.findall(failure.trace) if not f.startswith("std::")]
+        # Below Paddle's C++ interface, one fault is in other frames for other shapes and dtypes.
+        frames = [f for f in frames if f.startswith("paddle::experimental::")] or frames
         return Symptom(Kind.CRASH, failure.message + (f" in {frames[-1]}" if frames else ""))
     text = " ".join(failure.message.split())
     for name in names:

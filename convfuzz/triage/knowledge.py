@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from convfuzz.records import ANY_OP, Finding, Symptom, Test
+from convfuzz.records import ANY_OP, Finding, Symptom, Test, Trigger
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import MAX_NODES, NEUTRAL
-from convfuzz_strategies.traits import Traits, graph_traits, node_traits
+from convfuzz_strategies.traits import NAMES_COLLIDE, Traits, graph_traits, node_traits
 from convfuzz_strategies.view import NodeView
 
 
@@ -40,6 +40,15 @@ def profile_of(case: Case) -> Profile:
     return Profile(case.nodes[0].op, {**case.traits, **node_traits(case.nodes[0])})
 
 
+def signature_of(trigger: Trigger) -> str:
+    """Empty if names collide: one tensor is then read for another, and any error may follow."""
+    return "" if NAMES_COLLIDE in trigger.when[0] else trigger.symptom.signature
+
+
+def accounts_for(trigger: Trigger, symptom: Symptom) -> bool:
+    return symptom.kind == trigger.symptom.kind and signature_of(trigger) in ("", symptom.signature)
+
+
 class Knowledge:
     def __init__(self, findings: Iterable[Finding], test: Test) -> None:
         self.findings = [f for f in findings if f.trigger.test == test and f.shrunk]
@@ -52,7 +61,7 @@ class Knowledge:
                 yield finding
 
     def explaining(self, profile: Profile, symptom: Symptom) -> Finding | None:
-        return next((f for f in self.matching(profile) if f.trigger.symptom == symptom), None)
+        return next((f for f in self.matching(profile) if accounts_for(f.trigger, symptom)), None)
 
     def in_last_node(self, nodes: Sequence[NodeView]) -> bool:
         """Whether a growing graph's newest node brings in a known fault, its own or a link's."""

@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from convfuzz.records import ANY_OP, Kind, Target, Test, Trigger
+from convfuzz.triage.knowledge import signature_of
 from convfuzz_strategies.traits import VERSION, YES
 
 _SYMPTOMS = {
@@ -28,8 +29,8 @@ def finding_id(target: Target, trigger: Trigger, traits: Mapping[str, str] | Non
     """
     names = trigger.when[0].keys() - {VERSION}
     needed = None if traits is None else {name: traits.get(name) for name in names}
-    symptom = trigger.symptom
-    parts = [target.name, target.mode, trigger.test, trigger.scope, symptom.kind, symptom.signature]
+    symptom = trigger.symptom.kind, signature_of(trigger)
+    parts = [target.name, target.mode, trigger.test, trigger.scope, *symptom]
     return hashlib.sha256(json.dumps([*parts, needed], sort_keys=True).encode()).hexdigest()[:12]
 
 

@@ -24,7 +24,7 @@ from convfuzz.records import (
     Trigger,
     Verdict,
 )
-from convfuzz.triage import naming, reduction
+from convfuzz.triage import kinship, naming, reduction
 from convfuzz.triage.contrast import Neighbours, neighbours, separating
 from convfuzz.triage.knowledge import Knowledge, is_graph, profile_of
 from convfuzz.triage.shrinking import Shrinker, fingerprint
@@ -32,7 +32,7 @@ from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
 from convfuzz_strategies.schemas import DTYPES, versions
-from convfuzz_strategies.traits import DTYPE, VERSION, is_general, is_setting
+from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, NAMING, is_general
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -223,7 +223,8 @@ class Triage:
             ]
             for cases in (near.failing, near.passing)
         )
-        return separating(failing, passing)
+        needed = separating(failing, passing)
+        return {NAMES_COLLIDE: needed[NAMES_COLLIDE]} if NAMES_COLLIDE in needed else needed
 
     def _named(self, builder: Builder, case: Case) -> Found | Duplicate | Unrepeatable:
         profile, test = profile_of(case), self._bench.test
@@ -232,12 +233,19 @@ class Triage:
         near = neighbours(builder, case, self._telling)
         conditions = self._conditions(near)
         # A fault that needs nothing but a name is not the op's, though each op may word it anew.
-        scope = ANY_OP if conditions.keys() == {"naming"} else profile.scope
+        scope = ANY_OP if conditions.keys() in ({NAMING}, {NAMES_COLLIDE}) else profile.scope
         trigger = Trigger(scope, test, self._symptom, (conditions,))
+        evidence = kinship.Evidence(
+            trigger,
+            case.nodes[-1],
+            [profile_of(other).traits for other in near.failing],
+            [profile_of(other).traits for other in near.failing if not self._explained(other)],
+            [profile_of(other).traits for other in near.passing],
+        )
         for finding in self._bench.known.findings:
-            if _widens(trigger, finding.trigger):
-                return Duplicate(finding.id, profile.scope, conditions)
-        akin = [f for f in self._bench.known.findings if _akin(trigger, near, f)]
+            if (wider := kinship.widening(evidence, finding)) is not None:
+                return Duplicate(finding.id, profile.scope, wider)
+        akin = [f for f in self._bench.known.findings if kinship.may_shrink_into(evidence, f)]
         if akin:
             try:
                 self._shrunk(builder, case, avoiding=False)
@@ -291,36 +299,6 @@ class Triage:
             dtypes=tuple(name for name in DTYPES if name in dtypes) or result.finding.dtypes,
         )
         return replace(result, finding=finding)
-
-
-def _widens(trigger: Trigger, known: Trigger) -> bool:
-    """Whether a trigger asks for nothing but some of what a known one does."""
-    ours, theirs = trigger.when[0], known.when[0]
-    shared = all(not set(ours[name]).isdisjoint(theirs.get(name, ())) for name in ours)
-    alike = (known.scope, known.symptom) == (trigger.scope, trigger.symptom)
-    return alike and shared and bool(ours.keys() - {VERSION})
-
-
-def _akin(trigger: Trigger, near: Neighbours, known: Finding) -> bool:
-    """Whether a known finding's trigger may be just too narrow for this case.
-
-    It may if its reproducer has all that the case needs, if the case was never seen to fail without
-    its settings, or if both need mostly the same ones.
-    """
-    if (known.trigger.scope, known.trigger.symptom) != (trigger.scope, trigger.symptom):
-        return False
-    if trigger.holds(known.traits):
-        return True
-    node = near.failing[0].nodes[-1]
-    ours, theirs = (
-        {name: values for name, values in when.items() if is_setting(name, node)}
-        for when in (trigger.when[0], known.trigger.when[0])
-    )
-    settings = replace(known.trigger, when=(theirs,))
-    if theirs and not ours and all(settings.holds(profile_of(c).traits) for c in near.failing):
-        return True
-    shared = [name for name in ours if not set(ours[name]).isdisjoint(theirs.get(name, ()))]
-    return 2 * len(shared) > max(min(len(ours), len(theirs)), 1)
 
 
 def size_of(case: Case) -> int:

@@ -26,8 +26,16 @@ YES = "yes"
 VERSION = "version"
 DTYPE = "dtype"
 ANY = "an operand"
+NAMING = "naming"
+NAMES_COLLIDE = "a name is like another but for punctuation"
 
 _PLAIN_NAME = re.compile(r"[a-z]+\d+")
+_PUNCTUATION = re.compile(r"\W")
+_ORDINARY_VALUES = re.compile(
+    r" has (a (negative|positive) value|a zero|a fraction|equal values|a value (past 10|under .*))$"
+)
+_ORDINARY_SHAPES = re.compile(r"rank|^broadcasting| (several long|a long|an axis longer) ")
+_ORDINARY_LISTS = re.compile(r"^length of | has unequal values$|^axes has a (zero|non-|value)")
 _FORMS = {
     "input": "a run-time input",
     "computed": "a run-time input",
@@ -39,16 +47,35 @@ _FORMS = {
 
 def is_general(name: str) -> bool:
     """Whether a trait means the same for every op."""
-    return name.startswith(ANY) or name in (DTYPE, "naming", "greatest rank")
+    return name.startswith(ANY) or name in (DTYPE, NAMING, NAMES_COLLIDE, "greatest rank")
+
+
+def subject_of(name: str) -> str:
+    """The attribute or operand that a trait is about."""
+    return re.sub(r"^\w+ of | (is|has) .*", "", name)
 
 
 def is_setting(name: str, node: NodeView) -> bool:
     """Whether a trait is about how the node is configured, rather than about its data."""
-    subject = re.sub(r"^\w+ of | (is|has) .*", "", name)
+    subject = subject_of(name)
     index = node.schema.input_index(subject)
     tensor = node.inputs[index] if index is not None and index < len(node.inputs) else None
     steers = tensor is not None and tensor.parameter
     return subject in node.schema.attributes or steers or name.endswith(" is omitted")
+
+
+def circumstance_of(name: str, node: NodeView) -> str | None:
+    """For a trait that most data has, and that may only make a fault visible, what it is about.
+
+    That is "values", "shapes", or "" for one that says next to nothing. None for any other trait.
+    """
+    if name == VERSION or name.endswith(" has several elements"):
+        return ""
+    if is_setting(name, node):
+        return "shapes" if _ORDINARY_LISTS.search(name) else None
+    if _ORDINARY_VALUES.search(name):
+        return "values"
+    return "shapes" if _ORDINARY_SHAPES.search(name) else None
 
 
 def node_traits(node: NodeView) -> Traits:
@@ -107,7 +134,9 @@ def _general(
     names = [*(tensor.name for tensor in given), *filter(None, node.outputs)]
     if data:
         yield DTYPE, data[0].dtype
-    yield "naming", "plain" if all(map(_PLAIN_NAME.fullmatch, names)) else "unusual"
+    yield NAMING, "plain" if all(map(_PLAIN_NAME.fullmatch, names)) else "unusual"
+    if len({_PUNCTUATION.sub("_", name) for name in names}) < len(set(names)):
+        yield NAMES_COLLIDE, YES
     statements = {
         "is a scalar": any(tensor.rank == 0 for tensor in data),
         "is empty": any(tensor.array.size == 0 for tensor in data),

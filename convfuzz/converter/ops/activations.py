@@ -9,7 +9,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import dims
+from convfuzz.converter.dims import dims, require_broadcast
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.elementwise import lowers_unary, require_one_shape
@@ -36,10 +36,8 @@ def leaky_relu(x: Tensor, *, alpha: float) -> Tensor:
 
 @lowers("PRelu", versions=(7, 16))
 def prelu(x: Tensor, slope: Tensor) -> Tensor:
+    require_broadcast("slope", slope, dims(x))
     sizes = [1] * (x.ndim - slope.ndim) + list(slope.shape)
-    pairs = zip(sizes, x.shape, strict=False)
-    if slope.ndim > x.ndim or any(a not in (1, b, -1) and b != -1 for a, b in pairs):
-        raise ModelError(f"slope {list(slope.shape)} does not broadcast to {list(x.shape)}")
     if is_float(x) and x.ndim > 1 and 0 not in x.shape and _is_finite_by_channel(slope, sizes):
         mode = "all" if sizes[1] == 1 else "channel"
         if mode == "all" or sizes[1] == x.shape[1]:

@@ -12,11 +12,11 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import dims, require_shape
+from convfuzz.converter.dims import dims, require_broadcast, require_shape
 from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.flow import Trip
-from convfuzz.converter.ops.products import differ, matmul, require_broadcast, scaled
+from convfuzz.converter.ops.products import differ, matmul, scaled
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.ops.stepping import recur
 from convfuzz.converter.registry import Node, lowers

@@ -16,7 +16,7 @@ from convfuzz.converter.dims import broadcast, dims
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.products import differ, matmul, settled
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, equals, product, scalar
+from convfuzz.converter.symbols import Dim, equals, product, require, scalar
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
@@ -93,8 +93,7 @@ def _diagonal(term: _Term) -> _Term:
     others = [axis for axis in range(len(labels)) if axis not in pair]
     x = moves.transpose(term.tensor, pair + others)
     size, second, *shape = dims(x)
-    if differ(size, second):
-        raise ModelError(f"label {label!r} stands for sizes {size} and {second}")
+    require(size == second, f"label {label!r} stands for sizes {size} and {second}")
     size = settled(size, second)
     places = _C_ops.multiply(moves.arange(size), scalar(size + 1))
     x = moves.take(moves.reshape(x, [size * size, *shape]), places, 0)

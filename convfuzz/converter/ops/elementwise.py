@@ -9,11 +9,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known
-from convfuzz.converter.dims import broadcast, dims, is_empty
+from convfuzz.converter.dims import broadcast, dims, is_empty, same_shape
 from convfuzz.converter.dtypes import is_float
-from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, fixed, int_array
+from convfuzz.converter.symbols import Dim, fixed, int_array, require
 
 _TILE_RANK = 6
 _WORTH_A_COPY = 1024
@@ -77,8 +76,7 @@ def known_number(x: Tensor) -> float | None:
 
 
 def require_one_shape(operands: Sequence[Tensor]) -> None:
-    first = list(operands[0].shape)
-    for shape in (list(operand.shape) for operand in operands[1:]):
-        pairs = zip(first, shape, strict=False)
-        if len(first) != len(shape) or any(a != b and -1 not in (a, b) for a, b in pairs):
-            raise ModelError(f"operands must have one shape, but have {first} and {shape}")
+    first = dims(operands[0])
+    for shape in map(dims, operands[1:]):
+        problem = f"operands must have one shape, but have {first} and {shape}"
+        require(same_shape(first, shape), problem)

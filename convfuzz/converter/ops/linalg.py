@@ -10,12 +10,12 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import dims, ints_of, require_shape
+from convfuzz.converter.dims import dims, ints_of, require_broadcast, require_shape
 from convfuzz.converter.dtypes import cast, is_float, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.products import differ, matmul, require_broadcast, scaled, settled
+from convfuzz.converter.ops.products import matmul, require_product, scaled, settled
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, Sym, equals
+from convfuzz.converter.symbols import Dim, Sym, equals, require
 from convfuzz.converter.training import wants_gradient
 
 _NEARLY_SINGULAR = 1e-6
@@ -62,8 +62,7 @@ def matmul_integer(
         raise ModelError("a matrix product takes no scalars")
     a_axis, b_axis = a.ndim - 1, max(b.ndim - 2, 0)
     inner, other = dims(a)[a_axis], dims(b)[b_axis]
-    if differ(inner, other):
-        raise ModelError(f"cannot multiply rows of length {inner} by columns of length {other}")
+    require_product(inner, other)
     a, a_limit = _centred("a_zero_point", a, _per_row(a_zero_point, a))
     b, b_limit = _centred("b_zero_point", b, b_zero_point)
     inner = settled(inner, other)
@@ -189,8 +188,7 @@ def _group_by_group(rows: Tensor, weights: Tensor, chosen: Tensor, flip: bool) -
 @lowers("Det", versions=(11, 22))
 def det(x: Tensor) -> Tensor:
     shape = dims(x)
-    if x.ndim < 2 or differ(shape[-2], shape[-1]):
-        raise ModelError(f"expected square matrices, but got shape {list(x.shape)}")
+    require(x.ndim > 1 and shape[-2] == shape[-1], f"expected square matrices, but got {shape}")
     if any(equals(size, 0) for size in shape):
         return moves.full(shape[:-2], 1, x.dtype)
     size = settled(shape[-2], shape[-1])

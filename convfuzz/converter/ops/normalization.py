@@ -11,7 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import checked_axis, dims, require_shape
+from convfuzz.converter.dims import checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.reducing import (
@@ -200,12 +200,6 @@ def group_normalization(
     return moves.reshape(_affine(y, _column(scale), _column(bias)), shape)
 
 
-def _require_broadcast(operand: Tensor, x: Tensor, name: str) -> None:
-    sizes = zip(reversed(list(operand.shape)), reversed(list(x.shape)), strict=False)
-    if operand.ndim > x.ndim or any(a not in (1, -1, b) and b != -1 for a, b in sizes):
-        raise ModelError(f"{name} {list(operand.shape)} does not broadcast to {list(x.shape)}")
-
-
 @lowers("LayerNormalization", versions=(17, 17))
 def layer_normalization(
     x: Tensor,
@@ -222,7 +216,7 @@ def layer_normalization(
     weights = [scale] if bias is None else [scale, bias]
     # The Mul and the Add that a fused node stands for broadcast both ways.
     for name, operand in zip(("Scale", "B"), () if fused else weights, strict=False):
-        _require_broadcast(operand, x, name)
+        require_broadcast(name, operand, dims(x))
     stashed = _rounded(x, stash)
     if any(node.wanted[1:]):
         mean, deviations, variance = _moments(stashed, along(x, *range(axis, x.ndim)))
@@ -241,7 +235,7 @@ def rms_normalization(
     x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: int
 ) -> Tensor:
     axis, stash = checked_axis(axis, x.ndim), _stash(stash_type)
-    _require_broadcast(scale, x, "scale")
+    require_broadcast("scale", scale, dims(x))
     x = _rounded(x, stash)
     mean_square = mean_of(square(x), along(x, *range(axis, x.ndim)))
     y = _C_ops.multiply(x, _inverse_deviation(mean_square, epsilon))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
 
 import paddle
 from paddle import Tensor, _C_ops
@@ -13,7 +12,7 @@ from convfuzz.converter.constants import constant, like
 from convfuzz.converter.dims import broadcast, dims
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.symbols import Dim, Sym, equals
+from convfuzz.converter.symbols import Dim, Sym, equals, require
 from convfuzz.converter.training import wants_gradient
 
 _FLOAT64_BITS = 53
@@ -29,12 +28,8 @@ def settled(a: Dim, b: Dim) -> Dim:
     return b if isinstance(a, Sym) else a
 
 
-def require_broadcast(name: str, x: Tensor, shape: Sequence[Dim]) -> None:
-    """Refuse an operand that is known not to broadcast to this shape."""
-    pairs = zip(reversed(x.shape), reversed(shape), strict=False)
-    if x.ndim > len(shape) or any(own not in (1, -1) and differ(own, size) for own, size in pairs):
-        sizes = [size if isinstance(size, int) else -1 for size in shape]
-        raise ModelError(f"{name} of shape {list(x.shape)} does not broadcast to {sizes}")
+def require_product(inner: Dim, other: Dim) -> None:
+    require(inner == other, f"cannot multiply rows of length {inner} by columns of length {other}")
 
 
 def scaled(x: Tensor, factor: float) -> Tensor:
@@ -49,8 +44,7 @@ def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> 
     left, right = dims(a), dims(b)
     *rows, inner = left[-2:][::-1] if flip_a else left[-2:]
     other, *columns = right[-2:][::-1] if flip_b else right[-2:]
-    if differ(inner, other):
-        raise ModelError(f"cannot multiply rows of length {inner} by columns of length {other}")
+    require_product(inner, other)
     shape = [*broadcast(left[:-2], right[:-2]), *rows, *columns]
     if any(equals(size, 0) for size in (inner, other, *shape)):
         return moves.full(shape, 0, a.dtype)

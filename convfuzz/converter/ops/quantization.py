@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import Int, checked_axis, dims
+from convfuzz.converter.dims import Int, checked_axis, dims, require_shape
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
@@ -92,17 +91,14 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         return moves.reshape(values, [])
     axis, shape = checked_axis(axis, x.ndim), dims(x)
     if block_size:
-        _check_shape(values, [*shape[:axis], ceil_div(shape[axis], block_size), *shape[axis + 1 :]])
+        require_shape(
+            "a scale or zero point",
+            values,
+            [*shape[:axis], ceil_div(shape[axis], block_size), *shape[axis + 1 :]],
+        )
         return moves.take(values, moves.arange(shape[axis]) // scalar(block_size), axis)
-    _check_shape(values, [shape[axis]])
+    require_shape("a scale or zero point", values, [shape[axis]])
     return moves.reshape(values, dims(values) + [1] * (x.ndim - axis - 1))
-
-
-def _check_shape(values: Tensor, wanted: Sequence[Dim]) -> None:
-    sizes = [-1 if isinstance(size, Sym) else size for size in wanted]
-    pairs = zip(values.shape, sizes, strict=False)
-    if values.ndim != len(sizes) or any(a != b and -1 not in (a, b) for a, b in pairs):
-        raise ModelError(f"a scale or zero point has shape {list(values.shape)}, not {sizes}")
 
 
 @dataclass(frozen=True)

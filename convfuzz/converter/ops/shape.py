@@ -21,6 +21,7 @@ from convfuzz.converter.symbols import (
     greatest,
     pick,
     product,
+    require,
     scalar,
     static,
     vector,
@@ -53,8 +54,7 @@ def constant_of_shape(shape: Ints, *, value: np.ndarray | None = None) -> Tensor
 
 
 def _check_sizes(shape: list[Dim]) -> None:
-    if any(not isinstance(size, Sym) and size < 0 for size in shape):
-        raise ModelError("a size is negative")
+    require(product(size >= 0 for size in shape), "a size is negative")
 
 
 @lowers("Identity", versions=(1, 25), widen=False)

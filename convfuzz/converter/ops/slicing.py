@@ -108,8 +108,10 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
     axis = checked_axis(axis, parts[0].ndim)
     for part in parts[1:]:
         require(part.ndim == parts[0].ndim, "the inputs differ in rank")
-        shape = list(parts[0].shape)
-        shape[axis] = part.shape[axis]
+        # Paddle compares the run-time sizes of the parts that are not left out below.
+        unchecked = 0 in (parts[0].shape[axis], part.shape[axis])
+        pairs = enumerate(zip(dims(parts[0]), dims(part), strict=True))
+        shape = [a if i != axis and (unchecked or fixed([a, b])) else None for i, (a, b) in pairs]
         require_shape("an input", part, shape)
     return moves.concat([part for part in parts if part.shape[axis] != 0] or parts[:1], axis)
 

@@ -14,7 +14,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import constant_array, eagerly, tracing
-from convfuzz.converter.dims import dims, is_empty
+from convfuzz.converter.dims import dims, is_empty, same_shape
 from convfuzz.converter.dtypes import array_of, cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.symbols import (
@@ -26,6 +26,7 @@ from convfuzz.converter.symbols import (
     fixed,
     greatest,
     product,
+    require,
     scalar,
 )
 
@@ -71,13 +72,7 @@ def spatial_sizes(x: Tensor) -> list[Dim]:
 
 
 def check_shape(name: str, actual: Sequence[Dim], expected: Sequence[Dim]) -> None:
-    pairs = (fixed(pair) for pair in zip(actual, expected, strict=False))
-    if len(actual) != len(expected) or any(pair and pair[0] != pair[1] for pair in pairs):
-        got, want = (
-            ", ".join("?" if isinstance(size, Sym) else str(size) for size in shape)
-            for shape in (actual, expected)
-        )
-        raise ModelError(f"{name} is [{got}], but must be [{want}]")
+    require(same_shape(actual, expected), f"{name} is {list(actual)}, but must be {list(expected)}")
 
 
 def per_axis(name: str, values: list[int] | None, count: int, least: int) -> list[int]:

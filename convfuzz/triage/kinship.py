@@ -1,0 +1,96 @@
+"""Whether a shrunk failure that no trigger covers is still one more face of a known fault.
+
+A trigger is learnt from the neighbours of one small case. So besides a fault's cause it holds what
+made the fault visible there, such as a rank or a sign, and the same fault shows under others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from convfuzz.records import Conditions, Finding, Trigger
+from convfuzz_strategies.traits import VERSION, Traits, circumstance_of, is_setting, subject_of
+from convfuzz_strategies.view import NodeView
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What contrast has shown of a failure."""
+
+    trigger: Trigger
+    node: NodeView
+    failing: Sequence[Traits]
+    unexplained: Sequence[Traits]
+    """The failing cases that no known trigger covers, the shrunk one first."""
+    passing: Sequence[Traits]
+
+    @property
+    def conditions(self) -> Conditions:
+        return self.trigger.when[0]
+
+    def is_like(self, known: Finding) -> bool:
+        ours, theirs = self.trigger, known.trigger
+        return (ours.scope, ours.symptom) == (theirs.scope, theirs.symptom)
+
+
+def widening(evidence: Evidence, known: Finding) -> Conditions | None:
+    """The further conditions under which the known fault shows, if this failure is that fault."""
+    if not evidence.is_like(known):
+        return None
+    ours, theirs = evidence.conditions, known.trigger.when[0]
+    if _asks_for_less(ours, theirs):
+        return ours
+    causes, known_causes = _causes(ours, evidence.node), _causes(theirs, evidence.node)
+    if known.trigger.symptom.signature:
+        # One message from one function is one fault, unless each has a cause that the other lacks.
+        apart = causes and known_causes and causes.keys().isdisjoint(known_causes)
+        return None if apart else ours
+    # Wrong results are one fault if both need the same of each attribute or operand that matters.
+    shared = {n: values for n, values in known_causes.items() if _needs(evidence, n, values)}
+    same = (
+        shared
+        and set(map(subject_of, shared)) == set(map(subject_of, {**causes, **known_causes}))
+        and _circumstances(ours, evidence.node) <= _circumstances(theirs, evidence.node)
+    )
+    return {**shared, **ours} if same else None
+
+
+def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:
+    shared = all(not set(ours[name]).isdisjoint(theirs.get(name, ())) for name in ours)
+    return shared and bool(ours.keys() - {VERSION})
+
+
+def _causes(conditions: Conditions, node: NodeView) -> Conditions:
+    return {name: v for name, v in conditions.items() if circumstance_of(name, node) is None}
+
+
+def _circumstances(conditions: Conditions, node: NodeView) -> set[str]:
+    return {kind for name in conditions if (kind := circumstance_of(name, node))}
+
+
+def _needs(evidence: Evidence, name: str, values: Sequence[str]) -> bool:
+    """Whether the failure was never seen without a trait, and was seen to go with it."""
+    always = all(traits.get(name) in values for traits in evidence.unexplained)
+    return always and any(traits.get(name) not in values for traits in evidence.passing)
+
+
+def may_shrink_into(evidence: Evidence, known: Finding) -> bool:
+    """Whether to shrink once more, to see if the failure leads into the known one.
+
+    It may if the known reproducer has all that the case needs, if the case was never seen to fail
+    without the known settings, or if both need mostly the same ones.
+    """
+    if not evidence.is_like(known):
+        return False
+    if evidence.trigger.holds(known.traits):
+        return True
+    ours, theirs = (
+        {name: values for name, values in when.items() if is_setting(name, evidence.node)}
+        for when in (evidence.conditions, known.trigger.when[0])
+    )
+    settings = replace(known.trigger, when=(theirs,))
+    if theirs and not ours and all(map(settings.holds, evidence.failing)):
+        return True
+    shared = [name for name in ours if not set(ours[name]).isdisjoint(theirs.get(name, ()))]
+    return 2 * len(shared) > max(min(len(ours), len(theirs)), 1)
