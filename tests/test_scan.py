@@ -49,7 +49,7 @@ def test_a_fault_is_shrunk_into_one_finding(tmp_path):
 
     (finding,) = run.json["findings"]
     assert (run.status, run.json["checks"], run.json["ops"]["Elu"]["pass"]) == (1, 30, 10)
-    assert finding["title"] == "LeakyRelu 6: wrong values when an operand has a negative value"
+    assert finding["title"].startswith("LeakyRelu 6: wrong values when alpha is omitted")
 
 
 def test_a_tests_own_tolerance_holds(tmp_path):

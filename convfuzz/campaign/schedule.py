@@ -17,7 +17,7 @@ _FIRST_SIZES = (4, 8, 16, 24)
 _SIZE = 48
 # Later ones double in size, so that one coordinator can feed a large cluster.
 _UNITS_PER_SIZE = 128
-_DOUBLINGS = 4
+_DOUBLINGS = 5
 _GRAPH_SHARE = 4
 _SURVIVORS = 24
 

@@ -27,7 +27,7 @@ from convfuzz_strategies.concrete import case_of
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import opset_of
 
-TIMEOUT = 900.0
+TIMEOUT = 300.0
 """The default for one run of a whole model."""
 
 _MISSING_KERNEL = ("NotImplemented", "InvalidGraph", "")

@@ -31,10 +31,10 @@ def can_vary(case: Case) -> bool:
 
 
 class _Real(Chooser):
-    """Answers with the last option, which is always the real node's."""
+    """Answers as the real node does: with the last option, except that it spells out nothing."""
 
     def pick(self, label: str, options: Sequence[T], weights: Sequence[int] | None = None) -> T:
-        self.given = {**self.given, label: options[-1]}
+        self.given = {**self.given, label: options[0 if label.endswith(".spelled") else -1]}
         return super().pick(label, options)
 
 
@@ -45,6 +45,9 @@ class Variations:
         (self._view,) = case.nodes
         self._node = next(node for node in case.model.graph.node if node.op_type != "Constant")
         self._data = {i: t for i, t in enumerate(self._view.inputs) if t and not t.parameter}
+        known = onnx.defs.get_schema(self._view.op, self._view.opset).attributes
+        omitted = sorted(known.keys() - self._view.attributes.keys())
+        self._defaults = [known[n].default_value for n in omitted if known[n].default_value.name]
 
     def real(self) -> Case:
         return self(_Real({f"{NODE}in{i}.data": tensor.array for i, tensor in self._data.items()}))
@@ -85,6 +88,8 @@ class Variations:
         while node.input and not node.input[-1]:
             node.input.pop()
         node.attribute.extend(a for a in self._node.attribute if pick(f"{a.name}.set", False, True))
+        # A fault that goes when a default is spelled out is one of the omitted attribute.
+        node.attribute.extend(a for a in self._defaults if pick(f"{a.name}.spelled", False, True))
         node.output.extend(name and f"y{i}" for i, name in enumerate(self._node.output))
         model, feeds = assembled([node], tensors.values(), filter(None, node.output), view.opset)
         nodes = case_of(model, feeds).nodes

@@ -13,7 +13,6 @@ import paddle
 from convfuzz.converter import dtypes
 from convfuzz.converter.constants import lowering, stored, tracing
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.expansion import TensorKind, expanded
 from convfuzz.converter.partial import Known, materialized
 from convfuzz.converter.passes.fold_constants import folded
 from convfuzz.converter.shape_arithmetic import carry_sizes, followed
@@ -87,7 +86,6 @@ class _PlannedNode:
             for name, attribute in step.node.attributes.items()
             if attribute.type == ir.AttributeType.GRAPH
         }
-        self._bodies: dict[tuple[TensorKind | None, ...], Plan] = {}
         self.reads = [value for value in step.node.inputs if value is not None]
         self.reads += [value for plan in self._plans.values() for value in plan.captured]
         self.releases: list[ir.Value] = []
@@ -98,11 +96,10 @@ class _PlannedNode:
         if tracing() and (results := self._ahead_of_time(inputs)) is not None:
             return results
         subgraphs = {name: Subgraph(plan, values) for name, plan in self._plans.items()}
-        body = None if step.lowering.function else self._body
         if not tracing():
-            return step.call(inputs, subgraphs, body)
+            return step.call(inputs, subgraphs)
         with lowering(str(step)):
-            results = step.call(inputs, subgraphs, body)
+            results = step.call(inputs, subgraphs)
         carry_sizes(step, inputs, results)
         return results
 
@@ -120,13 +117,6 @@ class _PlannedNode:
             arrays = folded(self.step, [value and value.array for value in inputs])
             return None if arrays is None else [Known(array) for array in arrays]
         return None
-
-    def _body(self, *inputs: Any) -> tuple[Any, ...]:
-        kinds = tuple(None if x is None else (dtypes.to_onnx(x.dtype), (*x.shape,)) for x in inputs)
-        if kinds not in self._bodies:
-            self._bodies = {kinds: Plan(*expanded(self.step, kinds))}
-        results = iter(self._bodies[kinds].run([x for x in inputs if x is not None], {}))
-        return tuple(next(results) if wanted else None for wanted in self.step.info.wanted)
 
 
 def _is_settled(value: Any) -> bool:

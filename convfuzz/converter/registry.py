@@ -32,19 +32,18 @@ class Node:
 @dataclass(frozen=True)
 class Lowering:
     versions: tuple[int, int]
-    function: Callable[..., Any] | None
-    """None if the op is expanded into its ONNX function body."""
+    function: Callable[..., Any]
     widen: bool = True
     folds: bool = True
 
     @functools.cached_property
     def parameters(self) -> Mapping[str, inspect.Parameter]:
-        return inspect.signature(self.function).parameters if self.function else {}
+        return inspect.signature(self.function).parameters
 
     @functools.cached_property
     def marks(self) -> dict[str, str]:
         """The arguments annotated `Ints` or `Int`, with or without `| None`."""
-        hints = typing.get_type_hints(self.function, include_extras=True) if self.function else {}
+        hints = typing.get_type_hints(self.function, include_extras=True)
         return {
             name: option.__metadata__[0]
             for name, hint in hints.items()
@@ -82,11 +81,6 @@ def lowers(
         return function
 
     return register
-
-
-def expands(op: str, *, versions: tuple[int, int], widen: bool = True) -> None:
-    """Lower these versions of `op` through the function body in its ONNX schema."""
-    _register(op, Lowering(versions, None, widen))
 
 
 @functools.cache

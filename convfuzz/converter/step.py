@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from convfuzz.converter.dims import int_of, ints_of, only
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.partial import Known, Sizes, materialized
 from convfuzz.converter.schemas import signature
-from convfuzz.converter.validation import AUTHORED, allowed_dtypes, described
+from convfuzz.converter.validation import allowed_dtypes, described
 
 OWN_OPSET = "convfuzz.opset"
 """Marks a node that a pass has made, of an op that the model's opset may lack."""
@@ -42,20 +42,15 @@ class Step:
         self.info = registry.Node(
             node.op_type, found.version, tuple(bool(output.name) for output in node.outputs)
         )
-        self._allowed = allowed_dtypes(node.op_type, opset) if AUTHORED in node.meta else ()
+        self._allowed = allowed_dtypes(node.op_type, opset)
 
     def __str__(self) -> str:
         return described(self.node, self.info.version)
 
-    def call(
-        self,
-        inputs: Sequence[Any],
-        subgraphs: Mapping[str, Any] | None = None,
-        body: Callable[..., Any] | None = None,
-    ) -> list[Any]:
-        """The node's results. `body` stands in for the lowering of an op that is expanded."""
+    def call(self, inputs: Sequence[Any], subgraphs: Mapping[str, Any] | None = None) -> list[Any]:
+        """The node's results."""
         try:
-            return self._call(inputs, subgraphs or {}, body or self.lowering.function)
+            return self._call(inputs, subgraphs or {})
         except UnsupportedError as error:
             raise UnsupportedError(f"{self}: {error}") from error
         except MemoryError:
@@ -63,12 +58,10 @@ class Step:
         except Exception as error:
             raise ModelError(f"{self}: {error}") from error
 
-    def _call(
-        self, inputs: Sequence[Any], subgraphs: Mapping[str, Any], function: Any
-    ) -> list[Any]:
+    def _call(self, inputs: Sequence[Any], subgraphs: Mapping[str, Any]) -> list[Any]:
         parameters, marks = self.lowering.parameters, self.lowering.marks
         names = [name for name, p in parameters.items() if p.kind == _POSITIONAL]
-        variadic = not parameters or any(p.kind == _VARIADIC for p in parameters.values())
+        variadic = any(p.kind == _VARIADIC for p in parameters.values())
         bound = self._bound_dtypes(inputs)
         arguments: list[Any] = []
         for index, value in enumerate(inputs):
@@ -85,7 +78,7 @@ class Step:
             keywords["node"] = self.info
         while not variadic and arguments and arguments[-1] is None:
             arguments.pop()
-        results = function(*arguments, **keywords)
+        results = self.lowering.function(*arguments, **keywords)
         results = list(results) if isinstance(results, tuple) else [results]
         if self.lowering.widen:
             for index, result in enumerate(results):
@@ -104,11 +97,10 @@ class Step:
             if variable and bound.setdefault(variable, dtype) != dtype:
                 first, second = (dtypes.to_numpy(d).name for d in (bound[variable], dtype))
                 raise ModelError(f"operands must have one dtype, but are {first} and {second}")
-            if self._allowed:
-                name, allowed = self._allowed[min(index, len(self._allowed) - 1)]
-                if dtype not in allowed:
-                    names = ", ".join(sorted(dtypes.to_numpy(d).name for d in allowed))
-                    raise ModelError(f"{name} is {dtypes.to_numpy(dtype)}, but may be only {names}")
+            name, allowed = self._allowed[min(index, len(self._allowed) - 1)]
+            if dtype not in allowed:
+                names = ", ".join(sorted(dtypes.to_numpy(d).name for d in allowed))
+                raise ModelError(f"{name} is {dtypes.to_numpy(dtype)}, but may be only {names}")
         return bound
 
     def _operand(self, value: Any, variable: str) -> Any:

@@ -12,9 +12,6 @@ from convfuzz.converter import dtypes
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.schemas import signature
 
-AUTHORED = "convfuzz.authored"
-"""Marks the model's own nodes. ONNX's function bodies do not always keep to the allowed dtypes."""
-
 
 def described(node: ir.Node, version: int) -> str:
     name = node.name or next((output.name for output in node.outputs if output.name), "")
@@ -26,7 +23,6 @@ def check_node(node: ir.Node, opset: int) -> None:
     found = signature(node.op_type, opset)
     if found and (problem := next(_problems(node, opset), None)):
         raise ModelError(f"{described(node, found.version)} {problem}")
-    node.meta[AUTHORED] = True
 
 
 def _problems(node: ir.Node, opset: int) -> Iterator[str]:

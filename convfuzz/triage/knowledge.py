@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -26,7 +27,17 @@ def is_graph(nodes: Sequence[NodeView]) -> bool:
     return len(nodes) != 1 or any(t.parameter and t.form == "computed" for t in operands)
 
 
+_PROFILES: weakref.WeakKeyDictionary[Case, Profile] = weakref.WeakKeyDictionary()
+
+
 def profile_of(case: Case) -> Profile:
+    """It costs as much as drawing the case, and triage asks for it again and again."""
+    if case not in _PROFILES:
+        _PROFILES[case] = _profile(case)
+    return _PROFILES[case]
+
+
+def _profile(case: Case) -> Profile:
     if case.pattern:
         return Profile(case.pattern, dict(case.traits))
     if is_graph(case.nodes):

@@ -11,7 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import moves
 from convfuzz.converter.constants import like
-from convfuzz.converter.dims import Ints, dims, is_empty
+from convfuzz.converter.dims import Ints, dims, is_empty, require_broadcast
 from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops import sliding
@@ -342,8 +342,7 @@ def conv_integer(
 
 def _quantum(name: str, values: Tensor, channels: Dim = 1, later_axes: int = 0) -> Tensor:
     """A scale or a zero point, for the whole tensor or for each channel, ready to broadcast."""
-    if values.ndim and list(values.shape) != [1]:
-        check_shape(f"the shape of {name}", dims(values), [channels])
+    require_broadcast(name, values, [channels])
     return _per_channel(values, later_axes)
 
 

@@ -14,6 +14,7 @@ from convfuzz.converter.constants import known, like, tracing
 from convfuzz.converter.dims import checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.elementwise import equal
 from convfuzz.converter.ops.reducing import (
     Flags,
     along,
@@ -22,7 +23,6 @@ from convfuzz.converter.ops.reducing import (
     peak_of,
     replaced,
     root,
-    same,
     square,
     sum_of,
 )
@@ -255,7 +255,7 @@ def lp_normalization(x: Tensor, *, axis: int, p: int) -> Tensor:
 
 
 def _nonzero(divisor: Tensor) -> Tensor:
-    return replaced(divisor, same(divisor, like(divisor, 0)), 1)
+    return replaced(divisor, equal(divisor, like(divisor, 0)), 1)
 
 
 @lowers("MeanVarianceNormalization", versions=(9, 29))

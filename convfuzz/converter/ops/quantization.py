@@ -11,7 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import Int, checked_axis, dims, require_shape
+from convfuzz.converter.dims import Int, checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
@@ -91,13 +91,10 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         return moves.reshape(values, [])
     axis, shape = checked_axis(axis, x.ndim), dims(x)
     if block_size:
-        require_shape(
-            "a scale or zero point",
-            values,
-            [*shape[:axis], ceil_div(shape[axis], block_size), *shape[axis + 1 :]],
-        )
+        blocks = [*shape[:axis], ceil_div(shape[axis], block_size), *shape[axis + 1 :]]
+        require_shape("a scale or zero point", values, blocks)
         return moves.take(values, moves.arange(shape[axis]) // scalar(block_size), axis)
-    require_shape("a scale or zero point", values, [shape[axis]])
+    require_broadcast("a scale or zero point", values, [shape[axis]])
     return moves.reshape(values, dims(values) + [1] * (x.ndim - axis - 1))
 
 

@@ -16,6 +16,7 @@ from convfuzz.converter import moves
 from convfuzz.converter.constants import like, tracing
 from convfuzz.converter.dims import axis_flags, dims
 from convfuzz.converter.dtypes import cast, is_float, to_numpy, widened
+from convfuzz.converter.ops.elementwise import equal
 from convfuzz.converter.symbols import Dim, equals, fixed, pick, product, scalar
 from convfuzz.converter.training import wants_gradient
 
@@ -128,7 +129,7 @@ def index_of_extreme(x: Tensor, axis: int, largest: bool, last: bool = False) ->
     """Where the first or last maximum or minimum is. As in NumPy, a NaN beats any number."""
     # Paddle's argmax stops at rank 6, skips NaN, and cannot tell -inf from the least float.
     flags = along(x, axis)
-    hits = same(x, extreme_of(x, flags, largest))
+    hits = equal(x, extreme_of(x, flags, largest))
     if is_float(x):
         hits = _C_ops.logical_or(hits, _C_ops.isnan(x))
     order = positions(x, axis)
@@ -139,11 +140,6 @@ def index_of_extreme(x: Tensor, axis: int, largest: bool, last: bool = False) ->
     return best if last else _C_ops.subtract(end, best)
 
 
-def same(a: Tensor, b: Tensor) -> Tensor:
-    """Exact equality. Paddle's `equal` takes floats that are merely close for equal."""
-    return _C_ops.logical_and(_C_ops.less_equal(a, b), _C_ops.greater_equal(a, b))
-
-
 def replaced(x: Tensor, mask: Tensor, value: float) -> Tensor:
     """`x` with `value` wherever the mask is set."""
     return moves.where(mask, like(x, value), x)
@@ -151,7 +147,7 @@ def replaced(x: Tensor, mask: Tensor, value: float) -> Tensor:
 
 def root(x: Tensor) -> Tensor:
     """The square root of a sum of squares. At 0 its gradient is 0, not infinite."""
-    zero = same(x, like(x, 0))
+    zero = equal(x, like(x, 0))
     # In float32, Paddle's root of infinity is NaN and that of a subnormal number is 0.
     roots = _C_ops.sqrt(cast(replaced(x, zero, 1), paddle.float64))
     return replaced(cast(roots, x.dtype), zero, 0)

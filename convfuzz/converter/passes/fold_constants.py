@@ -53,7 +53,7 @@ def folded(step: Step, inputs: Sequence[np.ndarray | None]) -> list[np.ndarray] 
     if step.info.op == "Constant" and "value" in step.attributes:
         return [step.attributes["value"]]
     subgraphs = any(a.type == ir.AttributeType.GRAPH for a in step.node.attributes.values())
-    if subgraphs or not step.lowering.folds or step.lowering.function is None:
+    if subgraphs or not step.lowering.folds:
         return None
     if not _results_are_small(step, inputs):
         return None
