@@ -196,13 +196,15 @@ def resident(pid: int) -> int:
 def soak() -> None:
     with tempfile.TemporaryDirectory() as folder:
         command = [*CONVFUZZ, "run", "--all", "--time", "20m", "--seed", "1", "--out", folder]
-        with subprocess.Popen(command, stdout=subprocess.DEVNULL) as run:
+        with subprocess.Popen([*command, "--json"], stdout=subprocess.PIPE) as run:
             for wait, label in ((105, "minute 2"), (1030, "the end")):
                 time.sleep(wait)
                 # Runners are renewed now and then, so one reading would catch them at any age.
                 memory = statistics.mean(time.sleep(1) or resident(run.pid) for _ in range(30))
                 stored = sum(path.stat().st_size for path in Path(folder).rglob("*.*"))
                 print(f"at {label}: {memory / 1e6:.0f} MB in memory, {stored / 1e6:.1f} MB stored")
+            summary = json.loads(run.communicate()[0])
+    print(f"{summary['checks']:,} cases, {len(summary['findings'])} findings")
 
 
 PARTS = {part.__name__: part for part in (rates, start, planted, scaling, minilm, soak)}

@@ -43,7 +43,7 @@ def test_a_block_s_scale_is_read_as_a_half(scale):
 @pytest.mark.parametrize(
     ("node", "problem"),
     [
-        ("DequantizeLinear <axis = 0> (x, s)", "has shape"),
+        ("DequantizeLinear <axis = 0> (x, s)", "does not broadcast"),
         ("Pack <bits = 2, radix = 3, group_size = 5> (x)", "either bits"),
         ("Unpack <bits = 4> (x, n)", "does not hold 9 codes"),
         ('DequantizePacked <format = "gguf:q4_0", shape = [32]> (x)', "takes 18 bytes"),
