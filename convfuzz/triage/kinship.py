@@ -24,6 +24,8 @@ class Evidence:
     unexplained: Sequence[Traits]
     """The failing cases that no known trigger covers, the shrunk one first."""
     passing: Sequence[Traits]
+    imitated: Sequence[Traits]
+    """The passing cases whose right results are what the target gave for the shrunk one."""
 
     @property
     def conditions(self) -> Conditions:
@@ -46,9 +48,10 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
         # One message from one function is one fault, unless each has a cause that the other lacks.
         apart = causes and known_causes and causes.keys().isdisjoint(known_causes)
         return None if apart else ours
-    # Wrong results are one fault if both need the same of each attribute or operand that matters.
+    # Wrong results are one fault if both need a setting that the target ignores, or if both need
+    # the same of each attribute or operand that matters.
     shared = {n: values for n, values in known_causes.items() if _needs(evidence, n, values)}
-    same = (
+    same = any(_is_ignored(evidence, name, values) for name, values in shared.items()) or (
         shared
         and set(map(subject_of, shared)) == set(map(subject_of, {**causes, **known_causes}))
         and _circumstances(ours, evidence.node) <= _circumstances(theirs, evidence.node)
@@ -73,6 +76,12 @@ def _needs(evidence: Evidence, name: str, values: Sequence[str]) -> bool:
     """Whether the failure was never seen without a trait, and was seen to go with it."""
     always = all(traits.get(name) in values for traits in evidence.unexplained)
     return always and any(traits.get(name) not in values for traits in evidence.passing)
+
+
+def _is_ignored(evidence: Evidence, name: str, values: Sequence[str]) -> bool:
+    """Whether the target answers as if an attribute or a parameter had another value."""
+    lacking = any(traits.get(name) not in values for traits in evidence.imitated)
+    return lacking and is_setting(name, evidence.node)
 
 
 def may_shrink_into(evidence: Evidence, known: Finding) -> bool:

@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
+from convfuzz.compare.differences import difference
 from convfuzz.execution.judge import Judge
 from convfuzz.records import (
     ANY_OP,
@@ -241,6 +242,7 @@ class Triage:
             [profile_of(other).traits for other in near.failing],
             [profile_of(other).traits for other in near.failing if not self._explained(other)],
             [profile_of(other).traits for other in near.passing],
+            [profile_of(other).traits for other in near.passing if self._imitates(case, other)],
         )
         for finding in self._bench.known.findings:
             if (wider := kinship.widening(evidence, finding)) is not None:
@@ -253,6 +255,10 @@ class Triage:
                 if merged.finding in akin:
                     return Duplicate(merged.finding.id, profile.scope, conditions)
         return self._confirmed(case, trigger, near)
+
+    def _imitates(self, case: Case, other: Case) -> bool:
+        actual, expected = self._verdict(case).actual, self._verdict(other).expected
+        return actual is not None and expected is not None and not difference(actual, expected)
 
     def _of_any_op(self, case: Case) -> Found | Unrepeatable | None:
         """The finding, if the fault does not depend on the op. Its id comes from a control op."""

@@ -67,10 +67,12 @@ def is_setting(name: str, node: NodeView) -> bool:
 def circumstance_of(name: str, node: NodeView) -> str | None:
     """For a trait that most data has, and that may only make a fault visible, what it is about.
 
-    That is "values", "shapes", or "" for one that says next to nothing. None for any other trait.
+    That is "values", "shapes", "forms", or "" for one that says little. None for any other trait.
     """
     if name == VERSION or name.endswith(" has several elements"):
         return ""
+    if name.startswith("form of "):
+        return "forms"
     if is_setting(name, node):
         return "shapes" if _ORDINARY_LISTS.search(name) else None
     if _ORDINARY_VALUES.search(name):
