@@ -92,6 +92,9 @@ def ramp(*shape):
 AROUND_PADDLES_KERNELS = {
     "(float[4] x) => (float[1] y) {y = ReduceProd(x)}": {"x": [2, 0, 3, 4]},
     "(float[2,2,2] x) => (float[2] y) {y = Det(x)}": {"x": [1, 2, 2, 4, 1, 2, 3, 4]},
+    "(float[1] x, int64[1] n) => (float[1] y) {y = Pow(x, n)}": {"x": [0], "n": [1]},
+    """(float[3,4,2,1,3] x) => (float[3,1,3] y) <int64[2] axes = {1, 2}>
+    {y = ReduceMax<keepdims = 0>(x, axes)}""": {"x": ramp(3, 4, 2, 1, 3)},
     "(float[1] x) => (float[1] y) {y = Shrink<lambd = 0.0>(x)}": {"x": [0]},
     "(double[2,2,2,1,3] x, double[2,2,3,2] w) => (double[2,2,2,1,2] y) {y = MatMul(x, w)}": {
         "x": ramp(2, 2, 2, 1, 3),
@@ -114,6 +117,14 @@ def test_gradients_that_paddles_own_kernels_get_wrong(judges, graph):
     verdict = verdict_on(judges["eager"], GRADIENTS, graph, **AROUND_PADDLES_KERNELS[graph])
 
     assert verdict.outcome == Outcome.PASS, verdict.detail
+
+
+def test_a_remainder_with_teeth_finer_than_the_step_is_no_finding(judges):
+    graph = "(float[1] x, float[1] m) => (float[1] y) {y = Mod<fmod = 1>(x, m)}"
+
+    verdict = verdict_on(judges["eager"], GRADIENTS, graph, x=[1], m=[-4.5919973e-10])
+
+    assert verdict.outcome == Outcome.UNDECIDED
 
 
 def test_the_hook_in_the_manual_works(tmp_path, monkeypatch):

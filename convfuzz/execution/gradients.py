@@ -18,7 +18,7 @@ from convfuzz.execution import rewrites, wire
 from convfuzz.execution.judge import Judge
 from convfuzz.execution.oracles import Answer
 from convfuzz.execution.sandbox import Failure
-from convfuzz.execution.slopes import Slope, Slopes, sources
+from convfuzz.execution.slopes import Slope, Slopes, is_jagged, sources
 from convfuzz.records import Arrays, Kind, Mode, Outcome, Symptom, Verdict
 from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
 from convfuzz_strategies.graph import Case
@@ -84,6 +84,8 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
     verdict = _compared(judge, case, forward.model, actual, expected)
     notes = {first.oracle: "answered"}
     if verdict.symptom == Symptom(Kind.GRADIENT) and not isinstance(actual, Failure):
+        if is_jagged(case):
+            return Verdict(Outcome.UNDECIDED, "a divisor of Mod is smaller than the steps")
         if second := next(voters, None):
             notes[second.oracle] = "answered"
             if check.disputed(second, expected):

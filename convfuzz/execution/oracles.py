@@ -111,6 +111,14 @@ class Oracles:
             return reply
         return Answer(oracle, [wire.unpacked(item) for item in reply[0]], reply[1] or model)
 
+    def ask_again(
+        self, oracle: str, model: bytes, feeds: Mapping[str, np.ndarray]
+    ) -> Arrays | None:
+        """For the same model on many inputs. None if the oracle gives no answer."""
+        packed = {name: wire.packed(array) for name, array in feeds.items()}
+        reply = self.sandbox.call("again", oracle, model, packed, timeout=self._timeout)
+        return None if isinstance(reply, Failure) else [wire.unpacked(item) for item in reply]
+
     def consult(self, oracle: str, case: Case, poll: Poll) -> None:
         """Add an oracle's vote to the poll, unless it has been asked or has a known defect here."""
         if oracle in poll.notes:

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from convfuzz.compare.differences import doubles, is_float, layout_difference, scale
 from convfuzz.execution import rewrites
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect
-from convfuzz.execution.oracles import Answer, Oracles
+from convfuzz.execution.oracles import Oracles
 from convfuzz.records import Arrays
 from convfuzz_strategies.graph import Case
 
@@ -20,6 +20,8 @@ _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # The finest first. The coarse ones get past the noise of an oracle that rounds to float32 inside.
 _STEPS = {"float64": (1.1e-6, 9e-5, 1.3e-3), "float32": (3.1e-3, 1.3e-2, 4.7e-2)}
 _SAME_RESULT = 0.1
+_FINEST_TOOTH = 2e-4
+"""The coarsest step times the least slope that the loosest tolerance tells from 0."""
 
 
 @dataclass(frozen=True)
@@ -52,8 +54,7 @@ class Slopes:
         self.results = self._evaluated({})
 
     def _evaluated(self, moved: dict[str, np.ndarray]) -> Arrays | None:
-        answer = self._oracles.ask(self.oracle, self._model, self._feeds | moved)
-        return answer.results if isinstance(answer, Answer) else None
+        return self._oracles.ask_again(self.oracle, self._model, self._feeds | moved)
 
     def rough(self, name: str, place: int, cotangents: Arrays) -> Slope:
         """From one step, which is enough to tell that a gradient is right."""
@@ -90,6 +91,12 @@ class Slopes:
         outputs = (y for y, weights in zip(self.results, cotangents, strict=True) if weights.any())
         bits = (scale(doubles(y)) * float(np.spacing(np.ones((), y.dtype))) for y in outputs)
         return Slope(sum(sides) / 2, abs(sides[0] - sides[1]) + max(bits, default=0) / step)
+
+
+def is_jagged(case: Case) -> bool:
+    """Whether a remainder's teeth are so fine that a step spans many, and sees a flat line."""
+    divisors = (node.arrays[1] for node in case.nodes if node.op == "Mod")
+    return any(is_float(x) and (np.abs(doubles(x)) < _FINEST_TOOTH).any() for x in divisors)
 
 
 def sources(

@@ -151,7 +151,10 @@ def pow_(x: Tensor, y: Tensor) -> Tensor:
         return _C_ops.where(is_whole, _integer_power(x, whole), like(x, power))
     if y.dtype == paddle.int64:
         # As a float64, an odd exponent past 2**53 is even, and loses the sign of the base.
-        return _C_ops.where(_has_bit(y, 0), _C_ops.copysign(power, base), power)
+        # Smaller ones are left alone, since copysign has no gradient at 0.
+        huge = _C_ops.greater_equal(_C_ops.abs(like(base, y)), like(base, 2**53))
+        rounded = _C_ops.logical_and(_has_bit(y, 0), huge)
+        return _C_ops.where(rounded, _C_ops.copysign(power, base), power)
     return power
 
 

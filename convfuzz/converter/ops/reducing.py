@@ -48,7 +48,8 @@ def _reduce(x: Tensor, flags: Flags, kernel: Kernel, identity: float) -> Tensor:
         return x
     if is_empty(x):
         return moves.full(reduced_shape(x, flags), identity, x.dtype)
-    if chosen is not None:
+    # Past rank 4, the gradient of Paddle's max and min over several axes is uninitialised memory.
+    if chosen is not None and not (x.ndim > 4 and wants_gradient(x)):
         reduced = kernel(x, [axis for axis, flag in enumerate(chosen) if flag])
         return moves.shaped(reduced, reduced_shape(x, flags)) if tracing() else reduced
     # Each axis in turn becomes the middle one of three if it is chosen, or else joins the last.

@@ -35,6 +35,7 @@ class Service:
         self._options.intra_op_num_threads = self._options.inter_op_num_threads = 1
         self._options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._options.log_severity_level = 4
+        self._kept: dict[tuple[str, bytes], Any] = {}
 
     def answer(
         self,
@@ -50,15 +51,20 @@ class Service:
         inferred = _inferred(model, strict=untyped) if untyped or jitter else model
         if jitter:
             model = inferred = rewrites.jittered(inferred, **jitter)
-        if oracle == "reference":
-            results = self._reference(inferred, inputs)
-        else:
-            results = self._runtime(model, inputs)
-        if not all(isinstance(result, np.ndarray | np.generic) for result in results):
-            raise NotImplementedError("an output is not a tensor")
-        arrays = [np.asarray(result) for result in results]
+        arrays = _arrays(self._loaded(oracle, model, inferred, inputs).run(None, inputs))
         declared = _declared(model, inferred, arrays) if untyped and not jitter else b""
         return [wire.packed(array) for array in arrays], declared
+
+    def again(
+        self, oracle: str, content: bytes, feeds: dict[str, wire.Packed]
+    ) -> list[wire.Packed]:
+        """The results of a model with typed outputs that is run many times, and so stays loaded."""
+        inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
+        if (oracle, content) not in self._kept:
+            model = onnx.ModelProto.FromString(content)
+            self._kept = {(oracle, content): self._loaded(oracle, model, model, inputs)}
+        results = self._kept[oracle, content].run(None, inputs)
+        return [wire.packed(array) for array in _arrays(results)]
 
     def narrowed(self, content: bytes, wide: list[wire.Packed]) -> tuple[list[wire.Packed], bytes]:
         """As `answer`, for results that were computed in a wider type than the model's."""
@@ -71,21 +77,29 @@ class Service:
         ]
         return [wire.packed(array) for array in arrays], _declared(model, inferred, arrays)
 
-    def _runtime(self, model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[Any]:
+    def _loaded(
+        self,
+        oracle: str,
+        model: onnx.ModelProto,
+        inferred: onnx.ModelProto,
+        inputs: dict[str, np.ndarray],
+    ) -> onnxruntime.InferenceSession | ReferenceEvaluator:
+        if oracle == "reference":
+            old = default_import(model).version < _REFERENCE_OPSET
+            return ReferenceEvaluator(upgraded(inferred, _REFERENCE_OPSET) if old else inferred)
         if any(array.dtype.name == "bfloat16" for array in inputs.values()):
             raise NotImplementedError("onnxruntime takes no bfloat16 arrays")
         opset = default_import(model).version
         if opset > _RUNTIME_OPSET:
             model = relabelled(model, _RUNTIME_OPSET) or model
         try:
-            session = self._session(model)
+            return self._session(model)
         except NoKernel:
             # It lacks the newest versions of some ops, though these only add dtypes.
             older = relabelled(model, _REFERENCE_OPSET) if opset > _REFERENCE_OPSET else None
             if older is None:
                 raise
-            session = self._session(older)
-        return list(session.run(None, inputs))
+            return self._session(older)
 
     def _session(self, model: onnx.ModelProto) -> onnxruntime.InferenceSession:
         if model.ir_version > _RUNTIME_IR:
@@ -96,13 +110,14 @@ class Service:
             content, self._options, providers, enable_fallback=False
         )
 
-    def _reference(self, model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> list[Any]:
-        if default_import(model).version < _REFERENCE_OPSET:
-            model = upgraded(model, _REFERENCE_OPSET)
-        return list(ReferenceEvaluator(model).run(None, inputs))
-
     def versions(self) -> dict[str, str]:
         return {"onnx": onnx.__version__, "onnxruntime": onnxruntime.__version__}
+
+
+def _arrays(results: Any) -> list[np.ndarray]:
+    if not all(isinstance(result, np.ndarray | np.generic) for result in results):
+        raise NotImplementedError("an output is not a tensor")
+    return [np.asarray(result) for result in results]
 
 
 def _inferred(model: onnx.ModelProto, strict: bool) -> onnx.ModelProto:
