@@ -127,6 +127,15 @@ def test_a_remainder_with_teeth_finer_than_the_step_is_no_finding(judges):
     assert verdict.outcome == Outcome.UNDECIDED
 
 
+def test_a_narrow_stash_type_does_not_flatten_the_slopes(judges):
+    graph = """(float[1,1,2] x, float[1] s, float[1] b) => (float[1,1,2] y)
+    {y = GroupNormalization<stash_type = 10, num_groups = 1, epsilon = 0.001>(x, s, b)}"""
+
+    verdict = verdict_on(judges["eager"], GRADIENTS, graph, x=[1, 2], s=[2], b=[3])
+
+    assert verdict.outcome == Outcome.PASS, verdict.detail
+
+
 def test_the_hook_in_the_manual_works(tmp_path, monkeypatch):
     page = (TESTS.parent / "docs/test-kinds.md").read_text("utf-8")
     (tmp_path / "mine.py").write_text(page.split("```python")[1].split("```")[0])

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from convfuzz.compare.differences import doubles, is_float, layout_difference, scale
+from convfuzz.converter.graphs import nodes_of
 from convfuzz.execution import rewrites
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect
 from convfuzz.execution.oracles import Oracles
@@ -42,6 +43,10 @@ class Slopes:
         new = TensorProto.DOUBLE if wide else TensorProto.FLOAT
         model, self._feeds = rewrites.retyped(case.model, case.feeds, old, new)
         graph = model.graph
+        # Rounding to 16 bits inside a node would swallow every step.
+        for attribute in (a for node in nodes_of(model) for a in node.attribute):
+            if attribute.name == "stash_type" and attribute.i in _HALVES:
+                attribute.i = TensorProto.FLOAT
         for tensor in [tensor for tensor in graph.initializer if tensor.name in names]:
             self._feeds[tensor.name] = numpy_helper.to_array(tensor)
             if all(info.name != tensor.name for info in graph.input):
