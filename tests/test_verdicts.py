@@ -47,8 +47,8 @@ def test_a_sum_is_compared_at_the_scale_of_its_tensor():
     assert kind_of([1000, 0.001], [1000, 0], scaled=True) is None
 
 
-def verdict(judge, graph, **inputs):
-    model = parsed(graph, 18)
+def verdict(judge, graph, opset=18, **inputs):
+    model = parsed(graph, opset)
     feeds = feeds_for(model, inputs)
     for output in model.graph.output:
         output.ClearField("type")
@@ -101,6 +101,36 @@ def test_a_wrong_step_function_off_its_threshold_fails(judge_of):
     graph = "(float[2] x) => (float[2] y) { t = Add(x, x)  y = Round(t) }"
 
     assert verdict(judge_of("floors"), graph, x=[0.9, 0.3]).outcome == Outcome.FAIL
+
+
+@pytest.mark.parametrize("opset", [11, 21, 22, 24, 27, 29])
+def test_rounding_is_gauged_at_any_opset_where_only_onnxruntime_answers(judges, opset):
+    graph = """(float16[1] s, float16[1,2] x, float16[1] c) => (float16[1] y) {
+        y = Scan(s, x) <
+            num_scan_inputs = 1,
+            scan_input_axes = [1],
+            body = b (float16[1] a, float16[1] item) => (float16[1] next)
+                { gap = Sub(item, a)  next = Sub(c, gap) }
+        >
+    }"""
+
+    # onnxruntime gives -0.3066, since it does not round between the two subtractions.
+    found = verdict(judges["eager"], graph, opset, s=[-3], x=[2.307, 0], c=[2.5])
+
+    assert (found.outcome, found.lone) == (Outcome.PASS, True)
+    assert found.actual[0] == np.float16(-0.3047)
+
+
+@pytest.mark.parametrize(("dtype", "stash", "start"), [("float", 16, 9), ("double", 1, 300)])
+def test_a_variance_more_exact_than_the_oracles_passes(judges, dtype, stash, start):
+    graph = f"""({dtype}[1,1,3] x, {dtype}[1] s) => ({dtype}[1,1,3] y)
+        {{ y = GroupNormalization <num_groups = 1, stash_type = {stash}> (x, s, s) }}"""
+
+    found = verdict(judges["eager"], graph, 21, x=[start, start + 1, start + 2], s=[1])
+
+    assert found.outcome == Outcome.PASS
+    assert difference(found.actual, found.expected, Tolerance(overrides={"float64": 1e-5}))
+    np.testing.assert_allclose(found.actual[0].ravel(), [-0.2247, 1, 2.2247], atol=4e-3)
 
 
 def signature(message, op="Relu", name="x0"):

@@ -83,7 +83,15 @@ def is_float(x: Tensor) -> bool:
 
 
 def cast(x: Tensor, dtype: DType) -> Tensor:
-    return x if x.dtype == dtype else _C_ops.cast(x, dtype)
+    if x.dtype == dtype:
+        return x
+    if dtype == paddle.float16 and is_float(x):
+        # Paddle casts sizes from 2⁻⁸⁹ to 2⁻⁷⁷ to as much as 1e-4. This lifts them to a size that it
+        # rounds to zero, and is too small to change any other result.
+        x = widened(x)
+        lift = _C_ops.full([], 2.0**-60, x.dtype, paddle.CPUPlace())
+        x = _C_ops.add(x, _C_ops.copysign(lift, x.detach() if paddle.in_dynamic_mode() else x))
+    return _C_ops.cast(x, dtype)
 
 
 def widened(x: Tensor) -> Tensor:

@@ -72,6 +72,13 @@ def is_free(case: Case) -> bool:
     return len(case.nodes) == 1 and free_result(case.nodes[0]) is not None
 
 
+def _as_coarse_as_inner_types(case: Case, errors: Mapping[str, float]) -> dict[str, float]:
+    """A node that is told to compute in a narrower type may show that type's errors."""
+    inner = (node.get(name) for node in case.nodes for name in _INNER_TYPES)
+    least = max((errors[_FLOAT_NAMES[kind]] for kind in inner if kind in _FLOAT_NAMES), default=0)
+    return {name: max(error, least) for name, error in errors.items()}
+
+
 def _has_inexact_default(node: NodeView) -> bool:
     """A default that the spec gives as 0.2 may be read as that, or as the float32 next to it."""
     omitted = (
@@ -88,15 +95,10 @@ class Oracles:
         self._ahead: dict[Case, Poll] = {}
 
     def tolerance(self, case: Case) -> Tolerance:
-        """A node that is told to compute in a narrower type may show that type's errors."""
-        errors = {**TOLERANCES, **self._overrides}
-        inner = (node.get(name) for node in case.nodes for name in _INNER_TYPES)
-        least = max(
-            (errors[_FLOAT_NAMES[kind]] for kind in inner if kind in _FLOAT_NAMES), default=0
-        )
+        errors = _as_coarse_as_inner_types(case, {**TOLERANCES, **self._overrides})
         if any(map(_has_inexact_default, case.nodes)):
             errors["float64"] = max(errors["float64"], 2 * _LAST_BIT["float32"])
-        return Tolerance(is_scaled(case), {name: max(e, least) for name, e in errors.items()})
+        return Tolerance(is_scaled(case), errors)
 
     def ask(
         self,
@@ -211,6 +213,7 @@ class Oracles:
 
     def _precise(self, case: Case, oracle: str) -> Arrays | None:
         model, feeds = rewrites.retyped(case.model, case.feeds, _NARROW, TensorProto.DOUBLE)
+        rewrites.stash_exactly(model)
         for candidate in dict.fromkeys([oracle, RUNTIME, REFERENCE]):
             if not known_defect(candidate, case.nodes):
                 answer = self.ask(candidate, _loosely_typed(model), feeds)
@@ -229,7 +232,7 @@ class Oracles:
                 for node in case.model.graph.node
             },
             "exempt": {t.name for node in case.nodes for t in node.inputs if t and t.parameter},
-            "sizes": dict(sizes),
+            "sizes": _as_coarse_as_inner_types(case, sizes),
             "spare_whole": sizes is _LAST_BIT and len(case.nodes) > 1,
         }
         reruns = []

@@ -13,6 +13,9 @@ from convfuzz.converter.graphs import copy_of, default_import, graphs, nodes_of
 
 _FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype", "softmax_precision")
+_LAST_RANDOM_OPSET = 21
+"""onnxruntime has no RandomUniformLike past this, so later models get their noise from a table."""
+_NOISE_PERIOD = 1021
 
 
 @np.errstate(all="ignore")
@@ -52,6 +55,26 @@ def retyped(
     }
 
 
+def stash_exactly(model: onnx.ModelProto) -> None:
+    """Let a float64 GroupNormalization round its input to `stash_type`, and nothing after that.
+
+    Both oracles take the variance in that type as E[x²] - E[x]², which cancels.
+    """
+    if default_import(model).version < 21:
+        return
+    nodes = model.graph.node
+    for index in reversed([i for i, n in enumerate(nodes) if n.op_type == "GroupNormalization"]):
+        node = nodes[index]
+        if not any(attribute.name == "stash_type" for attribute in node.attribute):
+            node.attribute.append(helper.make_attribute("stash_type", TensorProto.FLOAT))
+        stash = next(attribute for attribute in node.attribute if attribute.name == "stash_type")
+        narrow, wide = f"convfuzz narrow {index}", f"convfuzz wide {index}"
+        rounding = helper.make_node("Cast", node.input[:1], [narrow], to=stash.i)
+        node.input[0], stash.i = wide, TensorProto.DOUBLE
+        nodes.insert(index, helper.make_node("Cast", [narrow], [wide], to=TensorProto.DOUBLE))
+        nodes.insert(index, rounding)
+
+
 def _pinned_inputs(node: onnx.NodeProto, opset: int) -> list[str]:
     if not onnx.defs.has(node.op_type, opset):
         return list(node.input)
@@ -84,9 +107,20 @@ def jittered(
         nodes.append(helper.make_node(op, inputs, [f"convfuzz jitter {len(nodes)}"], **attributes))
         return nodes[-1].output[0]
 
+    def constant(value: Any, kind: int = TensorProto.INT64) -> str:
+        array = np.asarray(value, helper.tensor_dtype_to_np_dtype(kind))
+        return add("Constant", value=numpy_helper.from_array(array))
+
+    def uniform(like: str, kind: int, low: float, high: float) -> str:
+        if default_import(model).version <= _LAST_RANDOM_OPSET:
+            return add("RandomUniformLike", like, low=low, high=high, seed=float(seed + len(nodes)))
+        table = np.random.default_rng(seed + len(nodes)).uniform(low, high, _NOISE_PERIOD)
+        places = add("Range", constant(0), add("Size", like), constant(1))
+        flat = add("Gather", constant(table, kind), add("Mod", places, constant(_NOISE_PERIOD)))
+        return add("Reshape", flat, add("Shape", like), allowzero=1)
+
     def noise(like: str, kind: int, size: float) -> str:
-        low, high = (bound * size for bound in bounds)
-        drawn = add("RandomUniformLike", like, low=low, high=high, seed=float(seed + len(nodes)))
+        drawn = uniform(like, kind, *(bound * size for bound in bounds))
         if not spare_whole:
             return drawn
         fractional = add("Greater", add("Ceil", like), add("Floor", like))

@@ -90,7 +90,8 @@ def _looked_up(bits: Tensor, dtype: dtypes.DType) -> Tensor:
 def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
     """A cast between float32 and float64 that keeps subnormals, the images of small integers.
 
-    Paddle Inference flushes them to zero in a cast, but not in arithmetic on operands of one shape.
+    Paddle Inference flushes them to zero in a cast. Arithmetic on operands of one shape goes to
+    MKL, which keeps them in float32, and on some processors in float64.
     """
     if x.dtype == dtype:
         return x

@@ -123,3 +123,25 @@ def negative_axes(node: NodeView) -> bool:
 )
 def batched(node: NodeView) -> bool:
     return node.version == 8
+
+
+@defect(
+    RUNTIME,
+    "Scan",
+    reason="version 8 leaves the state uninitialised if there is nothing to scan",
+    witness=Witness(
+        8,
+        """(int64[1] s, int64[1, 0] x) => (int64[1] y) {
+            y = Scan("", s, x) <
+                num_scan_inputs = 1,
+                body = b (int64 a, int64 item) => (int64 sum) { sum = Add(a, item) }
+            >
+        }""",
+        {"s": [7654321], "x": []},
+        [[7654321]],
+        steady=False,
+    ),
+)
+def batched_and_empty(node: NodeView) -> bool:
+    scanned = node.inputs[-1]
+    return batched(node) and scanned is not None and scanned.array.shape[1] == 0
