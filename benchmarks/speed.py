@@ -37,7 +37,7 @@ def output(*command: object, cores: int = 2) -> str:
     return done.stdout
 
 
-def rate(flags: str, cores: int = 2, seconds: int = 10) -> float:
+def rate(flags: str, cores: int = 2, seconds: int = 30) -> float:
     arguments = [*flags.split(), "--time", seconds, "--workers", cores, "--seed", 1, "--json"]
     summary = json.loads(output(*CONVFUZZ, "run", *arguments, cores=cores))
     return summary["models"] / summary["seconds"]
@@ -52,10 +52,11 @@ def rates() -> None:
     one, two = rate(unsqueeze, 1), rate(unsqueeze, 2)
     print(f"Unsqueeze, one core: {one:.0f}/s, {one / baseline:.1f} times the baseline")
     print(f"Unsqueeze, two cores: {two:.0f}/s, {two / one:.2f} times one core")
-    theirs = rate(f"{unsqueeze} --target x2paddle", 1)
-    print(f"Unsqueeze on X2Paddle, one core: {theirs:.0f}/s, {theirs / baseline:.1f} times")
+    for seconds in (30, 90):  # Its real faults take about ten seconds to shrink.
+        theirs = rate(f"{unsqueeze} --target x2paddle", 1, seconds)
+        print(f"X2Paddle, one core, {seconds} s: {theirs:.0f}/s, {theirs / baseline:.1f} times")
     for flags in ("--all", "--all --graphs", "--all --mode export"):
-        print(f"{flags}, two cores: {rate(flags, seconds=15):.0f}/s")
+        print(f"{flags}, two cores: {rate(flags):.0f}/s")
 
 
 def start() -> None:
@@ -114,7 +115,7 @@ def chain(length: int, width: int) -> onnx.ModelProto:
 
 
 _CONVERSION = """
-import re, sys, time, warnings
+import re, statistics, sys, time, warnings
 warnings.simplefilter("ignore")
 import convfuzz
 convert = convfuzz.convert if sys.argv[2] == "convert" else lambda m: convfuzz.export(m, "out")
@@ -125,7 +126,7 @@ for _ in range(int(sys.argv[4])):
     began = time.perf_counter()
     convert(sys.argv[1])
     times.append(time.perf_counter() - began)
-print(min(times), peak() - before)
+print(statistics.median(times), peak() - before)
 """
 
 
@@ -139,7 +140,7 @@ def scaling() -> None:
         for how in ("convert", "export"):
             small, large, heavy = (
                 output(*script, paths[name], how, paths["tiny"], runs).split()
-                for name, runs in (("small", 3), ("large", 3), ("heavy", 1))
+                for name, runs in (("small", 49), ("large", 5), ("heavy", 1))
             )
             print(
                 f"{how}: 1,000 nodes {float(small[0]):.2f} s, "

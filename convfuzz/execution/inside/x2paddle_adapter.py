@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import io
 import logging
@@ -40,12 +41,22 @@ _NUMBERS = np.arange(0x4D01, 0x7C00, 2, dtype=np.uint16).view(np.float16).astype
 sys.dont_write_bytecode = True
 logging.disable(logging.INFO)
 
+_reused_folder = functools.cache(tempfile.TemporaryDirectory)
+
+
+def _emptied_folder() -> Path:
+    """Making and removing a folder for each model would take a quarter of its conversion time."""
+    folder = Path(_reused_folder().name)
+    for file in folder.iterdir():
+        file.unlink()
+    return folder
+
 
 def _layer(model: onnx.ModelProto) -> Any:
     """The generated Python code. The static export, which that does not need, is skipped."""
     export, PaddleGraph.dygraph2static = PaddleGraph.dygraph2static, lambda *_: None
     try:
-        with _converted(model, "x2paddle_code.py") as path:
+        with _converted(model, _emptied_folder(), "x2paddle_code.py") as path:
             code: dict[str, Any] = {"__name__": "x2paddle_code"}
             exec(compile(path.read_bytes(), path.name, "exec"), code)
             layer = code["ONNXModel"]()
@@ -128,7 +139,10 @@ def _weight_gradients(model: onnx.ModelProto, layer: Any, names: list[str]) -> d
 
 def prepare_export(model: onnx.ModelProto) -> Run:
     """Runs the saved inference model, under the same settings as the builtin converter's."""
-    with _converted(model, "inference_model/model.json") as path:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        _converted(model, Path(folder), "inference_model/model.json") as path,
+    ):
         weights = path.with_suffix(".pdiparams")
         config = paddle.inference.Config(str(path), str(weights) if weights.exists() else "")
         config.disable_onednn()
@@ -144,13 +158,12 @@ def prepare_export(model: onnx.ModelProto) -> Run:
 
 
 @contextlib.contextmanager
-def _converted(model: onnx.ModelProto, product: str) -> Iterator[Path]:
-    """Convert into a temporary folder, and yield the file that is wanted of it."""
+def _converted(model: onnx.ModelProto, folder: Path, product: str) -> Iterator[Path]:
+    """Convert into an empty folder, and yield the file that is wanted of it."""
     if missing := _unmapped(model):
         raise NotImplementedError(f"X2Paddle does not map {', '.join(missing)}")
     search_path = list(sys.path)
     with contextlib.ExitStack() as stack:
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(_excusing_newer_opsets(model))
         # Paddle refuses a parameter name that an earlier model in this process has used.
         stack.enter_context(paddle.utils.unique_name.guard())
