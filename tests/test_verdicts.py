@@ -121,6 +121,25 @@ def test_rounding_is_gauged_at_any_opset_where_only_onnxruntime_answers(judges, 
     assert found.actual[0] == np.float16(-0.3047)
 
 
+@pytest.mark.parametrize("opset", [13, 24])
+def test_rounding_within_a_branch_is_no_fault_but_excuses_no_large_error(judges, opset):
+    graph = """(bool c, float16[1] a, float16[1] b) => (float16[1] y) {
+        y = If(c) <
+            then_branch = t () => (float16[1] p) { gap = Sub(a, b)  p = Sub(a, gap) },
+            else_branch = e () => (float16[1] q) { q = Identity(a) }
+        >
+    }"""
+    model, judge = parsed(graph, opset), judges["eager"]
+    case = case_of(model, feeds_for(model, {"c": True, "a": [100], "b": [-0.02]}))
+    answer = judge.oracles.first_vote(case).answers[0]
+
+    # 100.02 is no float16, but onnxruntime does not round it.
+    assert answer.results[0] == pytest.approx(-0.02, abs=1e-4)
+    assert judge.verdict(case).outcome != Outcome.FAIL
+    assert not judge.oracles.only_rounding(case, [np.float16([3])], answer)
+    assert not judge.oracles.unsettled(case, [np.float16([3])], answer)
+
+
 @pytest.mark.parametrize(("dtype", "stash", "start"), [("float", 16, 9), ("double", 1, 300)])
 def test_a_variance_more_exact_than_the_oracles_passes(judges, dtype, stash, start):
     graph = f"""({dtype}[1,1,3] x, {dtype}[1] s) => ({dtype}[1,1,3] y)

@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from convfuzz.compare import rounding
 from convfuzz.compare.differences import TOLERANCES, Tolerance, difference, layout_difference
-from convfuzz.converter.graphs import copy_of
+from convfuzz.converter.graphs import copy_of, graphs, nodes_of
 from convfuzz.execution import rewrites, wire
 from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect
 from convfuzz.execution.sandbox import MEMORY, Failure, Sandbox
@@ -225,11 +225,12 @@ class Oracles:
         self, case: Case, oracle: str, sizes: Mapping[str, float], bounds: list[tuple[int, int]]
     ) -> list[Arrays]:
         """The oracle's results with noise of these relative sizes wherever a node rounds."""
-        tested = {node.op for node in case.nodes}
+        _, *bodies = graphs(case.model.graph)
+        tested = {node.op for node in case.nodes} | {n.op_type for g in bodies for n in g.node}
         jitter = {
             "rounding": {
                 node.op_type: rounding_of(node.op_type) if node.op_type in tested else "exact"
-                for node in case.model.graph.node
+                for node in nodes_of(case.model)
             },
             "exempt": {t.name for node in case.nodes for t in node.inputs if t and t.parameter},
             "sizes": _as_coarse_as_inner_types(case, sizes),
@@ -237,7 +238,7 @@ class Oracles:
         }
         reruns = []
         for trial, bound in enumerate(bounds):
-            settings = jitter | {"bounds": bound, "seed": 100_000 * (trial + 1)}
+            settings = jitter | {"bounds": bound, "seed": trial}
             for candidate in dict.fromkeys([oracle, REFERENCE]):
                 answer = self.ask(candidate, case.serialized, case.feeds, settings)
                 if isinstance(answer, Answer):

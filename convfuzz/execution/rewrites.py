@@ -1,9 +1,8 @@
-"""Variants of a model that the oracles run to gauge their own rounding."""
+"""A model in other float types, which the oracles run to gauge their own rounding."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
 import numpy as np
 import onnx
@@ -11,11 +10,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from convfuzz.converter.graphs import copy_of, default_import, graphs, nodes_of
 
-_FLOATS = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE)
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype", "softmax_precision")
-_LAST_RANDOM_OPSET = 21
-"""onnxruntime has no RandomUniformLike past this, so later models get their noise from a table."""
-_NOISE_PERIOD = 1021
 
 
 @np.errstate(all="ignore")
@@ -80,75 +75,3 @@ def _pinned_inputs(node: onnx.NodeProto, opset: int) -> list[str]:
         return list(node.input)
     slots = onnx.defs.get_schema(node.op_type, opset).inputs
     return [name for name, slot in zip(node.input, slots, strict=False) if len(slot.types) == 1]
-
-
-def jittered(
-    model: onnx.ModelProto,
-    rounding: Mapping[str, str],
-    exempt: Collection[str],
-    sizes: Mapping[str, float],
-    bounds: tuple[float, float],
-    seed: int,
-    spare_whole: bool,
-) -> onnx.ModelProto:
-    """The model, which has inferred types, with noise wherever an implementation may round.
-
-    That is on the results of every op that is not exact, and on the data that an op sums. The
-    noise is uniform within `bounds`, times the relative size that `sizes` gives for its dtype.
-    `spare_whole` leaves whole numbers as they are, since real models count with floats.
-    """
-    graph = model.graph
-    infos = (*graph.input, *graph.value_info, *graph.output)
-    types = {info.name: info.type.tensor_type.elem_type for info in infos}
-    types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
-    nodes: list[onnx.NodeProto] = []
-
-    def add(op: str, *inputs: str, **attributes: Any) -> str:
-        nodes.append(helper.make_node(op, inputs, [f"convfuzz jitter {len(nodes)}"], **attributes))
-        return nodes[-1].output[0]
-
-    def constant(value: Any, kind: int = TensorProto.INT64) -> str:
-        array = np.asarray(value, helper.tensor_dtype_to_np_dtype(kind))
-        return add("Constant", value=numpy_helper.from_array(array))
-
-    def uniform(like: str, kind: int, low: float, high: float) -> str:
-        if default_import(model).version <= _LAST_RANDOM_OPSET:
-            return add("RandomUniformLike", like, low=low, high=high, seed=float(seed + len(nodes)))
-        table = np.random.default_rng(seed + len(nodes)).uniform(low, high, _NOISE_PERIOD)
-        places = add("Range", constant(0), add("Size", like), constant(1))
-        flat = add("Gather", constant(table, kind), add("Mod", places, constant(_NOISE_PERIOD)))
-        return add("Reshape", flat, add("Shape", like), allowzero=1)
-
-    def noise(like: str, kind: int, size: float) -> str:
-        drawn = uniform(like, kind, *(bound * size for bound in bounds))
-        if not spare_whole:
-            return drawn
-        fractional = add("Greater", add("Ceil", like), add("Floor", like))
-        return add("Mul", drawn, add("Cast", fractional, to=kind))
-
-    def noisy(name: str, kind: int, absolute: float) -> str:
-        size = sizes[helper.tensor_dtype_to_np_dtype(kind).name]
-        half = kind in _FLOATS[:2]
-        value = add("Cast", name, to=TensorProto.FLOAT) if half else name
-        # exp(n) is 1 + n, which as a float32 attribute would be 1 for the noise of a float64.
-        exact, wide = value, TensorProto.FLOAT if half else kind
-        value = add("Mul", value, add("Exp", noise(exact, wide, size)))
-        value = add("Add", value, noise(exact, wide, size * absolute)) if absolute else value
-        return add("Cast", value, to=kind) if half else value
-
-    for original in graph.node:
-        node = onnx.NodeProto()
-        node.CopyFrom(original)
-        how = rounding.get(node.op_type, "sums")
-        for index, name in enumerate(node.input if how == "sums" else ()):
-            if types.get(name) in _FLOATS and name not in exempt:
-                node.input[index] = noisy(name, types[name], 0)
-        nodes.append(node)
-        for index, name in enumerate(node.output if how != "exact" else ()):
-            if types.get(name) in _FLOATS:
-                node.output[index] = f"{name} before convfuzz jitter"
-                noisy(node.output[index], types[name], 0.1 if how == "pointwise" else 0)
-                nodes[-1].output[0] = name
-    del graph.node[:], graph.value_info[:]
-    graph.node.extend(nodes)
-    return model

@@ -13,7 +13,8 @@ from onnx.reference.ops import load_op
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from convfuzz.converter.graphs import copy_of, default_import
-from convfuzz.execution import rewrites, wire
+from convfuzz.execution import wire
+from convfuzz.execution.jitter import Jitter, add_jitter
 from convfuzz.execution.upgrades import relabelled, upgraded
 
 _RUNTIME_OPSET = 28
@@ -50,7 +51,7 @@ class Service:
         untyped = not all(output.HasField("type") for output in model.graph.output)
         inferred = _inferred(model, strict=untyped) if untyped or jitter else model
         if jitter:
-            model = inferred = rewrites.jittered(inferred, **jitter)
+            add_jitter(model := inferred, Jitter(**jitter))
         arrays = _arrays(self._loaded(oracle, model, inferred, inputs).run(None, inputs))
         declared = _declared(model, inferred, arrays) if untyped and not jitter else b""
         return [wire.packed(array) for array in arrays], declared
