@@ -97,6 +97,18 @@ def test_a_computed_float_on_a_threshold_is_undecided(judge_of):
     assert verdict(judge, graph, x=[1.2, 0.3]).outcome == Outcome.PASS
 
 
+@pytest.mark.parametrize("opset", [17, 22])
+def test_the_sign_of_a_fourier_term_that_is_always_zero_is_no_fault(judges, opset):
+    graph = """(float[1,17,1] x) => (float[1,2,8,2] y) <int64 step = {2}, int64 length = {14}>
+        { t = STFT(x, step, "", length)  y = Floor(t) }"""
+    signals = np.random.default_rng(0).normal(size=(12, 17)) * 50
+
+    found = [verdict(judges["eager"], graph, opset, x=x) for x in signals]
+
+    assert any(f.outcome == Outcome.UNDECIDED for f in found)
+    assert all(f.outcome != Outcome.FAIL for f in found)
+
+
 def test_a_wrong_step_function_off_its_threshold_fails(judge_of):
     graph = "(float[2] x) => (float[2] y) { t = Add(x, x)  y = Round(t) }"
 

@@ -18,6 +18,8 @@ _FLOATS = (*_HALVES, TensorProto.FLOAT, TensorProto.DOUBLE)
 _LAST_RANDOM_OPSET = 21
 """onnxruntime has no RandomUniformLike past this, so later models get their noise from a table."""
 _NOISE_PERIOD = 1021
+_FOURIER = ("DFT", "STFT")
+"""Some of their results are zero for any real input, up to errors that follow the largest one."""
 
 
 @dataclass(frozen=True)
@@ -63,18 +65,19 @@ class _Writer:
             how = self._jitter.rounding.get(node.op_type, "sums")
             for index, name in enumerate(node.input if how == "sums" else ()):
                 if name in self._floats and name not in self._jitter.exempt:
-                    node.input[index] = self._noisy(name, self._floats[name], 0)
+                    node.input[index] = self._noisy(name, self._floats[name])
             self._nodes.append(node)
             for index, name in enumerate(node.output if how != "exact" else ()):
                 if name in self._floats:
                     node.output[index] = f"{name} before convfuzz jitter"
                     absolute = 0.1 if how == "pointwise" else 0
-                    self._noisy(node.output[index], self._floats[name], absolute)
+                    scaled = node.op_type in _FOURIER
+                    self._noisy(node.output[index], self._floats[name], absolute, scaled)
                     self._nodes[-1].output[0] = name
         del graph.node[:], graph.value_info[:]
         graph.node.extend(self._nodes)
 
-    def _noisy(self, name: str, kind: int, absolute: float) -> str:
+    def _noisy(self, name: str, kind: int, absolute: float = 0, scaled: bool = False) -> str:
         add, size = self._add, self._jitter.sizes[helper.tensor_dtype_to_np_dtype(kind).name]
         half = kind in _HALVES
         exact = add("Cast", name, to=TensorProto.FLOAT) if half else name
@@ -83,6 +86,11 @@ class _Writer:
         value = add("Mul", exact, add("Exp", self._noise(exact, wide, size)))
         if absolute:
             value = add("Add", value, self._noise(exact, wide, size * absolute))
+        if scaled:
+            sizes, limit = add("Abs", exact), self._constant(np.inf, wide)
+            finite = add("Where", add("Less", sizes, limit), sizes, self._constant(0, wide))
+            noise = add("Mul", self._noise(exact, wide, size), add("ReduceMax", finite))
+            value = add("Add", value, noise)
         return add("Cast", value, to=kind) if half else value
 
     def _noise(self, like: str, kind: int, size: float) -> str:

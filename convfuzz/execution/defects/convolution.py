@@ -186,6 +186,22 @@ def scales_on_the_wrong_axis(node: NodeView) -> bool:
     return count == 0 or (count > 1 and node.x.ndim != 4)
 
 
+@defect(
+    REFERENCE,
+    "ConvInteger",
+    reason="a zero point for each channel is broadcast as if there were two spatial axes",
+    witness=Witness(
+        10,
+        """(uint8[1,2,1,1,1] x, uint8[2,2,1,1,1] w, uint8[2] zeros) => (int32[1,2,1,1,1] y)
+        {y = ConvInteger(x, w, "", zeros)}""",
+        {"x": [1, 2], "w": [2, 4, 6, 8], "zeros": [3, 6]},
+        [[1, 4]],
+    ),
+)
+def zero_points_on_the_wrong_axis(node: NodeView) -> bool:
+    return node.x.ndim > 4 and len(set(node.values("w_zero_point"))) > 1
+
+
 @threshold("QLinearConv", reason="a scaled sum lies within rounding error of a tie")
 def near_tie(node: NodeView) -> bool:
     scales = np.concatenate([node.values(f"{name}_scale") for name in "xwy"])
