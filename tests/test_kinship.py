@@ -11,6 +11,7 @@ from drawing import drawn
 
 WRONG, RAISED = Symptom(Kind.VALUE), Symptom(Kind.ERROR, "ValueError in run: no")
 CEIL, LINEAR = {"nearest_mode": "ceil"}, {"mode": "linear"}
+ENLARGING = {"scales has a value past 1": "yes"}
 RANK_3, RANK_4 = {"greatest rank": "3"}, {"greatest rank": "4"}
 FRACTION, NEGATIVE = {"scales has a fraction": "yes"}, {"an operand has a negative value": "yes"}
 
@@ -30,6 +31,8 @@ def trigger(symptom, traits):
         (WRONG, CEIL | RANK_3, CEIL | FRACTION, None, False),
         (WRONG, CEIL | RANK_3, CEIL | FRACTION, "nearest_mode", True),
         (WRONG, CEIL | RANK_3, CEIL | FRACTION, "scales has a fraction", False),
+        (WRONG, FRACTION, ENLARGING, "scales has a value past 1", True),
+        (WRONG, FRACTION, ENLARGING, None, False),
         (RAISED, RANK_3, RANK_4, None, True),
         (RAISED, CEIL, LINEAR, None, False),
     ],

@@ -176,6 +176,23 @@ def test_a_signature_has_no_addresses_sizes_or_names():
     assert signature("'pads'") != signature("'strides'")
 
 
+def test_a_signature_does_not_count_the_names_in_a_list():
+    def missing(*keys):
+        message = str(KeyError(f"x1 not a key in dict_keys({list(keys)})"))
+        return symptom_of(Failure("raised", message, "KeyError", "rename"), ["Relu"], ["x1"])
+
+    assert missing() == missing("x2") == missing("x2", "c0", "c1")
+
+
+def test_a_signature_is_the_same_in_any_method_of_generated_code():
+    first, second, other = (
+        symptom_of(Failure("raised", "bad padding", "ValueError", function), [], [])
+        for function in ("__init__", "forward", "pad")
+    )
+
+    assert first == second != other
+
+
 def test_a_decimal_default_need_not_be_read_as_a_float32(judges):
     def differs(attributes):
         model = parsed(f"(double[1] x) => (double[1] y) {{ y = HardSigmoid{attributes}(x) }}")

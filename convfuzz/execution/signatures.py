@@ -17,7 +17,7 @@ _RULES = [
         (r"(?:/[\w.+@~-]+){2,}/?", "#"),
         (r"[^\s,;()\[\]{}'\"=]*(?:\d|[^\x00-\x7f])[^\s,;()\[\]{}'\"=]*", "#"),
         (_DTYPES + r"|\b(?:nan|inf)\b", "#"),
-        (r"-#", "#"),
+        (r"-#|'#'", "#"),
         (r"#(?:[\s,.:x]+#)+", "#"),
         (r"[\[(][\s,#]*[\])]", "#"),
         (r"#(?:[\s,.:]*#)+", "#"),
@@ -25,6 +25,8 @@ _RULES = [
 ]
 _NATIVE_FRAME = re.compile(r"^\d+\s+(?:\S+ )?((?:\w+::)+\w+)", re.MULTILINE)
 _LENGTH = 160
+_LAYER_METHODS = ("__init__", "__call__", "forward")
+"""Generated code makes one wrong call in any of these, as its operands are constants or not."""
 
 
 def symptom_of(failure: Failure, ops: Iterable[str], names: Iterable[str]) -> Symptom:
@@ -37,9 +39,11 @@ def symptom_of(failure: Failure, ops: Iterable[str], names: Iterable[str]) -> Sy
         frames = [f for f in frames if f.startswith("paddle::experimental::")] or frames
         return Symptom(Kind.CRASH, failure.message + (f" in {frames[-1]}" if frames else ""))
     text = " ".join(failure.message.split())
+    if failure.exception == "KeyError" and " " in text:
+        text = text.strip("'\"")  # Its quotes depend on those within the message.
     for name in names:
         text = text.replace(f"'{name}'", "'#'")
-    function = failure.function
+    function = "the layer" if failure.function in _LAYER_METHODS else failure.function
     for op in ops:
         text = re.sub(rf"\b{re.escape(op)}\b", "<op>", text)
         function = "<op>" if function == op else function

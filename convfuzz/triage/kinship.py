@@ -48,6 +48,10 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
         # One message from one function is one fault, unless each has a cause that the other lacks.
         apart = causes and known_causes and causes.keys().isdisjoint(known_causes)
         return None if apart else ours
+    subjects = set(map(subject_of, causes))
+    alone = len(subjects) == 1 and subjects == set(map(subject_of, known_causes))
+    if alone and any(_is_ignored(evidence, name, values) for name, values in causes.items()):
+        return ours  # Another value of the one setting that the known fault needs.
     # Wrong results are one fault if both need a setting that the target ignores, or if both need
     # the same of each attribute or operand that matters.
     shared = {n: values for n, values in known_causes.items() if _needs(evidence, n, values)}

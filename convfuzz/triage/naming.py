@@ -52,7 +52,7 @@ def title(trigger: Trigger, version: int | None, detail: str, shrunk: bool = Tru
         return f"{subject}: {symptom} (not shrunk)"
     if conditions:
         return f"{subject}: {symptom} when {_listed(conditions, 'and')}"
-    return f"{subject}: {symptom} on the plainest case"
+    return f"{subject}: {symptom} on its smallest case"
 
 
 def _phrase(name: str, values: Sequence[str]) -> str:
