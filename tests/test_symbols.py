@@ -93,6 +93,7 @@ def test_a_size_read_in_a_branch_is_read_again_after_it():
         ("y = ReduceSum(x, p)", [-2], [-3]),
         ("y, z = Split<axis=1>(x, p)", [1, 2], [1, 1]),
         ("y = Slice(x, p, p, p)", [1], [2]),
+        ("y = Expand(x, p)", [2, 1], [2, 4]),
     ],
 )
 def test_an_export_refuses_an_operand_that_only_the_running_model_sees(node, valid, invalid):

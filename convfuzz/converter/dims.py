@@ -130,11 +130,12 @@ def require_shape(name: str, x: Tensor | None, shape: Sequence[Dim | None]) -> N
         require(fits, f"{name} must have shape [{wanted}], but has {dims(x)}")
 
 
-def require_broadcast(name: str, x: Tensor, shape: Sequence[Dim]) -> None:
-    """Refuse an operand that does not broadcast to this shape."""
-    pairs = zip(reversed(dims(x)), reversed(shape), strict=False)
-    fits = x.ndim <= len(shape) and product((own == 1) | (own == size) for own, size in pairs)
-    require(fits, f"{name} of shape {dims(x)} does not broadcast to {list(shape)}")
+def require_broadcast(name: str, x: Tensor | Sequence[Dim], shape: Sequence[Dim]) -> None:
+    """Refuse an operand, or one with these sizes, that does not broadcast to this shape."""
+    sizes = list(x) if isinstance(x, Sequence) else dims(x)
+    pairs = zip(reversed(sizes), reversed(shape), strict=False)
+    fits = len(sizes) <= len(shape) and product((own == 1) | (own == size) for own, size in pairs)
+    require(fits, f"{name} of shape {sizes} does not broadcast to {list(shape)}")
 
 
 def checked_axis(axis: int, rank: int) -> int:

@@ -10,7 +10,15 @@ from paddle import Tensor
 
 from convfuzz.converter import dtypes, moves
 from convfuzz.converter.constants import constant, constant_array
-from convfuzz.converter.dims import Ints, axis_flags, broadcast, checked_axis, dims, without
+from convfuzz.converter.dims import (
+    Ints,
+    axis_flags,
+    broadcast,
+    checked_axis,
+    dims,
+    require_broadcast,
+    without,
+)
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.registry import lowers
 from convfuzz.converter.symbols import (
@@ -132,4 +140,6 @@ def transpose(data: Tensor, *, perm: list[int] | None = None) -> Tensor:
 @lowers("Expand", versions=(8, 13))
 def expand(data: Tensor, shape: Ints) -> Tensor:
     _check_sizes(shape)
-    return moves.expand(data, broadcast(dims(data), shape))
+    result = broadcast(dims(data), shape)
+    require_broadcast("a tensor", shape, result)
+    return moves.expand(data, result)
