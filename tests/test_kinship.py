@@ -2,8 +2,10 @@
 
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+from convfuzz.compare.differences import difference
 from convfuzz.records import Kind, Symptom, Trigger
 from convfuzz.records import Test as KindOfTest
 from convfuzz.triage.kinship import Evidence, widening
@@ -35,6 +37,8 @@ def trigger(symptom, traits):
         (WRONG, FRACTION, ENLARGING, None, False),
         (RAISED, RANK_3, RANK_4, None, True),
         (RAISED, CEIL, LINEAR, None, False),
+        (Symptom(Kind.CRASH, "killed by SIGFPE in paddle::remainder"), CEIL, LINEAR, None, True),
+        (Symptom(Kind.CRASH, "killed by SIGFPE"), CEIL, LINEAR, None, False),
     ],
 )
 def test_a_failure_widens_only_the_fault_with_its_cause(symptom, known, needed, ignored, same):
@@ -47,6 +51,30 @@ def test_a_failure_widens_only_the_fault_with_its_cause(symptom, known, needed, 
         trigger(symptom, needed), node, [failing], [failing], list(passing.values()), imitated
     )
 
-    wider = widening(evidence, SimpleNamespace(trigger=trigger(symptom, known)))
+    wider = widening(evidence, SimpleNamespace(trigger=trigger(symptom, known), detail=""))
+
+    assert (wider is not None) == same
+
+
+@pytest.mark.parametrize(
+    ("known", "later", "same"),
+    [
+        ((-64, -65), (-64, -np.inf), True),
+        ((-64, -65), (-64, -1e30), True),
+        ((-64, -65), (-64, -65), False),
+        ((-64, -65), (-64, -3), False),
+        ((-64, -65), (-32, -65), False),
+        ((2, 3), (2, 4), False),
+    ],
+)
+def test_results_cut_off_at_one_bound_are_one_fault(known, later, same):
+    known, later = (
+        difference([np.float32([actual])], [np.float32([expected])]).message
+        for actual, expected in (known, later)
+    )
+    node = drawn("Resize", 1, [13])[0].nodes[0]
+    evidence = Evidence(trigger(WRONG, RANK_4), node, [RANK_4], [RANK_4], [{}], [], later)
+
+    wider = widening(evidence, SimpleNamespace(trigger=trigger(WRONG, NEGATIVE), detail=known))
 
     assert (wider is not None) == same

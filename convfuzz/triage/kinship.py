@@ -6,12 +6,15 @@ made the fault visible there, such as a rank or a sign, and the same fault shows
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from convfuzz.records import Conditions, Finding, Trigger
+from convfuzz.records import Conditions, Finding, Kind, Trigger
 from convfuzz_strategies.traits import VERSION, Traits, circumstance_of, is_setting, subject_of
 from convfuzz_strategies.view import NodeView
+
+_WORST_ELEMENT = re.compile(r"it is (-?[\d.]+(?:e[+-]\d+)?), expected (-?(?:inf|[\d.e+-]+))$")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Evidence:
     passing: Sequence[Traits]
     imitated: Sequence[Traits]
     """The passing cases whose right results are what the target gave for the shrunk one."""
+    detail: str = ""
 
     @property
     def conditions(self) -> Conditions:
@@ -41,10 +45,12 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     if not evidence.is_like(known):
         return None
     ours, theirs = evidence.conditions, known.trigger.when[0]
-    if _asks_for_less(ours, theirs):
+    symptom = known.trigger.symptom
+    one_crash_site = symptom.kind == Kind.CRASH and " in " in symptom.signature
+    if one_crash_site or _asks_for_less(ours, theirs) or _one_bound(evidence.detail, known.detail):
         return ours
     causes, known_causes = _causes(ours, evidence.node), _causes(theirs, evidence.node)
-    if known.trigger.symptom.signature:
+    if symptom.signature:
         # One message from one function is one fault, unless each has a cause that the other lacks.
         apart = causes and known_causes and causes.keys().isdisjoint(known_causes)
         return None if apart else ours
@@ -66,6 +72,15 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
 def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:
     shared = all(not set(ours[name]).isdisjoint(theirs.get(name, ())) for name in ours)
     return shared and bool(ours.keys() - {VERSION})
+
+
+def _one_bound(ours: str, theirs: str) -> bool:
+    """Whether two different results were cut off at the same number, and not at a small one."""
+    first, second = _WORST_ELEMENT.search(ours), _WORST_ELEMENT.search(theirs)
+    if not first or not second or first[1] != second[1] or first[2] == second[2]:
+        return False
+    bound = float(first[1])
+    return abs(bound) > 10 and all(float(right) / bound > 1 for right in (first[2], second[2]))
 
 
 def _causes(conditions: Conditions, node: NodeView) -> Conditions:

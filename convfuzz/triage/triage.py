@@ -243,6 +243,7 @@ class Triage:
             [profile_of(other).traits for other in near.failing if not self._explained(other)],
             [profile_of(other).traits for other in near.passing],
             [profile_of(other).traits for other in near.passing if self._imitates(case, other)],
+            self._verdict(case).detail,
         )
         for finding in self._bench.known.findings:
             if (wider := kinship.widening(evidence, finding)) is not None:
