@@ -34,6 +34,7 @@ def trigger(symptom, traits):
         (WRONG, CEIL | RANK_3, CEIL | FRACTION, "nearest_mode", True),
         (WRONG, CEIL | RANK_3, CEIL | FRACTION, "scales has a fraction", False),
         (WRONG, FRACTION, ENLARGING, "scales has a value past 1", True),
+        (WRONG, CEIL | LINEAR, CEIL | FRACTION, "nearest_mode", False),
         (WRONG, FRACTION, ENLARGING, None, False),
         (RAISED, RANK_3, RANK_4, None, True),
         (RAISED, CEIL, LINEAR, None, False),

@@ -29,15 +29,21 @@ class _Lane:
     next_index: int = 0
     redo: list[int] = field(default_factory=list)
     running: set[int] = field(default_factory=set)
-    clock: float = 0.0
-    """Seconds spent, divided by how promising the subject was at the time."""
-    cost: float = 0.01
+    seconds: float = 0.0
+    last_seconds: float = 0.01
+    promise: float = 1.0
     traits: set[tuple[str, str]] = field(default_factory=set)
     faults: set[str] = field(default_factory=set)
     decided: int = 0
     raised: int = 0
     survivors: list[Mapping[str, Any]] = field(default_factory=list)
     rounds: int = 0
+
+    @property
+    def place(self) -> tuple[int, float, int]:
+        """The least comes next. Promise counts only once the first units have measured it."""
+        seconds = self.seconds + len(self.running) * self.last_seconds
+        return min(self.rounds, len(_FIRST_SIZES)), seconds / self.promise, self.number
 
 
 class Schedule:
@@ -50,8 +56,8 @@ class Schedule:
         self._lanes = {subject: _Lane(subject, i) for i, subject in enumerate(subjects)}
         for lane in self._lanes.values():
             lane.next_index, *lane.redo = done.get(str(lane.subject), (0,))
-            lane.rounds = min(lane.next_index, 1)
-        self._queue = [(min(lane.rounds, 1), 0.0, lane.number) for lane in self._lanes.values()]
+            lane.rounds = min(lane.next_index, len(_FIRST_SIZES))
+        self._queue = [lane.place for lane in self._lanes.values()]
         heapq.heapify(self._queue)
         self._by_number = list(self._lanes.values())
 
@@ -82,8 +88,7 @@ class Schedule:
             elif (index := self._next_of(lane)) is not None:
                 lane.running.add(index)
                 lane.rounds += 1
-                lane.clock += lane.cost
-                waiting.append((1, lane.clock, lane.number))
+                waiting.append(lane.place)
                 taken = lane.subject, index
         for entry in waiting:
             heapq.heappush(self._queue, entry)
@@ -105,7 +110,7 @@ class Schedule:
         lane.running.discard(index)
         if result is None:
             lane.redo.append(index)
-            heapq.heappush(self._queue, (1, lane.clock, lane.number))
+            heapq.heappush(self._queue, lane.place)
             return
         novel = not result.traits <= lane.traits
         lane.traits |= result.traits
@@ -115,13 +120,12 @@ class Schedule:
         lane.faults |= {name for name, _ in result.explained}
         # More time goes to subjects with more to vary, to those that still show new traits, and to
         # those with faults, since faults come in clusters.
-        promise = (len(lane.traits) + 20) / 100 * (2 if novel else 1)
-        promise *= math.sqrt(1 + len(lane.faults))
+        lane.promise = max(len(lane.traits) + 20, 60) / 100 * (1.5 if novel else 1)
+        lane.promise *= min(math.sqrt(1 + len(lane.faults)), 2)
         if not lane.decided and lane.rounds >= 2:
-            promise /= 20
-        cost = result.seconds / promise
-        lane.clock += cost - lane.cost
-        lane.cost = cost
+            lane.promise /= 20
+        lane.seconds += result.seconds
+        lane.last_seconds = result.seconds
 
     def survivors(self, subject: Subject) -> tuple[Mapping[str, Any], ...]:
         lane = self._lanes[subject]

@@ -54,16 +54,19 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
         # One message from one function is one fault, unless each has a cause that the other lacks.
         apart = causes and known_causes and causes.keys().isdisjoint(known_causes)
         return None if apart else ours
-    subjects = set(map(subject_of, causes))
-    alone = len(subjects) == 1 and subjects == set(map(subject_of, known_causes))
-    if alone and any(_is_ignored(evidence, name, values) for name, values in causes.items()):
+    subjects, known_subjects = (set(map(subject_of, names)) for names in (causes, known_causes))
+    ignored = {subject_of(n) for n, values in causes.items() if _is_ignored(evidence, n, values)}
+    if len(subjects) == 1 and subjects == known_subjects == ignored:
         return ours  # Another value of the one setting that the known fault needs.
     # Wrong results are one fault if both need a setting that the target ignores, or if both need
-    # the same of each attribute or operand that matters.
+    # the same of each attribute or operand that matters. A setting may seem ignored by chance, as a
+    # kernel does that covers one element and padding, so nothing else may set the two apart.
     shared = {n: values for n, values in known_causes.items() if _needs(evidence, n, values)}
-    same = any(_is_ignored(evidence, name, values) for name, values in shared.items()) or (
+    nested = subjects <= known_subjects or known_subjects <= subjects
+    unheeded = any(_is_ignored(evidence, name, values) for name, values in shared.items())
+    same = (unheeded and nested and ignored <= known_subjects) or (
         shared
-        and set(map(subject_of, shared)) == set(map(subject_of, {**causes, **known_causes}))
+        and set(map(subject_of, shared)) == subjects | known_subjects
         and _circumstances(ours, evidence.node) <= _circumstances(theirs, evidence.node)
     )
     return {**shared, **ours} if same else None
