@@ -83,7 +83,7 @@ def planted() -> None:
     command = [
         *CONVFUZZ,
         "run",
-        *waiting,
+        *sorted(waiting),
         "--target",
         "faults:target",
         "--time",
