@@ -44,17 +44,28 @@ def rate(flags: str, cores: int = 2, seconds: int = 30) -> float:
 
 
 def rates() -> None:
-    baseline = float(
-        output(interpreter_for(Target("x2paddle")), HERE / "baseline_loop.py", cores=1)
-    )
-    print(f"baseline, one core: {baseline:.0f} models/s")
+    """A shared machine's speed drifts, so each round has a baseline of its own."""
     unsqueeze = "Unsqueeze --opset 7-12"
-    one, two = rate(unsqueeze, 1), rate(unsqueeze, 2)
-    print(f"Unsqueeze, one core: {one:.0f}/s, {one / baseline:.1f} times the baseline")
-    print(f"Unsqueeze, two cores: {two:.0f}/s, {two / one:.2f} times one core")
-    for seconds in (30, 90):  # Its real faults take about ten seconds to shrink.
-        theirs = rate(f"{unsqueeze} --target x2paddle", 1, seconds)
-        print(f"X2Paddle, one core, {seconds} s: {theirs:.0f}/s, {theirs / baseline:.1f} times")
+    loop = interpreter_for(Target("x2paddle")), HERE / "baseline_loop.py"
+    rounds = []
+    for _ in range(3):
+        one, two = rate(unsqueeze, 1), rate(unsqueeze, 2)
+        baseline = float(output(*loop, cores=1))
+        # X2Paddle's real faults take about ten seconds to shrink.
+        short, long = (rate(f"{unsqueeze} --target x2paddle", 1, seconds) for seconds in (30, 90))
+        rounds.append(
+            {
+                "baseline, one core": (baseline, baseline),
+                "Unsqueeze, one core, against the baseline": (one, baseline),
+                "Unsqueeze, two cores, against one": (two, one),
+                "X2Paddle, one core, 30 s, against the baseline": (short, baseline),
+                "X2Paddle, one core, 90 s, against the baseline": (long, baseline),
+            }
+        )
+    for label in rounds[0]:
+        measured, against = np.array([figures[label] for figures in rounds]).T
+        low, middle, high = sorted(measured / against)
+        print(f"{label}: {np.median(measured):.0f}/s, {middle:.2f} times ({low:.2f} to {high:.2f})")
     for flags in ("--all", "--all --graphs", "--all --mode export"):
         print(f"{flags}, two cores: {rate(flags):.0f}/s")
 
