@@ -133,6 +133,61 @@ def test_rounding_is_gauged_at_any_opset_where_only_onnxruntime_answers(judges, 
     assert found.actual[0] == np.float16(-0.3047)
 
 
+@pytest.mark.parametrize("opset", [16, 24])
+def test_rounding_is_gauged_where_only_onnxruntime_answers_and_in_float32(judges, opset):
+    graph = """(bfloat16 s, bfloat16[1] x) => (bfloat16 y, bfloat16[1] z) {
+        y, z = Scan(s, x) <
+            num_scan_inputs = 1,
+            scan_output_directions = [1],
+            body = b (bfloat16 a, bfloat16 item) => (bfloat16 next, bfloat16 out)
+                { gap = Sub(item, a)  next = Sub(item, gap)  out = Identity(next) }
+        >
+    }"""
+
+    # 101.43 is no bfloat16.
+    found = verdict(judges["eager"], graph, opset, s=-1.43, x=[100])
+
+    assert (found.outcome, found.lone) == (Outcome.PASS, True)
+    assert (float(found.actual[0]), float(found.expected[0])) == (-1.5, -1.4296875)
+
+
+def test_an_oracle_with_a_known_defect_does_not_gauge_rounding(judges):
+    graph = """(int64 n, bfloat16[1] s, bfloat16[1] x) => (bfloat16[1] y) {
+        y = Loop(n, "", s) <
+            body = b (int64 i, bool go, bfloat16[1] a) => (bool again, bfloat16[1] next)
+                { again = Identity(go)  next = Sub(x, a) }
+        >
+    }"""
+
+    # 935 is no bfloat16. The reference would not enter the loop, and so see no rounding at all.
+    found = verdict(judges["eager"], graph, 16, n=2, s=[1], x=[936])
+
+    assert (float(found.actual[0][0]), float(found.expected[0][0])) == (0, 1)
+    assert found.outcome == Outcome.UNDECIDED
+
+
+@pytest.mark.parametrize("opset", [7, 14, 22])
+@pytest.mark.parametrize(
+    ("x", "r", "right"), [([8.3268542e-6, 0], 100, 8.326852e-4), ([-3e-8, -0.02], 400, -0.02000933)]
+)
+def test_a_magnified_error_of_tanh_near_zero_is_no_fault(judges, opset, x, r, right):
+    graph = """(float[2,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[2,1,1,1] y)
+        { y = RNN <hidden_size = 1, clip = 3.0> (x, w, r) }"""
+    model, judge = parsed(graph, opset), judges["eager"]
+    case = case_of(model, feeds_for(model, {"x": x, "w": [1], "r": [r]}))
+    answer = judge.oracles.first_vote(case).answers[0]
+
+    found = judge.verdict(case)
+
+    # It is undecided if the smaller noise happens not to move onnxruntime's tanh by a step.
+    assert found.outcome in (Outcome.PASS, Outcome.UNDECIDED)
+    assert difference(found.actual, answer.results, Tolerance(scaled=True))
+    assert found.actual[0].ravel()[1] == pytest.approx(right, rel=1e-6)
+    far = [answer.results[0] * np.float32(1.5)]
+    assert not judge.oracles.only_rounding(case, far, answer)
+    assert not judge.oracles.unsettled(case, far, answer)
+
+
 @pytest.mark.parametrize("opset", [13, 24])
 def test_rounding_within_a_branch_is_no_fault_but_excuses_no_large_error(judges, opset):
     graph = """(bool c, float16[1] a, float16[1] b) => (float16[1] y) {

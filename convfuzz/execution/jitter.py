@@ -20,6 +20,8 @@ _LAST_RANDOM_OPSET = 21
 _NOISE_PERIOD = 1021
 _FOURIER = ("DFT", "STFT")
 """Some of their results are zero for any real input, up to errors that follow the largest one."""
+_RECURRENT = ("RNN", "GRU", "LSTM")
+"""Their tanh may move in steps of the last bit of 1 even near 0, which later steps magnify."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,8 @@ class _Writer:
             for index, name in enumerate(node.input if how == "sums" else ()):
                 if name in self._floats and name not in self._jitter.exempt:
                     node.input[index] = self._noisy(name, self._floats[name])
+            if how == "sums" and node.op_type in _RECURRENT and original.input[2] in self._floats:
+                self._unsettle_gates(node, self._floats[original.input[2]])
             self._nodes.append(node)
             for index, name in enumerate(node.output if how != "exact" else ()):
                 if name in self._floats:
@@ -76,6 +80,19 @@ class _Writer:
                     self._nodes[-1].output[0] = name
         del graph.node[:], graph.value_info[:]
         graph.node.extend(self._nodes)
+
+    def _unsettle_gates(self, node: onnx.NodeProto, kind: int) -> None:
+        """Add absolute noise to the bias, which reaches every activation at every step."""
+        add, wide = self._add, TensorProto.FLOAT if kind in _HALVES else kind
+        size = self._jitter.sizes[helper.tensor_dtype_to_np_dtype(wide).name]
+        # B may be omitted. It has the shape of R's first column, twice over.
+        column = add("Gather", add("Cast", node.input[2], to=wide), self._constant(0), axis=2)
+        like = add("Concat", column, column, axis=1)
+        bias = self._uniform(like, wide, *(bound * size for bound in self._jitter.bounds))
+        node.input.extend([""] * (4 - len(node.input)))
+        if node.input[3]:
+            bias = add("Add", bias, add("Cast", node.input[3], to=wide))
+        node.input[3] = add("Cast", bias, to=kind)
 
     def _noisy(self, name: str, kind: int, absolute: float = 0, scaled: bool = False) -> str:
         add, size = self._add, self._jitter.sizes[helper.tensor_dtype_to_np_dtype(kind).name]

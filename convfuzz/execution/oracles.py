@@ -161,6 +161,16 @@ class Oracles:
 
     def _in_float32(self, case: Case) -> Answer | None:
         """onnxruntime's results for a bfloat16 node, which it lacks, computed wide and rounded."""
+        if (wide := self._widened(case)) is None:
+            return None
+        packed = [wire.packed(array) for array in wide.results]
+        reply = self.sandbox.call("narrowed", case.serialized, packed, timeout=self._timeout)
+        if isinstance(reply, Failure):
+            return None
+        return Answer(RUNTIME, [wire.unpacked(item) for item in reply[0]], reply[1])
+
+    def _widened(self, case: Case, jitter: dict[str, Any] | None = None) -> Answer | None:
+        """onnxruntime's float32 results for a bfloat16 node, with any noise at bfloat16's size."""
         if len(case.nodes) != 1 or is_exact(case) or is_free(case):
             return None
         if not any(array.dtype.name == "bfloat16" for array in case.nodes[0].arrays):
@@ -168,14 +178,10 @@ class Oracles:
         model, feeds = rewrites.retyped(
             case.model, case.feeds, [TensorProto.BFLOAT16], TensorProto.FLOAT
         )
-        wide = self.ask(RUNTIME, model.SerializeToString(), feeds)
-        if isinstance(wide, Failure):
-            return None
-        packed = [wire.packed(array) for array in wide.results]
-        reply = self.sandbox.call("narrowed", case.serialized, packed, timeout=self._timeout)
-        if isinstance(reply, Failure):
-            return None
-        return Answer(RUNTIME, [wire.unpacked(item) for item in reply[0]], reply[1])
+        if jitter:
+            jitter = jitter | {"sizes": jitter["sizes"] | {"float32": jitter["sizes"]["bfloat16"]}}
+        wide = self.ask(RUNTIME, model.SerializeToString(), feeds, jitter)
+        return None if isinstance(wide, Failure) else wide
 
     def _dispute(self, case: Case, first: Answer, second: Answer) -> str:
         if is_free(case):
@@ -236,14 +242,19 @@ class Oracles:
             "sizes": _as_coarse_as_inner_types(case, sizes),
             "spare_whole": sizes is _LAST_BIT and len(case.nodes) > 1,
         }
+        # A defective reference would pass off its own wrong results as the spread of rounding.
+        candidates = [oracle] if known_defect(REFERENCE, case.nodes) else [oracle, REFERENCE]
         reruns = []
         for trial, bound in enumerate(bounds):
             settings = jitter | {"bounds": bound, "seed": trial}
-            for candidate in dict.fromkeys([oracle, REFERENCE]):
+            for candidate in dict.fromkeys(candidates):
                 answer = self.ask(candidate, case.serialized, case.feeds, settings)
                 if isinstance(answer, Answer):
                     reruns.append(answer.results)
                     break
+            else:
+                if wide := self._widened(case, settings):
+                    reruns.append(wide.results)
         return reruns
 
     def agree_in_float32(self, case: Case) -> bool:

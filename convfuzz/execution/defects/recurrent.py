@@ -269,23 +269,3 @@ def may_equal_threshold(node: NodeView) -> bool:
     shares += sum(np.split(node.get("B", np.zeros((1, 2))).astype(np.float32), 2, axis=1))
     round_numbers = any(alpha % 0.25 == 0 for alpha in alphas) and (shares % 0.25 == 0).any()
     return node.get("clip") in alphas or bool(round_numbers)
-
-
-@defect(
-    RUNTIME,
-    "RNN",
-    "GRU",
-    "LSTM",
-    reason="its tanh is off by about 4e-8 near zero, which later steps magnify beside tiny results",
-    witness=Witness(
-        14,
-        "(float[2,1,1] x, float[1,1,1] w, float[1,1,1] r) => (float[2,1,1,1] y)"
-        "{ y = RNN<hidden_size = 1>(x, w, r) }",
-        {"x": [8.3268542e-6, 0], "w": [1], "r": [100]},
-        [[8.3268542e-6, math.tanh(8.3268542e-4)]],
-    ),
-)
-def has_a_tiny_operand(node: NodeView) -> bool:
-    return any(
-        0 < _greatest(node, name) < 0.1 for name in ("X", "W", "B", "initial_h", "initial_c")
-    )
