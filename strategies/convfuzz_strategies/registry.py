@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 Draw = Callable[["NodeDraw"], None]
 Rounding = Literal["exact", "pointwise", "sums"]
+Facts = Callable[[NodeView], Iterable[str]]
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Recipe:
     rounding: Rounding
     leaves_out: Mapping[str, str]
     free: FreeResult | None
+    facts: Facts | None
 
 
 _RECIPES: dict[str, Recipe] = {}
@@ -51,6 +53,7 @@ def recipe(
     rounding: Rounding = "pointwise",
     leaves_out: Mapping[str, str] | None = None,
     free: FreeResult | None = None,
+    facts: Facts | None = None,
 ) -> Callable[[Draw], Draw]:
     """Register a function as the recipe of every version of these ops.
 
@@ -60,6 +63,9 @@ def recipe(
 
     `leaves_out` maps each kind of case that is never drawn to the reason why the spec gives it no
     defined result. The docs list these.
+
+    `facts` gives the statements that are true of a node's data and mean something for this op
+    alone. They become traits.
     """
 
     def register(draw: Draw) -> Draw:
@@ -67,7 +73,7 @@ def recipe(
         for op in names:
             if op in _RECIPES:
                 raise ValueError(f"{op} has two recipes")
-            _RECIPES[op] = Recipe(op, family, draw, rounding, leaves_out or {}, free)
+            _RECIPES[op] = Recipe(op, family, draw, rounding, leaves_out or {}, free, facts)
         return draw
 
     return register
@@ -87,3 +93,8 @@ def rounding_of(op: str) -> Rounding:
 def free_result(node: NodeView) -> FreeResult | None:
     free = recipes()[node.op].free if node.op in recipes() else None
     return free if free and free.when(node) else None
+
+
+def facts_of(node: NodeView) -> Iterable[str]:
+    facts = recipes()[node.op].facts if node.op in recipes() else None
+    return facts(node) if facts else ()

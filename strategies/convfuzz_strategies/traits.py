@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from convfuzz_strategies.registry import facts_of
 from convfuzz_strategies.schemas import FLOATS
 from convfuzz_strategies.view import NodeView, Tensor
 
@@ -107,6 +108,7 @@ def node_traits(node: NodeView) -> Traits:
                 traits.update(_setting(slot.name, values, rank, None))
     if len(node.schema.outputs) > 1 or node.schema.outputs[0].variadic:
         traits["set of outputs"] = "+".join(str(i) for i, name in enumerate(node.outputs) if name)
+    traits.update((fact, YES) for fact in facts_of(node))
     data = [tensor for tensor in (*node.inputs, *node.extras) if tensor and not tensor.parameter]
     facts = {tensor.name: list(_value_facts(tensor.array)) for tensor in data}
     traits.update(_general(node, data, facts))

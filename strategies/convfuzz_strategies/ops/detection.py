@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.registry import recipe
+from convfuzz_strategies.view import NodeView
 
 _LEFT_OUT = {
     "a roi that ends before it starts, or is not finite": "the spec gives it no region",
@@ -79,9 +80,18 @@ def max_roi_pool(node: NodeDraw) -> None:
     node.param("rois", np.column_stack([images, corners / scale]))
 
 
+def _box_facts(node: NodeView) -> Iterator[str]:
+    boxes = node.get("boxes")
+    if boxes is None or boxes.ndim != 3 or boxes.shape[2] != 4 or node.get("center_point_box"):
+        return
+    if (boxes[..., :2] > boxes[..., 2:]).any():
+        yield "boxes has flipped corners"
+
+
 @recipe(
     "NonMaxSuppression",
     rounding="exact",
+    facts=_box_facts,
     leaves_out={
         "equal scores in one class, and NaN": "the spec does not order them",
         "a score equal to score_threshold": "the text keeps its box, and ONNX's own "
@@ -91,13 +101,14 @@ def max_roi_pool(node: NodeDraw) -> None:
 )
 def non_max_suppression(node: NodeDraw) -> None:
     centred = node.attr("center_point_box", [0, 1])
+    corners = None if centred or node.flag("flipped corners") else _with_ordered_corners
     boxes = node.input(
         shape=[None if node.flag("batches") else 1, None, 4],
         min_size=(0, 4 * node.flag("crowded")),
         max_size=17,
         low=-1e4,
         high=1e4,
-        fix=_with_positive_sizes if centred else None,
+        fix=_with_positive_sizes if centred else corners,
     )
     batch, count, _ = boxes.shape
     classes = None if node.flag("classes") else 1
@@ -123,6 +134,11 @@ def non_max_suppression(node: NodeDraw) -> None:
 
 def _with_positive_sizes(boxes: np.ndarray) -> np.ndarray:
     return np.where((boxes < 0) & (np.arange(4) >= 2), -boxes, boxes)
+
+
+def _with_ordered_corners(boxes: np.ndarray) -> np.ndarray:
+    first, second = np.split(boxes, 2, axis=-1)
+    return np.concatenate([np.minimum(first, second), np.maximum(first, second)], axis=-1)
 
 
 def _distinct(scores: np.ndarray) -> np.ndarray:
