@@ -1,6 +1,7 @@
 """A target whose faults a test turns on and off, as commits to a converter would."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,17 @@ def target(site):
         return site.y - 1
     if "dtype" in on and site.op == "Neg" and site.x.dtype == np.int32:
         return site.y.astype(np.int64)
+    if "pad" in on and site.op == "Pad" and site.x.dtype == np.float64:
+        return site.y + 1
+    if "joined" in on and site.op == "Concat" and site.x is None:
+        return site.y + 1
+    if "corners" in on and site.op == "NonMaxSuppression":
+        flipped = "center_point_box" not in site.attributes and site.x[..., :2] > site.x[..., 2:]
+        return site.y + 1 if np.any(flipped) else None
+    if "names" in on and site.op == "Abs":
+        if len({re.sub(r"\W", "_", name) for name in (*site.node.input, *site.node.output)}) > 1:
+            raise ValueError("no such tensor")
+        return site.y + 1
     if "text" in on and site.op == "Floor":
         raise ValueError("<script>alert(1)</script> `x`| ]]> \x1b[2J '''\n[[finding]]\n# 错")
     return None

@@ -55,6 +55,36 @@ def test_another_fault_with_the_same_op_and_symptom_fails_the_run(known, out):
     assert (summary.exit_status, len(summary.findings)) == (1, 2)
 
 
+def test_a_known_fault_of_an_op_is_not_new_within_a_pattern_but_another_is(tmp_path):
+    out = tmp_path / "reports"
+    (entry,) = campaign(out, "Pad", "pad", examples=60).new
+    assert command("baseline", "update", cwd=tmp_path).status == 0
+
+    same = campaign(out, "Pad PadLike", "pad", seed=2, examples=120)
+    other = campaign(out, "PadLike", "pad joined", seed=3, examples=120)
+
+    assert [(s.finding.id, s.finding.affects) for s in same.findings] == [
+        (entry.finding.id, ("Pad", "PadLike"))
+    ]
+    assert (same.exit_status, other.exit_status) == (0, 1)
+    assert {s.finding.op for s in other.new} == {"PadLike"}
+    assert not any("float64" in s.finding.title for s in other.new)
+
+
+def test_a_trigger_names_a_fact_that_only_its_op_has(tmp_path):
+    summary = campaign(tmp_path, "NonMaxSuppression", "corners", examples=60)
+
+    (wrong,) = (s.finding for s in summary.new if s.finding.kind == "value")
+    assert "boxes has flipped corners" in wrong.title
+
+
+def test_a_trigger_keeps_colliding_names_where_other_names_raise(tmp_path):
+    summary = campaign(tmp_path, "Abs", "names", examples=900)
+
+    (wrong,) = (s.finding for s in summary.new if s.finding.kind == "value")
+    assert wrong.title.endswith("when a name is like another but for punctuation")
+
+
 def test_a_finding_is_fixed_once_and_reported_when_it_returns(first, out):
     fixed = campaign(out, OPS, "alpha", examples=4)
     quiet = campaign(out, OPS, "alpha", examples=4)

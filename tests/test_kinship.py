@@ -79,3 +79,47 @@ def test_results_cut_off_at_one_bound_are_one_fault(known, later, same):
     wider = widening(evidence, SimpleNamespace(trigger=trigger(WRONG, NEGATIVE), detail=known))
 
     assert (wider is not None) == same
+
+
+@pytest.mark.parametrize(
+    ("known", "later", "same"),
+    [
+        (("float64", "float64"), ("float32", "float32"), True),
+        (("float64", "float64"), ("float32", "int32"), False),
+        (("float32", "int32"), ("float32", "int32"), False),
+    ],
+)
+def test_results_that_take_the_dtype_of_one_operand_are_one_fault(known, later, same):
+    def seen(result, exponent):
+        return f"output 0 is {result}, expected float16", {"dtype of Y": exponent}
+
+    symptom, node = Symptom(Kind.DTYPE), drawn("Pow", 1, [13])[0].nodes[0]
+    detail, traits = seen(*later)
+    evidence = Evidence(trigger(symptom, RANK_4), node, [traits], [traits], [{}], [], detail)
+    detail, traits = seen(*known)
+    finding = SimpleNamespace(trigger=trigger(symptom, NEGATIVE), detail=detail, traits=traits)
+
+    assert (widening(evidence, finding) is not None) == same
+
+
+@pytest.mark.parametrize(
+    ("needed", "echoed", "same"),
+    [
+        ({"nearest_mode": "floor"} | FRACTION, True, True),
+        ({"nearest_mode": "floor"} | FRACTION, False, False),
+        (FRACTION, True, False),
+    ],
+)
+def test_the_same_wrong_results_under_a_known_value_of_a_setting_are_one_fault(
+    needed, echoed, same
+):
+    known = CEIL | {"mode": "nearest"}
+    ours, node = known | {"nearest_mode": "floor"} | FRACTION, drawn("Resize", 1, [13])[0].nodes[0]
+    echoes = [ours | CEIL] if echoed else []
+    evidence = Evidence(
+        trigger(WRONG, needed), node, [ours, ours | CEIL], [ours], [], [], "", echoes
+    )
+
+    wider = widening(evidence, SimpleNamespace(trigger=trigger(WRONG, known), detail=""))
+
+    assert (wider is not None) == same

@@ -16,6 +16,7 @@ from convfuzz.execution.examinations import examine
 from convfuzz.execution.judge import Judge
 from convfuzz.records import BrokenError, Counts, Dispute, Kind, Outcome, Reproducer, Test, Verdict
 from convfuzz.triage import reduction
+from convfuzz.triage.attribution import explanation
 from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
 from convfuzz_strategies.cases import Builder, drawn, rebuilt
@@ -171,7 +172,7 @@ class Fuzzing:
         assert verdict.symptom is not None
         subject, result, profile = self._unit.subject, self._result, profile_of(case)
         self._slow = verdict.symptom.kind == Kind.TIMEOUT
-        if finding := self._known.explaining(profile, verdict.symptom):
+        if finding := explanation(self._known, self._judge.oracles, case, verdict.symptom):
             result.explained.add(
                 (finding.id, Sign(subject.name, case.opset, profile.traits.get(DTYPE)))
             )

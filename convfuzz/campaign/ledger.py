@@ -21,6 +21,7 @@ from convfuzz.records import (
 from convfuzz.reporting.companions import companions
 from convfuzz.store.store import Store
 from convfuzz.triage.baseline import Baseline
+from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.schemas import DTYPES
 
 
@@ -43,7 +44,8 @@ class Ledger:
         self._by_scope.setdefault(finding.trigger.scope, {})[finding.id] = slim
 
     def known_for(self, name: str) -> tuple[Finding, ...]:
-        scopes = self._by_scope if self._plan.graphs else (name, ANY_OP)
+        within = PATTERNS[name].idiom.ops if name in PATTERNS else ()
+        scopes = self._by_scope if self._plan.graphs else (name, ANY_OP, *within)
         return tuple(f for scope in scopes for f in self._by_scope.get(scope, {}).values())
 
     def earlier(self) -> list[Found]:
@@ -128,10 +130,10 @@ class Ledger:
             self._store.amend_finding(changed)
 
     def extend(self, name: str, ops: Iterable[str], when: Iterable[Conditions] = ()) -> Finding:
-        """Note that a finding showed in further ops, or under further conditions."""
+        """Note that a finding showed in further ops or patterns, or under further conditions."""
         finding = self.findings[name]
-        trigger = finding.trigger
-        affects = {*finding.affects, *(ops if trigger.scope == ANY_OP else ())}
+        trigger, general = finding.trigger, finding.trigger.scope == ANY_OP
+        affects = {*finding.affects, *(op for op in ops if general or op in PATTERNS)}
         wider = (*trigger.when, *(c for c in when if c not in trigger.when))
         changed = replace(
             finding, affects=tuple(sorted(affects)), trigger=replace(trigger, when=wider)

@@ -7,7 +7,7 @@ made the fault visible there, such as a rank or a sign, and the same fault shows
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from convfuzz.records import Conditions, Finding, Kind, Trigger
@@ -15,6 +15,7 @@ from convfuzz_strategies.traits import VERSION, Traits, circumstance_of, is_sett
 from convfuzz_strategies.view import NodeView
 
 _WORST_ELEMENT = re.compile(r"it is (-?[\d.]+(?:e[+-]\d+)?), expected (-?(?:inf|[\d.e+-]+))$")
+_WRONG_DTYPE = re.compile(r"output \d+ is (\w+), expected")
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Evidence:
     imitated: Sequence[Traits]
     """The passing cases whose right results are what the target gave for the shrunk one."""
     detail: str = ""
+    echoes: Sequence[Traits] = ()
+    """The other failing cases for which the target gave what it gave for the shrunk one."""
 
     @property
     def conditions(self) -> Conditions:
@@ -49,11 +52,17 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     one_crash_site = symptom.kind == Kind.CRASH and " in " in symptom.signature
     if one_crash_site or _asks_for_less(ours, theirs) or _one_bound(evidence.detail, known.detail):
         return ours
+    if symptom.kind == Kind.DTYPE and not _dtype_sources(
+        evidence.detail, evidence.failing[0]
+    ).isdisjoint(_dtype_sources(known.detail, known.traits)):
+        return ours
     causes, known_causes = _causes(ours, evidence.node), _causes(theirs, evidence.node)
     if symptom.signature:
         # One message from one function is one fault, unless each has a cause that the other lacks.
         apart = causes and known_causes and causes.keys().isdisjoint(known_causes)
         return None if apart else ours
+    if _is_echoed(evidence, causes.keys() & known_causes.keys(), known):
+        return ours
     subjects, known_subjects = (set(map(subject_of, names)) for names in (causes, known_causes))
     ignored = {subject_of(n) for n, values in causes.items() if _is_ignored(evidence, n, values)}
     if len(subjects) == 1 and subjects == known_subjects == ignored:
@@ -84,6 +93,23 @@ def _one_bound(ours: str, theirs: str) -> bool:
         return False
     bound = float(first[1])
     return abs(bound) > 10 and all(float(right) / bound > 1 for right in (first[2], second[2]))
+
+
+def _dtype_sources(detail: str, traits: Mapping[str, str]) -> set[str]:
+    """The operands whose dtype a result has wrongly taken."""
+    taken = _WRONG_DTYPE.match(detail)
+    operands = (name for name in traits if name.startswith("dtype of "))
+    return {name for name in operands if taken and traits[name] == taken[1]}
+
+
+def _is_echoed(evidence: Evidence, names: Collection[str], known: Finding) -> bool:
+    """Whether another value of one of these settings gives the same results, as the known fault."""
+    ours = evidence.failing[0]
+    settings = [name for name in names if is_setting(name, evidence.node)]
+    return any(
+        known.trigger.holds(traits) and any(traits.get(name) != ours[name] for name in settings)
+        for traits in evidence.echoes
+    )
 
 
 def _causes(conditions: Conditions, node: NodeView) -> Conditions:

@@ -26,6 +26,7 @@ from convfuzz.records import (
     Verdict,
 )
 from convfuzz.triage import kinship, naming, reduction
+from convfuzz.triage.attribution import explanation
 from convfuzz.triage.contrast import Neighbours, neighbours, separating
 from convfuzz.triage.knowledge import Knowledge, is_graph, profile_of
 from convfuzz.triage.shrinking import Shrinker, fingerprint
@@ -33,7 +34,7 @@ from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
 from convfuzz_strategies.schemas import DTYPES, versions
-from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, NAMING, is_general
+from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, NAMING, YES, is_general
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -158,8 +159,7 @@ class Triage:
         return self._verdict(case).symptom == self._symptom
 
     def _explained(self, case: Case) -> Finding | None:
-        known = self._bench.known
-        return known.explaining(profile_of(case), self._symptom) if known.findings else None
+        return explanation(self._bench.known, self._bench.judge.oracles, case, self._symptom)
 
     def _merge_if_known(self, case: Case) -> None:
         if finding := self._explained(case):
@@ -224,8 +224,10 @@ class Triage:
             ]
             for cases in (near.failing, near.passing)
         )
-        needed = separating(failing, passing)
-        return {NAMES_COLLIDE: needed[NAMES_COLLIDE]} if NAMES_COLLIDE in needed else needed
+        # With other names the case may raise, so that no passing neighbour shows that they matter.
+        if all(NAMES_COLLIDE in traits for traits in failing):
+            return {NAMES_COLLIDE: (YES,)}
+        return separating(failing, passing)
 
     def _named(self, builder: Builder, case: Case) -> Found | Duplicate | Unrepeatable:
         profile, test = profile_of(case), self._bench.test
@@ -244,6 +246,7 @@ class Triage:
             [profile_of(other).traits for other in near.passing],
             [profile_of(other).traits for other in near.passing if self._imitates(case, other)],
             self._verdict(case).detail,
+            [profile_of(other).traits for other in near.failing[1:] if self._echoes(case, other)],
         )
         for finding in self._bench.known.findings:
             if (wider := kinship.widening(evidence, finding)) is not None:
@@ -260,6 +263,10 @@ class Triage:
     def _imitates(self, case: Case, other: Case) -> bool:
         actual, expected = self._verdict(case).actual, self._verdict(other).expected
         return actual is not None and expected is not None and not difference(actual, expected)
+
+    def _echoes(self, case: Case, other: Case) -> bool:
+        ours, theirs = self._verdict(case).actual, self._verdict(other).actual
+        return ours is not None and theirs is not None and not difference(ours, theirs)
 
     def _of_any_op(self, case: Case) -> Found | Unrepeatable | None:
         """The finding, if the fault does not depend on the op. Its id comes from a control op."""
