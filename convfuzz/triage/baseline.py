@@ -31,6 +31,7 @@ from convfuzz.records import (
 )
 from convfuzz.texts import read_text
 from convfuzz.triage.knowledge import profile_of
+from convfuzz.triage.model_text import from_text
 from convfuzz.triage.naming import finding_id
 from convfuzz_strategies.concrete import case_of, fed_inputs
 from convfuzz_strategies.schemas import DTYPES, numpy_type, opset_of
@@ -154,7 +155,7 @@ def _checked(table: Any, place: str) -> Entry:
 
 def _entry(table: _Entry) -> Entry:
     if table.model is not None:
-        model = onnx.parser.parse_model(table.model)
+        model = from_text(table.model)
     elif table.model_base64 is not None:
         model = onnx.ModelProto.FromString(base64.b64decode(table.model_base64))
     else:

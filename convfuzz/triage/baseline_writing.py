@@ -22,6 +22,7 @@ import onnx
 from convfuzz.records import Found, Test, UsageError
 from convfuzz.texts import read_text
 from convfuzz.triage.baseline import FORMAT, Entry, parsed_entries
+from convfuzz.triage.model_text import exact_text
 
 MOST_ELEMENTS = 20_000
 """In one reproducer. A baseline is read in diffs, and replayed by every run."""
@@ -158,27 +159,10 @@ def _table(array: np.ndarray) -> dict[str, Any]:
 
 
 def _model_line(content: bytes) -> str:
-    """The model as text if that reads back exactly, which it does not for every float or name."""
-    model = onnx.ModelProto.FromString(content)
-    text = onnx.printer.to_text(model)
-    with contextlib.suppress(onnx.parser.ParseError, ValueError):
-        plain = "'''" not in text and text.replace("\n", "").isprintable()
-        if plain and _canonical(onnx.parser.parse_model(text)) == _canonical(model):
-            return f"model = '''\n{text}\n'''"
+    text = exact_text(onnx.ModelProto.FromString(content))
+    if text and "'''" not in text and text.replace("\n", "").isprintable():
+        return f"model = '''\n{text}\n'''"
     return f'model_base64 = "{base64.b64encode(content).decode()}"'
-
-
-def _canonical(model: onnx.ModelProto) -> tuple[str, list[bytes]]:
-    """Equal for two models that differ only in how they store their tensors."""
-    values: list[bytes] = []
-    graphs = [model.graph]
-    for graph in graphs:
-        attributes = [attribute for node in graph.node for attribute in node.attribute]
-        graphs += [attribute.g for attribute in attributes if attribute.HasField("g")]
-        tensors = [*graph.initializer, *(a.t for a in attributes if a.HasField("t"))]
-        values += [onnx.numpy_helper.to_array(tensor).tobytes() for tensor in tensors]
-        values += [np.array([a.f, *a.floats]).tobytes() for a in attributes]
-    return onnx.printer.to_text(model), values
 
 
 def _toml(value: Any) -> str:
