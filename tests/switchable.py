@@ -33,6 +33,10 @@ def target(site):
         if len({re.sub(r"\W", "_", name) for name in (*site.node.input, *site.node.output)}) > 1:
             raise ValueError("no such tensor")
         return site.y + 1
+    if "raw" in on and site.op == "ConstantOfShape":
+        return site.y + 1 if any(a.t.raw_data for a in site.node.attribute) else None
+    if "clipped" in on and site.op == "Mul":
+        return np.minimum(site.y, site.y.dtype.type(12))
     if "text" in on and site.op == "Floor":
         raise ValueError("<script>alert(1)</script> `x`| ]]> \x1b[2J '''\n[[finding]]\n# 错")
     return None

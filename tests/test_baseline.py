@@ -5,11 +5,13 @@ import shutil
 import tomllib
 from dataclasses import replace
 
+import onnx
 import pytest
 
 from convfuzz.campaign.upkeep import accept
 from convfuzz.triage.baseline import read_baseline
 from convfuzz.triage.baseline_writing import remove_entries
+from convfuzz.triage.model_text import exact_text, from_text
 from nightly import campaign, command, ids, switch_on
 
 OPS = "LeakyRelu Neg"
@@ -69,6 +71,32 @@ def test_a_known_fault_of_an_op_is_not_new_within_a_pattern_but_another_is(tmp_p
     assert (same.exit_status, other.exit_status) == (0, 1)
     assert {s.finding.op for s in other.new} == {"PadLike"}
     assert not any("float64" in s.finding.title for s in other.new)
+
+
+def test_an_entry_replays_a_fault_that_depends_on_how_a_tensor_is_stored(tmp_path):
+    first = campaign(tmp_path / "reports", "ConstantOfShape", "raw", examples=30)
+    assert command("baseline", "update", cwd=tmp_path).status == 0
+    known = tmp_path / "reports" / "known.toml"
+
+    later = campaign(tmp_path / "clone", "ConstantOfShape", "raw", examples=1, baseline=known)
+
+    assert first.new
+    assert "model_base64" not in known.read_text()
+    assert (ids(later.findings), later.fixed) == (ids(first.new), ())
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+def test_results_cut_off_at_one_number_are_one_finding_in_a_campaign(tmp_path, seed):
+    summary = campaign(tmp_path, "Mul", "clipped", seed=seed, examples=400)
+
+    assert len([s for s in summary.new if "it is 12" in s.finding.detail]) == 1
+
+
+def test_a_model_with_typed_fields_has_no_exact_text():
+    text = '<ir_version: 4, opset_import: ["" : 9]> g () => (float[1] y) <float[1] y = {2}> {}'
+
+    assert exact_text(onnx.parser.parse_model(text)) is None
+    assert from_text(exact_text(from_text(text))).graph.initializer[0].raw_data == b"\0\0\0@"
 
 
 def test_a_trigger_names_a_fact_that_only_its_op_has(tmp_path):

@@ -66,11 +66,15 @@ def test_a_failure_widens_only_the_fault_with_its_cause(symptom, known, needed, 
         ((-64, -65), (-64, -3), False),
         ((-64, -65), (-32, -65), False),
         ((2, 3), (2, 4), False),
+        ((16777227, 16777228), (-50331631, -50331633), True),
+        ((16777227, 16777228), (-50331631, -50331733), False),
+        ((3, 4), (-50331631, -50331633), False),
     ],
 )
-def test_results_cut_off_at_one_bound_are_one_fault(known, later, same):
+def test_results_cut_off_at_one_bound_or_one_precision_are_one_fault(known, later, same):
+    kind = np.float32 if abs(known[0]) < 100 and abs(later[0]) < 100 else np.int64
     known, later = (
-        difference([np.float32([actual])], [np.float32([expected])]).message
+        difference([np.array([actual], kind)], [np.array([expected], kind)]).message
         for actual, expected in (known, later)
     )
     node = drawn("Resize", 1, [13])[0].nodes[0]

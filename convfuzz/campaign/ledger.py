@@ -39,8 +39,10 @@ class Ledger:
 
     def _remember(self, finding: Finding) -> None:
         self.findings[finding.id] = finding
-        # Every work unit carries these, so they go without their long texts.
-        slim = replace(finding, trace="", detail="", oracles={}, versions={})
+        # Every work unit carries these, so they go without their long texts. A wrong result's
+        # detail is one line, and kinship reads it.
+        detail = finding.detail if finding.kind.silent else ""
+        slim = replace(finding, trace="", detail=detail, oracles={}, versions={})
         self._by_scope.setdefault(finding.trigger.scope, {})[finding.id] = slim
 
     def known_for(self, name: str) -> tuple[Finding, ...]:

@@ -6,6 +6,7 @@ made the fault visible there, such as a rank or a sign, and the same fault shows
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +51,10 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     ours, theirs = evidence.conditions, known.trigger.when[0]
     symptom = known.trigger.symptom
     one_crash_site = symptom.kind == Kind.CRASH and " in " in symptom.signature
-    if one_crash_site or _asks_for_less(ours, theirs) or _one_bound(evidence.detail, known.detail):
+    if one_crash_site or _asks_for_less(ours, theirs):
+        return ours
+    details = evidence.detail, known.detail
+    if _one_bound(*details) or all(map(_is_rounded, details)):
         return ours
     if symptom.kind == Kind.DTYPE and not _dtype_sources(
         evidence.detail, evidence.failing[0]
@@ -93,6 +97,12 @@ def _one_bound(ours: str, theirs: str) -> bool:
         return False
     bound = float(first[1])
     return abs(bound) > 10 and all(float(right) / bound > 1 for right in (first[2], second[2]))
+
+
+def _is_rounded(detail: str) -> bool:
+    """Whether a result is right to float32's precision, as one computed in that type is."""
+    worst = _WORST_ELEMENT.search(detail)
+    return worst is not None and math.isclose(float(worst[1]), float(worst[2]), rel_tol=2**-22)
 
 
 def _dtype_sources(detail: str, traits: Mapping[str, str]) -> set[str]:
