@@ -231,6 +231,27 @@ def test_a_signature_has_no_addresses_sizes_or_names():
     assert signature("'pads'") != signature("'strides'")
 
 
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ("got dtype paddle.bool", "got dtype paddle.int8"),
+        ("wrong type `bool`. It has: float, double.", "wrong type `int8`. It has: float, int8."),
+        ("The height must exceed pad_top", "The width must exceed pad_left"),
+    ],
+)
+def test_a_signature_does_not_depend_on_which_dtype_or_axis_is_named(first, second):
+    assert signature(first) == signature(second)
+
+
+def test_an_unassigned_name_has_one_signature_in_any_scope():
+    def raised(code):
+        with pytest.raises(NameError) as caught:
+            exec(f"def forward():\n    {code}\nforward()", {})
+        return symptom_of(Failure("raised", str(caught.value), caught.typename, "forward"), [], [])
+
+    assert raised("x0 = x0") == raised("return y0") != raised("return np")
+
+
 def test_a_signature_does_not_count_the_names_in_a_list():
     def missing(*keys):
         message = str(KeyError(f"x1 not a key in dict_keys({list(keys)})"))

@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from convfuzz.execution.sandbox import Failure
 from convfuzz.records import Kind, Symptom
 
-_DTYPES = r"\b(?:bool(?:ean)?|(?:un)?signed char|double|float|short|long|int|half)\b"
+_DTYPES = r"\b(?:\w+\.)?(?:bool(?:ean)?|(?:un)?signed char|double|float|short|long|int|half)\b"
+_AXES = r"\b(?:height|width|depth|pad_(?:top|bottom|left|right|front|back)|(?:in|out)_[hwd])\b"
 _RULES = [
     (re.compile(pattern, re.IGNORECASE), replacement)
     for pattern, replacement in (
@@ -17,13 +18,16 @@ _RULES = [
         (r"(?:/[\w.+@~-]+){2,}/?", "#"),
         (r"[^\s,;()\[\]{}'\"=]*(?:\d|[^\x00-\x7f])[^\s,;()\[\]{}'\"=]*", "#"),
         (_DTYPES + r"|\b(?:nan|inf)\b", "#"),
-        (r"-#|'#'", "#"),
+        (_AXES, "#"),
+        (r"-#|'#'|`#`", "#"),
         (r"#(?:[\s,.:x]+#)+", "#"),
         (r"[\[(][\s,#]*[\])]", "#"),
         (r"#(?:[\s,.:]*#)+", "#"),
+        (r"#[.:]+", "#"),  # A word with a digit has taken these with it.
     )
 ]
 _NATIVE_FRAME = re.compile(r"^\d+\s+(?:\S+ )?((?:\w+::)+\w+)", re.MULTILINE)
+_UNBOUND = re.compile(r"cannot access local variable ('\w+') where .*")
 _LENGTH = 160
 _LAYER_METHODS = ("__init__", "__call__", "forward")
 """Generated code makes one wrong call in any of these, as its operands are constants or not."""
@@ -41,6 +45,9 @@ def symptom_of(failure: Failure, ops: Iterable[str], names: Iterable[str]) -> Sy
     text = " ".join(failure.message.split())
     if failure.exception == "KeyError" and " " in text:
         text = text.strip("'\"")  # Its quotes depend on those within the message.
+    exception = failure.exception
+    if exception == "UnboundLocalError":  # It is a NameError if the name is assigned nowhere.
+        exception, text = "NameError", _UNBOUND.sub(r"name \1 is not defined", text)
     for name in names:
         text = text.replace(f"'{name}'", "'#'")
     function = "the layer" if failure.function in _LAYER_METHODS else failure.function
@@ -49,5 +56,5 @@ def symptom_of(failure: Failure, ops: Iterable[str], names: Iterable[str]) -> Sy
         function = "<op>" if function == op else function
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
-    signature = f"{failure.exception} in {function}: {text.strip()[:_LENGTH]}"
+    signature = f"{exception} in {function}: {text.strip()[:_LENGTH].rstrip('. ')}"
     return Symptom(Kind.ERROR, signature.removesuffix(": "))
