@@ -1,15 +1,20 @@
 """Which failures are one more face of a known fault, and which are faults of their own."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from convfuzz.compare.differences import difference
-from convfuzz.records import Kind, Symptom, Trigger
+from convfuzz.records import ANY_OP, Kind, Symptom, Trigger
 from convfuzz.records import Test as KindOfTest
 from convfuzz.triage.kinship import Evidence, widening
+from convfuzz.triage.knowledge import Knowledge, Profile
+from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.traits import node_traits
 from drawing import drawn
+from models import feeds_for, parsed
 
 WRONG, RAISED = Symptom(Kind.VALUE), Symptom(Kind.ERROR, "ValueError in run: no")
 CEIL, LINEAR = {"nearest_mode": "ceil"}, {"mode": "linear"}
@@ -52,7 +57,9 @@ def test_a_failure_widens_only_the_fault_with_its_cause(symptom, known, needed, 
         trigger(symptom, needed), node, [failing], [failing], list(passing.values()), imitated
     )
 
-    wider = widening(evidence, SimpleNamespace(trigger=trigger(symptom, known), detail=""))
+    wider = widening(
+        evidence, SimpleNamespace(trigger=trigger(symptom, known), detail="", traits=known)
+    )
 
     assert (wider is not None) == same
 
@@ -124,6 +131,53 @@ def test_the_same_wrong_results_under_a_known_value_of_a_setting_are_one_fault(
         trigger(WRONG, needed), node, [ours, ours | CEIL], [ours], [], [], "", echoes
     )
 
-    wider = widening(evidence, SimpleNamespace(trigger=trigger(WRONG, known), detail=""))
+    wider = widening(
+        evidence, SimpleNamespace(trigger=trigger(WRONG, known), detail="", traits=known)
+    )
 
     assert (wider is not None) == same
+
+
+@pytest.mark.parametrize(
+    ("needed", "kept", "same"),
+    [
+        ("steps has a negative value", True, True),
+        ("steps has a negative value", False, False),
+        ("steps is omitted", True, False),
+        ("data has a positive value", True, False),
+    ],
+)
+def test_an_odd_setting_that_the_known_reproducer_kept_is_its_cause(needed, kept, same):
+    node = next(
+        case.nodes[0] for case in drawn("Slice", 30, [13]) if case.nodes[0].get("steps") is not None
+    )
+    ours, theirs = {needed: "yes"}, {"length of steps": "1"}
+    evidence = Evidence(trigger(WRONG, ours), node, [ours], [ours], [{}], [])
+    traits = theirs | ours if kept else theirs
+    known = SimpleNamespace(trigger=trigger(WRONG, theirs), detail="", traits=traits)
+
+    assert (widening(evidence, known) is not None) == same
+
+
+@pytest.mark.parametrize(
+    ("exponent", "symptom", "same"),
+    [("float16", RAISED, True), ("float64", RAISED, False), ("float16", WRONG, False)],
+)
+def test_an_error_of_a_dtype_in_any_op_is_known_for_any_operand(exponent, symptom, same):
+    general = Trigger(ANY_OP, KindOfTest.VALUES, symptom, ({"dtype": ("float16",)},))
+    finding = SimpleNamespace(trigger=general, shrunk=True, kind=symptom.kind)
+    profile = Profile("Pow", {"dtype": "float32", "dtype of Y": exponent, "rank of Y": "1"})
+
+    assert (Knowledge([finding], KindOfTest.VALUES).explaining(profile, symptom) is finding) == same
+
+
+@pytest.mark.parametrize(("depth", "stated"), [(3.75, True), (3.0, False)])
+def test_a_fraction_in_a_scalar_parameter_is_a_trait(depth, stated):
+    graph = "(int64[1] x, float d, float[2] v) => (float[1,3] y) { y = OneHot(x, d, v) }"
+    model = parsed(graph, 11)
+    node = case_of(model, feeds_for(model, {"x": [1], "d": depth, "v": [0, 1]})).nodes[0]
+    x, d, v = node.inputs
+
+    traits = node_traits(replace(node, inputs=(x, replace(d, parameter=True), v)))
+
+    assert ("depth has a fraction" in traits) == stated

@@ -65,7 +65,9 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
         # One message from one function is one fault, unless each has a cause that the other lacks.
         apart = causes and known_causes and causes.keys().isdisjoint(known_causes)
         return None if apart else ours
-    if _is_echoed(evidence, causes.keys() & known_causes.keys(), known):
+    if _is_kept_by(known, evidence) or _is_echoed(
+        evidence, causes.keys() & known_causes.keys(), known
+    ):
         return ours
     subjects, known_subjects = (set(map(subject_of, names)) for names in (causes, known_causes))
     ignored = {subject_of(n) for n, values in causes.items() if _is_ignored(evidence, n, values)}
@@ -110,6 +112,16 @@ def _dtype_sources(detail: str, traits: Mapping[str, str]) -> set[str]:
     taken = _WRONG_DTYPE.match(detail)
     operands = (name for name in traits if name.startswith("dtype of "))
     return {name for name in operands if taken and traits[name] == taken[1]}
+
+
+def _is_kept_by(known: Finding, evidence: Evidence) -> bool:
+    """Whether all that the failure needs is oddities of settings, which the known reproducer has.
+
+    Shrinking would have removed them from it, unless the known fault needs them too.
+    """
+    names, node = evidence.conditions, evidence.node
+    odd = (" has " in n and is_setting(n, node) and not circumstance_of(n, node) for n in names)
+    return bool(names) and all(odd) and evidence.trigger.holds(known.traits)
 
 
 def _is_echoed(evidence: Evidence, names: Collection[str], known: Finding) -> bool:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from convfuzz.records import ANY_OP, Finding, Symptom, Test, Trigger
+from convfuzz.records import ANY_OP, Finding, Kind, Symptom, Test, Trigger
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import MAX_NODES, NEUTRAL
-from convfuzz_strategies.traits import NAMES_COLLIDE, Traits, graph_traits, node_traits
+from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, Traits, graph_traits, node_traits
 from convfuzz_strategies.view import NodeView
 
 
@@ -72,7 +73,15 @@ class Knowledge:
                 yield finding
 
     def explaining(self, profile: Profile, symptom: Symptom) -> Finding | None:
-        return next((f for f in self.matching(profile) if accounts_for(f.trigger, symptom)), None)
+        found = itertools.chain(self.matching(profile), self._of_other_operands(profile))
+        return next((f for f in found if accounts_for(f.trigger, symptom)), None)
+
+    def _of_other_operands(self, profile: Profile) -> Iterator[Finding]:
+        """An error that a dtype causes in any op is the same whichever operand has that dtype."""
+        for name, dtype in profile.traits.items():
+            if name.startswith("dtype of ") and name.replace("dtype", "rank", 1) in profile.traits:
+                retyped = Profile(ANY_OP, profile.traits | {DTYPE: dtype})
+                yield from (f for f in self.matching(retyped) if f.kind == Kind.ERROR)
 
     def in_last_node(self, nodes: Sequence[NodeView]) -> bool:
         """Whether a growing graph's newest node brings in a known fault, its own or a link's."""

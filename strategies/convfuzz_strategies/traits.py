@@ -106,6 +106,8 @@ def node_traits(node: NodeView) -> Traits:
                     tensor.array.tolist() if tensor.rank == 0 else tensor.array.ravel().tolist()
                 )
                 traits.update(_setting(slot.name, values, rank, None))
+                if isinstance(values, float) and values % 1 > 0:
+                    traits[f"{slot.name} has a fraction"] = YES
     if len(node.schema.outputs) > 1 or node.schema.outputs[0].variadic:
         traits["set of outputs"] = "+".join(str(i) for i, name in enumerate(node.outputs) if name)
     traits.update((fact, YES) for fact in facts_of(node))
