@@ -92,6 +92,14 @@ def test_refusals(node, message):
         results(model, feeds, "eager")
 
 
+@pytest.mark.parametrize(("batch", "inner"), [(0, 1), (2, 0)])
+def test_batches_of_two_ranks_broadcast_when_an_operand_is_empty_at_run_time(batch, inner):
+    graph = "(float[n,1,1,k] a, float[2,k,1] b) => (float[n,2,1,1] y) { y = MatMul(a, b) }"
+    inputs = {"a": np.ones((batch, 1, 1, inner)), "b": np.ones((2, inner, 1))}
+
+    assert_gives(graph, inputs, [np.zeros((batch, 2, 1, 1))])
+
+
 def test_a_vector_has_one_zero_point_even_if_its_length_is_symbolic():
     graph = "(int8[1] a, int8[1,1] b, int8[n] z) => (int32[1] y) { y = MatMulInteger(a, b, z) }"
 

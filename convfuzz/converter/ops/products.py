@@ -13,7 +13,6 @@ from convfuzz.converter.dims import broadcast, dims
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.symbols import Dim, Sym, equals, require
-from convfuzz.converter.training import wants_gradient
 
 _FLOAT64_BITS = 53
 
@@ -49,8 +48,9 @@ def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> 
     if any(equals(size, 0) for size in (inner, other, *shape)):
         return moves.full(shape, 0, a.dtype)
     if is_float(a):
-        if min(a.ndim, b.ndim) > 2 and wants_gradient(a, b):
-            # Paddle's gradient fails for some batches that broadcast in rank and in size at once.
+        if min(a.ndim, b.ndim) > 2 and a.ndim != b.ndim:
+            # Where batches broadcast in rank and in size at once, Paddle's gradient may fail, and
+            # an operand that is empty at run time gives the wrong shape.
             a, b = (moves.reshape(x, [1] * (len(shape) - x.ndim) + dims(x)) for x in (a, b))
         return moves.shaped(_C_ops.matmul(a, b, flip_a, flip_b), shape)
 
