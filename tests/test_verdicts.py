@@ -219,6 +219,15 @@ def test_a_variance_more_exact_than_the_oracles_passes(judges, dtype, stash, sta
     np.testing.assert_allclose(found.actual[0].ravel(), [-0.2247, 1, 2.2247], atol=4e-3)
 
 
+def test_a_gate_that_is_right_where_the_oracle_cancels_to_zero_is_no_fault(judges):
+    graph = '(float a, float b) => (float y) { y = GeGLU <approximate = "tanh"> (a, b) }'
+
+    found = verdict(judges["eager"], graph, 29, a=-10, b=1e38)
+
+    assert found.outcome == Outcome.UNDECIDED
+    assert (found.actual[0], found.expected[0]) == (pytest.approx(-12.04092, rel=1e-4), 0)
+
+
 def signature(message, op="Relu", name="x0"):
     return symptom_of(Failure("raised", message, "ValueError", op), [op], [name])
 

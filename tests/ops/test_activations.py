@@ -50,6 +50,19 @@ def test_a_gate_is_accurate_in_its_negative_tail(mode):
     assert y == pytest.approx(1.404919e-4, rel=1e-5)
 
 
+@pytest.mark.parametrize("op", ["GeGLU", 'GeGLU <approximate = "tanh">', "SwiGLU"])
+def test_the_least_normal_gate_is_not_flushed(op):
+    graph = f"(float[2] a, float[2] b) => (float[2] y) {{ y = {op} (a, b) }}"
+    inputs = {"a": [2.0**-126, 2.0**127], "b": [2.0**127, 2.0**-126]}
+    assert_gives(graph, inputs, [[1, 2]], opset=29)
+
+
+def test_a_subnormal_share_of_a_gate_is_not_flushed():
+    graph = "(float[2] a, float[2] b) => (float[2] y) { y = SwiGLU(a, b) }"
+    gates = np.array([-88.0, -95.0])
+    assert_gives(graph, {"a": gates, "b": [2.0**127] * 2}, [gates * np.exp(gates) * 2.0**127], 28)
+
+
 @pytest.mark.parametrize(
     "op",
     [

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Sequence
 
 import paddle
 from paddle import Tensor, _C_ops
@@ -13,10 +15,13 @@ from convfuzz.converter.dims import dims, require_broadcast
 from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.elementwise import lowers_unary, require_one_shape
+from convfuzz.converter.ops.products import scaled
 from convfuzz.converter.registry import lowers
 
 _LINEAR_FROM = 40.0
 """Where softplus(x) is x even in float64. Paddle's default, 20, is off by 2e-9."""
+_EXPONENTIAL_BELOW = -80.0
+"""Where sigmoid(x) is the square of sigmoid(x / 2) even in float64."""
 
 lowers_unary("Sigmoid", _C_ops.sigmoid, versions=(6, 13))
 lowers_unary("Softsign", _C_ops.softsign, versions=(1, 22))
@@ -82,12 +87,16 @@ def celu(x: Tensor, *, alpha: float) -> Tensor:
 
 @lowers("Gelu", versions=(20, 20))
 def gelu(x: Tensor, *, approximate: str, fused: int = 0) -> Tensor:
-    if approximate not in ("none", "tanh"):
-        raise ModelError(f"approximate must be 'none' or 'tanh', but is {approximate!r}")
+    _require_approximation(approximate)
     if approximate == "tanh" or fused:  # The nodes that were fused overflow as the kernel does.
         return _C_ops.gelu(x, approximate == "tanh")
     # Paddle doubles a large x before it halves it, which may overflow. Gelu never exceeds this cap.
     return _C_ops.minimum(_C_ops.gelu(x, False), _C_ops.maximum(x, like(x, 1)))
+
+
+def _require_approximation(approximate: str) -> None:
+    if approximate not in ("none", "tanh"):
+        raise ModelError(f"approximate must be 'none' or 'tanh', but is {approximate!r}")
 
 
 @lowers("HardSigmoid", versions=(6, 22))
@@ -104,8 +113,7 @@ def hard_swish(x: Tensor) -> Tensor:
 @lowers("Swish", versions=(24, 24))
 def swish(x: Tensor, *, alpha: float) -> Tensor:
     # The gradient of Paddle's silu is NaN where exp(-x) overflows.
-    scaled = x if alpha == 1 else _C_ops.multiply(x, like(x, alpha))
-    return _C_ops.multiply(x, _C_ops.sigmoid(scaled))
+    return _C_ops.multiply(x, _C_ops.sigmoid(scaled(x, alpha)))
 
 
 @lowers("Softplus", versions=(1, 22))
@@ -140,21 +148,32 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 
 @lowers("GeGLU", versions=(29, 29))
 def geglu(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
-    require_one_shape([gate, value])
-    activated = _tanh_gelu(gate) if approximate == "tanh" else gelu(gate, approximate=approximate)
-    return _C_ops.multiply(activated, value)
-
-
-def _tanh_gelu(x: Tensor) -> Tensor:
-    """Accurate in the negative tail, where Paddle's 1 + tanh(u) cancels and a gate magnifies it."""
-    # (1 + tanh(u)) / 2 is sigmoid(2u).
+    _require_approximation(approximate)
+    if approximate == "none":
+        erf = _C_ops.erf(scaled(gate, math.sqrt(0.5)))
+        return _gated(gate, value, [scaled(_C_ops.add(erf, like(gate, 1)), 0.5)])
+    # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
     scale = math.sqrt(8 / math.pi)
-    curve = _C_ops.multiply(_C_ops.multiply(x, x), like(x, 0.044715 * scale))
-    twice_u = _C_ops.multiply(x, _C_ops.add(curve, like(x, scale)))
-    return _C_ops.multiply(x, _C_ops.sigmoid(twice_u))
+    curve = scaled(_C_ops.multiply(gate, gate), 0.044715 * scale)
+    twice_u = _C_ops.multiply(gate, _C_ops.add(curve, like(gate, scale)))
+    return _gated(gate, value, _sigmoid_factors(twice_u))
 
 
 @lowers("SwiGLU", versions=(28, 28))
 def swiglu(gate: Tensor, value: Tensor, *, alpha: float) -> Tensor:
+    return _gated(gate, value, _sigmoid_factors(scaled(gate, alpha)))
+
+
+def _sigmoid_factors(x: Tensor) -> list[Tensor]:
+    """Two factors of sigmoid(x) that are normal numbers even where it is subnormal."""
+    tail = _C_ops.less_than(x, like(x, _EXPONENTIAL_BELOW))
+    factor = _C_ops.sigmoid(_C_ops.where(tail, scaled(x, 0.5), x))
+    return [factor, moves.where(tail, factor, like(x, 1))]
+
+
+def _gated(gate: Tensor, value: Tensor, shares: Sequence[Tensor]) -> Tensor:
+    """Their product. The larger operand goes first, as an export flushes a subnormal step."""
     require_one_shape([gate, value])
-    return _C_ops.multiply(swish(gate, alpha=alpha), value)
+    swap = _C_ops.less_than(_C_ops.abs(gate), _C_ops.abs(value))
+    larger, smaller = moves.where(swap, value, gate), moves.where(swap, gate, value)
+    return functools.reduce(_C_ops.multiply, [larger, *shares, smaller])

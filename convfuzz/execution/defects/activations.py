@@ -37,7 +37,10 @@ def magnified_tail(node: NodeView) -> bool:
     # Past this product, the last bit of the erf or tanh outweighs the tolerance near zero.
     limit = 10 if node.x.dtype == np.float32 else 4000
     with np.errstate(all="ignore"):
-        return bool(((gate < -2) & (gate > -9) & (np.abs(gate * value) > limit)).any())
+        product = np.abs(gate * value)
+        # Far out the sum is 0, and a right result differs from that only by the tail itself.
+        shows = (product > limit) & (product * np.exp(-gate * gate / 2) > 1e-14)
+        return bool(((gate < -2) & shows).any())
 
 
 @defect(
