@@ -181,3 +181,22 @@ def test_a_fraction_in_a_scalar_parameter_is_a_trait(depth, stated):
     traits = node_traits(replace(node, inputs=(x, replace(d, parameter=True), v)))
 
     assert ("depth has a fraction" in traits) == stated
+
+
+@pytest.mark.parametrize(
+    ("signature", "needed", "same"),
+    [
+        ("ValueError in run: the size of X must be divisible by the shape", RANK_3, True),
+        ("ValueError in run: the size of X must be divisible by the shape", RANK_4, False),
+        ("ValueError in load: the size of X must be divisible by the shape", RANK_3, False),
+        ("ValueError in run: the index must have one dimension", RANK_3, False),
+    ],
+)
+def test_a_reworded_error_under_the_same_conditions_is_one_fault(signature, needed, same):
+    first = Symptom(Kind.ERROR, "ValueError in run: the size of X must be equal to the shape")
+    node = drawn("Resize", 1, [13])[0].nodes[0]
+    evidence = Evidence(trigger(Symptom(Kind.ERROR, signature), needed), node, [], [], [], [])
+
+    wider = widening(evidence, SimpleNamespace(trigger=trigger(first, RANK_3)))
+
+    assert (wider is not None) == same

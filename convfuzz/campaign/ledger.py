@@ -46,8 +46,7 @@ class Ledger:
         self._by_scope.setdefault(finding.trigger.scope, {})[finding.id] = slim
 
     def known_for(self, name: str) -> tuple[Finding, ...]:
-        within = PATTERNS[name].idiom.ops if name in PATTERNS else ()
-        scopes = self._by_scope if self._plan.graphs else (name, ANY_OP, *within)
+        scopes = self._by_scope if self._plan.graphs or name in PATTERNS else (name, ANY_OP)
         return tuple(f for scope in scopes for f in self._by_scope.get(scope, {}).values())
 
     def earlier(self) -> list[Found]:

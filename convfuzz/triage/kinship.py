@@ -6,6 +6,7 @@ made the fault visible there, such as a rank or a sign, and the same fault shows
 
 from __future__ import annotations
 
+import difflib
 import math
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -47,7 +48,7 @@ class Evidence:
 def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     """The further conditions under which the known fault shows, if this failure is that fault."""
     if not evidence.is_like(known):
-        return None
+        return known.trigger.when[0] if _is_reworded(evidence.trigger, known.trigger) else None
     ours, theirs = evidence.conditions, known.trigger.when[0]
     symptom = known.trigger.symptom
     one_crash_site = symptom.kind == Kind.CRASH and " in " in symptom.signature
@@ -85,6 +86,16 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
         and _circumstances(ours, evidence.node) <= _circumstances(theirs, evidence.node)
     )
     return {**shared, **ours} if same else None
+
+
+def _is_reworded(ours: Trigger, theirs: Trigger) -> bool:
+    """Whether one function raises much the same message under the very same conditions."""
+    (place, _, words), (known_place, _, known_words) = (
+        trigger.symptom.signature.partition(": ") for trigger in (ours, theirs)
+    )
+    alike = (ours.scope, place, ours.when[0]) == (theirs.scope, known_place, theirs.when[0])
+    likeness = difflib.SequenceMatcher(None, words.split(), known_words.split()).ratio()
+    return bool(alike and words and ours.when[0]) and likeness > 0.7
 
 
 def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:
