@@ -15,6 +15,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 from convfuzz.converter.graphs import copy_of, default_import
 from convfuzz.execution import wire
 from convfuzz.execution.jitter import Jitter, add_jitter
+from convfuzz.execution.signedness import with_unsigned_factors
 from convfuzz.execution.upgrades import relabelled, upgraded
 
 _RUNTIME_OPSET = 28
@@ -90,7 +91,7 @@ class Service:
             return ReferenceEvaluator(upgraded(inferred, _REFERENCE_OPSET) if old else inferred)
         if any(array.dtype.name == "bfloat16" for array in inputs.values()):
             raise NotImplementedError("onnxruntime takes no bfloat16 arrays")
-        opset = default_import(model).version
+        model, opset = with_unsigned_factors(model), default_import(model).version
         if opset > _RUNTIME_OPSET:
             model = relabelled(model, _RUNTIME_OPSET) or model
         try:
