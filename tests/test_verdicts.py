@@ -228,6 +228,17 @@ def test_a_gate_that_is_right_where_the_oracle_cancels_to_zero_is_no_fault(judge
     assert (found.actual[0], found.expected[0]) == (pytest.approx(-12.04092, rel=1e-4), 0)
 
 
+def test_rounding_is_gauged_in_a_given_model_whose_operands_are_computed(judges):
+    graph = """(float[3] x, float zero, float one) => (float[n] y) {
+        count = Size(x)  limit = Cast <to = 1> (count)  r = Range(zero, limit, one)  y = Mul(r, x)
+    }"""
+    model, oracles = parsed(graph, 18), judges["eager"].oracles
+    case = case_of(model, feeds_for(model, {"x": [1.1, 2.2, 3.3], "zero": 0, "one": 1}))
+    answer = oracles.ask("onnxruntime", case.serialized, case.feeds)
+
+    assert not oracles.only_rounding(case, [answer.results[0] + 1], answer)
+
+
 def signature(message, op="Relu", name="x0"):
     return symptom_of(Failure("raised", message, "ValueError", op), [op], [name])
 

@@ -96,12 +96,14 @@ def _entries(op: str) -> tuple[list[Defect], list[Threshold]]:
 def known_defect(oracle: str, nodes: Iterable[NodeView]) -> str | None:
     """The reason why this oracle has no vote on a model with these nodes, if there is one."""
     for node in nodes:
-        for entry in _entries(node.op)[0]:
+        for entry in () if node.partial else _entries(node.op)[0]:
             if entry.oracle == oracle and entry.applies(node):
                 return f"{node.op}: {entry.reason}"
     return None
 
 
 def on_threshold(nodes: Iterable[NodeView]) -> str | None:
-    entries = ((node, entry) for node in nodes for entry in _entries(node.op)[1])
+    entries = (
+        (node, entry) for node in nodes if not node.partial for entry in _entries(node.op)[1]
+    )
     return next((f"{n.op}: {entry.reason}" for n, entry in entries if entry.applies(n)), None)

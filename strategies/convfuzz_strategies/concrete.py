@@ -49,7 +49,8 @@ def view_of(node: onnx.NodeProto, opset: int, tensors: Mapping[str, Tensor]) -> 
             tensor = Tensor(name, tensor.array, tensor.form, tensor.symbolic, parameter=True)
         inputs.append(tensor)
     attributes = {attribute.name: attribute_value(attribute) for attribute in node.attribute}
-    return NodeView(found, opset, attributes, tuple(inputs), tuple(node.output))
+    partial = any(name and name not in tensors for name in node.input)
+    return NodeView(found, opset, attributes, tuple(inputs), tuple(node.output), partial=partial)
 
 
 def _steers(slot: Slot, index: int, tensor: Tensor) -> bool:

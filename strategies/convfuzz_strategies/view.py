@@ -49,6 +49,8 @@ class NodeView:
     """An empty name is an omitted output."""
     extras: tuple[Tensor, ...] = ()
     """Tensors that reach the node in a sequence, an optional or a subgraph."""
+    partial: bool = False
+    """Whether it lacks the value of an operand, which another node computes."""
 
     @property
     def op(self) -> str:
