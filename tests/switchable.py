@@ -37,6 +37,10 @@ def target(site):
         return site.y + 1 if any(a.t.raw_data for a in site.node.attribute) else None
     if "clipped" in on and site.op == "Mul":
         return np.minimum(site.y, site.y.dtype.type(12))
+    if "repeated" in on and site.op == "Sub":
+        if len(set(site.node.input)) > 1:
+            raise ValueError("no such tensor")
+        return site.y + 1
     if "text" in on and site.op == "Floor":
         raise ValueError("<script>alert(1)</script> `x`| ]]> \x1b[2J '''\n[[finding]]\n# 错")
     return None

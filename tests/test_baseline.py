@@ -113,6 +113,13 @@ def test_a_trigger_keeps_colliding_names_where_other_names_raise(tmp_path):
     assert wrong.title.endswith("when a name is like another but for punctuation")
 
 
+def test_a_trigger_keeps_a_repeated_operand_where_other_operands_raise(tmp_path):
+    summary = campaign(tmp_path, "Sub", "repeated", examples=200)
+
+    (wrong,) = (s.finding for s in summary.new if s.finding.kind == "value")
+    assert wrong.title.endswith("when an operand is repeated")
+
+
 def test_a_finding_is_fixed_once_and_reported_when_it_returns(first, out):
     fixed = campaign(out, OPS, "alpha", examples=4)
     quiet = campaign(out, OPS, "alpha", examples=4)

@@ -34,7 +34,7 @@ from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
 from convfuzz_strategies.schemas import DTYPES, versions
-from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, NAMING, YES, is_general
+from convfuzz_strategies.traits import ANY, DTYPE, NAMES_COLLIDE, NAMING, YES, is_general
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -227,6 +227,10 @@ class Triage:
         # With other names the case may raise, so that no passing neighbour shows that they matter.
         if all(NAMES_COLLIDE in traits for traits in failing):
             return {NAMES_COLLIDE: (YES,)}
+        if self._symptom.kind.silent and not passing:
+            # Likewise for an operand's form. With no traits, it would cover every wrong result.
+            forms = (name for name in failing[0] if name.startswith(f"{ANY} is "))
+            return {name: (YES,) for name in forms if all(name in traits for traits in failing)}
         return separating(failing, passing)
 
     def _named(self, builder: Builder, case: Case) -> Found | Duplicate | Unrepeatable:
