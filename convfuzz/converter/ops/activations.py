@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 
 import paddle
 from paddle import Tensor, _C_ops
@@ -87,16 +86,12 @@ def celu(x: Tensor, *, alpha: float) -> Tensor:
 
 @lowers("Gelu", versions=(20, 20))
 def gelu(x: Tensor, *, approximate: str, fused: int = 0) -> Tensor:
-    _require_approximation(approximate)
+    if approximate not in ("none", "tanh"):
+        raise ModelError(f"approximate must be 'none' or 'tanh', but is {approximate!r}")
     if approximate == "tanh" or fused:  # The nodes that were fused overflow as the kernel does.
         return _C_ops.gelu(x, approximate == "tanh")
     # Paddle doubles a large x before it halves it, which may overflow. Gelu never exceeds this cap.
     return _C_ops.minimum(_C_ops.gelu(x, False), _C_ops.maximum(x, like(x, 1)))
-
-
-def _require_approximation(approximate: str) -> None:
-    if approximate not in ("none", "tanh"):
-        raise ModelError(f"approximate must be 'none' or 'tanh', but is {approximate!r}")
 
 
 @lowers("HardSigmoid", versions=(6, 22))
@@ -148,32 +143,30 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
 
 @lowers("GeGLU", versions=(29, 29))
 def geglu(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
-    _require_approximation(approximate)
-    if approximate == "none":
-        erf = _C_ops.erf(scaled(gate, math.sqrt(0.5)))
-        return _gated(gate, value, [scaled(_C_ops.add(erf, like(gate, 1)), 0.5)])
+    require_one_shape([gate, value])
+    if approximate != "tanh":
+        # Near 0 Gelu halves the gate, and an export would flush a subnormal half.
+        tiny = _C_ops.less_than(_C_ops.abs(gate), like(gate, 1e-30))
+        activated = moves.where(tiny, gate, gelu(gate, approximate=approximate))
+        return _C_ops.multiply(activated, moves.where(tiny, scaled(value, 0.5), value))
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
     scale = math.sqrt(8 / math.pi)
     curve = scaled(_C_ops.multiply(gate, gate), 0.044715 * scale)
     twice_u = _C_ops.multiply(gate, _C_ops.add(curve, like(gate, scale)))
-    return _gated(gate, value, _sigmoid_factors(twice_u))
+    return _gated(gate, value, twice_u)
 
 
 @lowers("SwiGLU", versions=(28, 28))
 def swiglu(gate: Tensor, value: Tensor, *, alpha: float) -> Tensor:
-    return _gated(gate, value, _sigmoid_factors(scaled(gate, alpha)))
-
-
-def _sigmoid_factors(x: Tensor) -> list[Tensor]:
-    """Two factors of sigmoid(x) that are normal numbers even where it is subnormal."""
-    tail = _C_ops.less_than(x, like(x, _EXPONENTIAL_BELOW))
-    factor = _C_ops.sigmoid(_C_ops.where(tail, scaled(x, 0.5), x))
-    return [factor, moves.where(tail, factor, like(x, 1))]
-
-
-def _gated(gate: Tensor, value: Tensor, shares: Sequence[Tensor]) -> Tensor:
-    """Their product. The larger operand goes first, as an export flushes a subnormal step."""
     require_one_shape([gate, value])
+    return _gated(gate, value, scaled(gate, alpha))
+
+
+def _gated(gate: Tensor, value: Tensor, x: Tensor) -> Tensor:
+    """gate * value * sigmoid(x), in steps that are not subnormal, since an export flushes those."""
+    tail = _C_ops.less_than(x, like(x, _EXPONENTIAL_BELOW))
+    share = _C_ops.sigmoid(_C_ops.where(tail, scaled(x, 0.5), x))
     swap = _C_ops.less_than(_C_ops.abs(gate), _C_ops.abs(value))
     larger, smaller = moves.where(swap, value, gate), moves.where(swap, gate, value)
-    return functools.reduce(_C_ops.multiply, [larger, *shares, smaller])
+    factors = [larger, share, moves.where(tail, share, like(x, 1)), smaller]
+    return functools.reduce(_C_ops.multiply, factors)
