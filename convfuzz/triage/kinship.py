@@ -94,8 +94,9 @@ def _is_reworded(ours: Trigger, theirs: Trigger) -> bool:
         trigger.symptom.signature.partition(": ") for trigger in (ours, theirs)
     )
     alike = (ours.scope, place, ours.when[0]) == (theirs.scope, known_place, theirs.when[0])
-    likeness = difflib.SequenceMatcher(None, words.split(), known_words.split()).ratio()
-    return bool(alike and words and ours.when[0]) and likeness > 0.7
+    if not (alike and words and ours.when[0]):
+        return False
+    return difflib.SequenceMatcher(None, words.split(), known_words.split()).ratio() > 0.7
 
 
 def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:

@@ -12,6 +12,8 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from convfuzz.converter.graphs import graphs, nodes_of
+
 
 def from_text(text: str) -> onnx.ModelProto:
     """Its tensors are raw bytes, as those of recipes and exporters are."""
@@ -31,17 +33,13 @@ def exact_text(model: onnx.ModelProto) -> str | None:
     return None
 
 
-def _attributes(model: onnx.ModelProto) -> list[onnx.AttributeProto]:
-    found = [attribute for node in model.graph.node for attribute in node.attribute]
-    for outer in found:
-        found += [attribute for node in outer.g.node for attribute in node.attribute]
-    return found
+def _attributes(model: onnx.ModelProto) -> Iterator[onnx.AttributeProto]:
+    return (attribute for node in nodes_of(model) for attribute in node.attribute)
 
 
 def _tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    yield from model.graph.initializer
-    for attribute in _attributes(model):
-        yield from [attribute.t] if attribute.HasField("t") else attribute.g.initializer
+    yield from (tensor for graph in graphs(model.graph) for tensor in graph.initializer)
+    yield from (attribute.t for attribute in _attributes(model) if attribute.HasField("t"))
 
 
 def _numbers(model: onnx.ModelProto) -> list[bytes]:
