@@ -20,17 +20,17 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.coordinator import Coordinator
 from convfuzz.campaign.dask_executor import DaskExecutor
+from convfuzz.campaign.options import Settings
 from convfuzz.campaign.schedule import Schedule
 from convfuzz.campaign.units import Context, Fuzz, Subject
 from convfuzz.campaign.worker import Worker
-from convfuzz.records import Counts, Test
-from convfuzz.settings import Settings
 from convfuzz.store.store import Store
-from convfuzz.triage.baseline import Baseline
+from convfuzz.verdicts.verdict import Counts, Test
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from cluster import Cluster
 
 WORKERS = 1000

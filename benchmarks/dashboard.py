@@ -22,23 +22,12 @@ import httpx
 import numpy as np
 import onnx.parser
 
-from convfuzz.records import (
-    Counts,
-    Finding,
-    Found,
-    Kind,
-    Mode,
-    Progress,
-    Reproducer,
-    Sighting,
-    State,
-    Status,
-    Symptom,
-    Test,
-    Trigger,
-)
-from convfuzz.settings import Settings
+from convfuzz.campaign.options import Settings
+from convfuzz.store.records import Progress, Sighting, State
 from convfuzz.store.store import Store, now
+from convfuzz.targets.target import Mode
+from convfuzz.triage.finding import Finding, Found, Status, Trigger
+from convfuzz.verdicts.verdict import Counts, Kind, Reproducer, Symptom, Test
 
 SIZES = (100, 1000)
 FINDINGS_A_CAMPAIGN = 10

@@ -19,8 +19,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz.execution.environments import interpreter_for
-from convfuzz.records import Target
+from convfuzz.targets.environments import interpreter_for
+from convfuzz.targets.target import Target
 
 HERE = Path(__file__).parent
 CONVFUZZ = [sys.executable, "-m", "convfuzz"]

@@ -33,8 +33,8 @@ def _trace(frame, event, argument):
 def main(folder: Path, flags: list[str]) -> None:
     import coverage
 
-    from convfuzz.execution.environments import interpreter_for
-    from convfuzz.records import Target
+    from convfuzz.targets.environments import interpreter_for
+    from convfuzz.targets.target import Target
 
     folder.mkdir(parents=True, exist_ok=True)
     log, settings = folder.absolute() / "lines.jsonl", folder / "convfuzz.toml"
@@ -58,7 +58,7 @@ if __name__ == "__main__":
     main(Path(sys.argv[1]), sys.argv[2:] or ["--all", "--opset", "7-15", "--time", "10m"])
 else:  # As the target, in X2Paddle's environment.
     sys.settrace(_trace)
-    from convfuzz.execution.inside import x2paddle_adapter
+    from convfuzz.targets import x2paddle_adapter
 
     _convert = x2paddle_adapter.onnx2paddle
     sys.settrace(None)

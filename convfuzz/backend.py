@@ -11,12 +11,12 @@ import paddle
 from onnx import helper
 from onnx.backend import base
 
-from convfuzz.converter.constants import eagerly
-from convfuzz.converter.dtypes import array_of
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.layer import ConvertedModel, convert
-from convfuzz.converter.loading import ModelSource
 from convfuzz.converter.registry import lowerings
+from convfuzz.converter.tensor.constants import eagerly
+from convfuzz.converter.tensor.dtypes import array_of
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from convfuzz.campaign.catalogue import catalogue
-from convfuzz.execution.defect_table import tables
+from convfuzz.oracles.defect_table import tables
 from convfuzz_strategies.registry import recipes
 
 _NOTICE = "<!-- Written by docs/generate.py. Change the registries, not this page. -->"

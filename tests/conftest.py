@@ -7,8 +7,8 @@ os.environ.setdefault(
     "HYPOTHESIS_STORAGE_DIRECTORY", tempfile.gettempdir() + "/convfuzz-hypothesis"
 )
 
-from convfuzz.execution.judge import Judge
-from convfuzz.records import Mode, Target
+from convfuzz.targets.target import Mode, Target
+from convfuzz.verdicts.judge import Judge
 
 
 @pytest.fixture(scope="session")

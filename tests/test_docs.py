@@ -9,8 +9,8 @@ import onnx
 import pytest
 
 from cli import convfuzz
-from convfuzz.settings import read_settings
-from convfuzz.triage.baseline import read_baseline
+from convfuzz.baseline.file import read_baseline
+from convfuzz.campaign.options import read_settings
 from models import parsed
 
 ROOT = Path(__file__).parents[1]

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from convfuzz.campaign.units import Failed, Subject
-from convfuzz.records import Finding, Kind, Symptom, Test
+from convfuzz.campaign.units import Failure, Subject
+from convfuzz.triage.finding import Finding
 from convfuzz.triage.knowledge import Knowledge, accounts_for
+from convfuzz.verdicts.verdict import Kind, Symptom, Test
 
 _KEPT = 6
 _GRAPHS = "graphs"
@@ -19,7 +20,7 @@ Key = tuple[str, Test, Symptom]
 class _Pile:
     """The failures of one subject that have one symptom."""
 
-    failures: list[Failed] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     findings: int = 0
     fruitless: int = 0
     """How many in a row led to nothing new. Each doubles the failures that must come first."""
@@ -36,19 +37,19 @@ class Backlog:
         self._graphs = graphs
         self._piles: dict[Key, _Pile] = {}
         self._waiting: dict[Key, _Pile] = {}
-        self._running: dict[Failed, Key] = {}
+        self._running: dict[Failure, Key] = {}
         self._kinds: set[tuple[str, Kind]] = set()
 
-    def _key(self, failed: Failed) -> Key:
+    def _key(self, failed: Failure) -> Key:
         return _GRAPHS if self._graphs else failed.subject.name, failed.subject.test, failed.symptom
 
-    def add(self, failed: Failed) -> None:
+    def add(self, failed: Failure) -> None:
         pile = self._piles.setdefault(self._key(failed), _Pile())
         pile.failures = sorted([*pile.failures, failed], key=lambda f: f.size)[:_KEPT]
         pile.arrived += 1
         self._waiting[self._key(failed)] = pile
 
-    def learn(self, finding: Finding) -> list[Failed]:
+    def learn(self, finding: Finding) -> list[Failure]:
         """Drop the failures that a finding explains, and return them."""
         trigger, explained = finding.trigger, []
         known = Knowledge([finding], trigger.test)
@@ -62,7 +63,7 @@ class Backlog:
                 explained += gone
         return explained
 
-    def take(self, urgent_only: bool) -> Failed | None:
+    def take(self, urgent_only: bool) -> Failure | None:
         """The most promising failure. Urgent ones are no errors, and have no finding yet."""
         self._waiting = {key: pile for key, pile in self._waiting.items() if pile.failures}
         # Two failures of one subject, shrunk side by side, would mostly be one fault.
@@ -86,14 +87,14 @@ class Backlog:
         depth = pile.findings + 2 * pile.fruitless + (0 if symptom.kind.silent else 2)
         return seen, depth, symptom.kind.rank
 
-    def done(self, failed: Failed, *, novel: bool, explained: bool, reason: str = "") -> None:
+    def done(self, failed: Failure, *, novel: bool, explained: bool, reason: str = "") -> None:
         pile = self._piles[self._running.pop(failed)]
         pile.fruitless = 0 if novel else pile.fruitless + 1
         pile.findings += explained and not pile.findings
         pile.unrepeatable = reason or pile.unrepeatable
         pile.arrived = len(pile.failures) if pile.fruitless < 3 else 0
 
-    def put_back(self, failed: Failed) -> None:
+    def put_back(self, failed: Failure) -> None:
         del self._running[failed]
         self.add(failed)
 
@@ -110,11 +111,11 @@ class Backlog:
             found.setdefault(str(failed.subject), set()).add(failed.unit)
         return {subject: tuple(sorted(units)) for subject, units in found.items()}
 
-    def leftovers(self) -> tuple[list[Failed], int]:
+    def leftovers(self) -> tuple[list[Failure], int]:
         """For the end: one failure of each symptom that has no finding, and a count of the rest."""
         for failed in list(self._running):
             self.put_back(failed)
-        unnamed: list[Failed] = []
+        unnamed: list[Failure] = []
         others = 0
         for pile in self._piles.values():
             repeating = [failed for failed in pile.failures if failed.unshrunk]

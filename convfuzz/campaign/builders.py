@@ -8,12 +8,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from convfuzz.campaign.units import Context, Subject
-from convfuzz.execution.defect_table import REFERENCE, RUNTIME, known_defect, on_threshold
-from convfuzz.execution.examinations import adapted
-from convfuzz.execution.oracles import Answer, Oracles
-from convfuzz.records import Test
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect, on_threshold
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.shrinking import fingerprint
+from convfuzz.verdicts.consensus import Answer, Oracles
+from convfuzz.verdicts.kinds import adapted
+from convfuzz.verdicts.verdict import Test
 from convfuzz_strategies.cases import Builder, one_node
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import grown

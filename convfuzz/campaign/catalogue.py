@@ -6,8 +6,8 @@ from typing import Any
 
 import onnx
 
-from convfuzz.execution.sandbox import Failure, Sandbox
-from convfuzz.records import BrokenError
+from convfuzz.errors import BrokenError
+from convfuzz.sandbox.process import CallError, Sandbox
 from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import OPSETS, versions
@@ -15,12 +15,12 @@ from convfuzz_strategies.schemas import OPSETS, versions
 
 def _lowered() -> dict[str, list[tuple[int, int]]]:
     """Read through a child, since only a child loads Paddle."""
-    sandbox = Sandbox("target", ("builtin", "eager"), None)
+    sandbox = Sandbox("convfuzz.targets.service", ("builtin", "eager"), None)
     try:
         ranges = sandbox.call("lowerings", timeout=60)
     finally:
         sandbox.close()
-    if isinstance(ranges, Failure):
+    if isinstance(ranges, CallError):
         raise BrokenError(f"cannot list the builtin converter's ops: {ranges}")
     return dict(ranges)
 

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import replace
 
+from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.backlog import Backlog
 from convfuzz.campaign.builders import opset_groups
 from convfuzz.campaign.events import Listener, Progressed, Started
@@ -19,7 +20,7 @@ from convfuzz.campaign.schedule import Schedule
 from convfuzz.campaign.tally import Tally
 from convfuzz.campaign.units import (
     Context,
-    Failed,
+    Failure,
     Fuzz,
     Fuzzed,
     Replay,
@@ -30,9 +31,10 @@ from convfuzz.campaign.units import (
     Subject,
     Unit,
 )
-from convfuzz.records import BrokenError, Finding, Found, State, Summary
+from convfuzz.errors import BrokenError
+from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store
-from convfuzz.triage.baseline import Baseline
+from convfuzz.triage.finding import Finding, Found
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.triage import Duplicate, Unrepeatable
 
@@ -221,7 +223,7 @@ class Coordinator:
             self._disputes.add(name)
             self._store.add_dispute(result.disputes[name])
 
-    def _shrunk(self, failed: Failed, shrunk: Shrunk) -> None:
+    def _shrunk(self, failed: Failure, shrunk: Shrunk) -> None:
         self._spent[Shrunk] += shrunk.seconds
         result, before = shrunk.result, len(self._ledger.findings)
         if shrunk.fault:

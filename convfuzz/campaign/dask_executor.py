@@ -18,7 +18,8 @@ from typing import Any
 from convfuzz.campaign import dask_worker
 from convfuzz.campaign.executors import Versions
 from convfuzz.campaign.units import Result, Unit
-from convfuzz.records import BrokenError, Target, UsageError
+from convfuzz.errors import BrokenError, UsageError
+from convfuzz.targets.target import Target
 
 _ADDRESS = re.compile(r"(tcp://|tls://)?([\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})", re.ASCII)
 _CONNECT_SECONDS = 10

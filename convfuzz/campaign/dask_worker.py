@@ -14,7 +14,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 from convfuzz.campaign.worker import Worker
-from convfuzz.records import BrokenError, Target
+from convfuzz.errors import BrokenError
+from convfuzz.targets.target import Target
 
 PACKAGES = ("convfuzz", "onnx", "paddlepaddle")
 MISSING = "missing"

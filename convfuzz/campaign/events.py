@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from convfuzz.records import Plan, Progress, Sighting
+from convfuzz.store.records import Plan, Progress, Sighting
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,8 @@ from typing import Any, Protocol
 
 from convfuzz.campaign.units import Result, Unit
 from convfuzz.campaign.worker import Worker
-from convfuzz.records import BrokenError, Target
+from convfuzz.errors import BrokenError
+from convfuzz.targets.target import Target
 
 Versions = Mapping[str, Mapping[str, str]]
 

@@ -11,14 +11,16 @@ from collections.abc import Iterator
 from typing import Any
 
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
-from convfuzz.campaign.units import Failed, Fuzz, Fuzzed, Sign, Subject
-from convfuzz.execution.examinations import examine
-from convfuzz.execution.judge import Judge
-from convfuzz.records import BrokenError, Counts, Dispute, Kind, Outcome, Reproducer, Test, Verdict
+from convfuzz.campaign.units import Failure, Fuzz, Fuzzed, Sign, Subject
+from convfuzz.errors import BrokenError
+from convfuzz.store.records import Dispute
 from convfuzz.triage import reduction
 from convfuzz.triage.attribution import explanation
 from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.kinds import examine
+from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Reproducer, Test, Verdict
 from convfuzz_strategies.cases import Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, NAMING
@@ -184,7 +186,7 @@ class Fuzzing:
         repeats = self._slow or examine(self._judge, subject.test, case).symptom == verdict.symptom
         found = unshrunk(self._plan.target, subject.test, case, verdict) if repeats else None
         result.failures.append(
-            Failed(subject, case.answers, profile, verdict.symptom, size_of(case), found)
+            Failure(subject, case.answers, profile, verdict.symptom, size_of(case), found)
         )
 
     def _disputed(self, case: Case, verdict: Verdict) -> None:

@@ -5,22 +5,14 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.events import Announced, Listener
 from convfuzz.campaign.units import Sign
-from convfuzz.records import (
-    ANY_OP,
-    Conditions,
-    Finding,
-    Found,
-    Outcome,
-    Plan,
-    Sighting,
-    Status,
-    Verdict,
-)
-from convfuzz.reporting.companions import companions
+from convfuzz.reporting.finding_files import companions
+from convfuzz.store.records import Plan, Sighting
 from convfuzz.store.store import Store
-from convfuzz.triage.baseline import Baseline
+from convfuzz.triage.finding import ANY_OP, Conditions, Finding, Found, Status
+from convfuzz.verdicts.verdict import Outcome, Verdict
 from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.schemas import DTYPES
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from convfuzz.campaign.builders import opset_groups
 from convfuzz.campaign.units import Fuzzed, Subject
-from convfuzz.records import Plan
+from convfuzz.store.records import Plan
 
 # Units start small, so that every subject has had cases soon after the start.
 _FIRST_SIZES = (4, 8, 16, 24)

@@ -8,26 +8,16 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from convfuzz.execution.examinations import replay
-from convfuzz.execution.judge import Judge
-from convfuzz.records import (
-    Checked,
-    Counts,
-    Found,
-    Outcome,
-    Plan,
-    Progress,
-    Sighting,
-    State,
-    Status,
-    Summary,
-    Target,
-    UsageError,
-    Verdict,
-)
+from convfuzz.baseline.file import Baseline
+from convfuzz.errors import UsageError
 from convfuzz.store import database, folders
+from convfuzz.store.records import Checked, Plan, Progress, Sighting, State, Summary
 from convfuzz.store.store import Store, now
-from convfuzz.triage.baseline import Baseline
+from convfuzz.targets.target import Target
+from convfuzz.triage.finding import Found, Status
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.kinds import replay
+from convfuzz.verdicts.verdict import Counts, Outcome, Verdict
 from convfuzz_strategies.schemas import PADDLE_DTYPES
 
 
@@ -59,7 +49,7 @@ def replayed(
     finding = found.finding
     with Judge(target) as judge:
         started = time.monotonic()
-        verdict = replay(judge, found)
+        verdict = replay(judge, found.finding.trigger.test, found.reproducer)
         seconds, versions = time.monotonic() - started, judge.versions()
     failed = Status.KNOWN if baseline.matching(finding) else Status.NEW
     status = {Outcome.PASS: Status.FIXED, Outcome.FAIL: failed}.get(verdict.outcome)

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from convfuzz.campaign.units import Fuzzed, Subject
-from convfuzz.records import Counts, Progress
+from convfuzz.store.records import Progress
+from convfuzz.verdicts.verdict import Counts
 
 _MOMENTS = 240
 _KEPT_HASHES = 1 << 20

@@ -6,9 +6,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from convfuzz.records import Counts, Dispute, Finding, Found, Plan, Symptom, Test, Verdict
+from convfuzz.store.records import Dispute, Plan
+from convfuzz.triage.finding import Finding, Found
 from convfuzz.triage.knowledge import Profile
 from convfuzz.triage.triage import Duplicate, Unrepeatable
+from convfuzz.verdicts.verdict import Counts, Symptom, Test, Verdict
 from convfuzz_strategies.traits import DTYPE
 
 
@@ -56,7 +58,7 @@ class Sign:
 
 
 @dataclass(frozen=True, eq=False)
-class Failed:
+class Failure:
     """A failing case that no known finding explains."""
 
     subject: Subject
@@ -80,7 +82,7 @@ class Fuzzed:
     cells: dict[tuple[str, int], Counts] = field(default_factory=dict)
     models: list[int] = field(default_factory=list)
     """A hash of each model's bytes."""
-    failures: list[Failed] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
     explained: set[tuple[str, Sign]] = field(default_factory=set)
     """The ids of known findings that were seen again, and where."""
     disputes: dict[str, Dispute] = field(default_factory=dict)
@@ -99,7 +101,7 @@ class Fuzzed:
 @dataclass(frozen=True)
 class Shrink:
     context: Context
-    failed: Failed
+    failed: Failure
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,12 @@ import time
 from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
 from convfuzz.campaign.fuzzing import Fuzzing, own_fault
 from convfuzz.campaign.units import Fuzz, Replay, Replayed, Result, Shrink, Shrunk, Subject, Unit
-from convfuzz.execution.examinations import examine, replay
-from convfuzz.execution.judge import Judge
-from convfuzz.records import BrokenError, Target
+from convfuzz.errors import BrokenError
+from convfuzz.targets.target import Target
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.triage import Bench, OutOfTime, Triage, Unrepeatable
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.kinds import examine, replay
 from convfuzz_strategies.cases import Builder, rebuilt
 
 
@@ -23,7 +24,9 @@ class Worker:
         if isinstance(unit, Fuzz):
             return Fuzzing(unit, self.judge).run()
         if isinstance(unit, Replay):
-            return Replayed(replay(self.judge, unit.found))
+            return Replayed(
+                replay(self.judge, unit.found.finding.trigger.test, unit.found.reproducer)
+            )
         return self._shrink(unit)
 
     def _shrink(self, unit: Shrink) -> Shrunk:

@@ -9,20 +9,23 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
+from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.ledger import Ledger
 from convfuzz.campaign.single import progress_of
 from convfuzz.check.divergence import Divergence
 from convfuzz.check.inputs import Feeds, Inputs
 from convfuzz.check.pieces import Pieces, returning, tensor_results
-from convfuzz.compare.differences import doubles, is_float, layout_difference, relative_error
-from convfuzz.converter.graphs import nodes_of
-from convfuzz.execution.defect_table import REFERENCE, RUNTIME
-from convfuzz.execution.judge import Judge
-from convfuzz.execution.oracles import Answer
-from convfuzz.execution.sandbox import MEMORY, Failure
-from convfuzz.records import Arrays, Checked, Found, Outcome, Plan, State, Summary, UsageError
+from convfuzz.converter.frontend.graphs import nodes_of
+from convfuzz.errors import UsageError
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
+from convfuzz.sandbox.process import MEMORY, CallError
+from convfuzz.store.records import Checked, Plan, State, Summary
 from convfuzz.store.store import Store
-from convfuzz.triage.baseline import Baseline
+from convfuzz.triage.finding import Found
+from convfuzz.verdicts.consensus import Answer
+from convfuzz.verdicts.differences import doubles, is_float, layout_difference, relative_error
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.verdict import Arrays, Outcome
 from convfuzz_strategies.concrete import case_of
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import opset_of
@@ -73,7 +76,7 @@ class _Check:
     def run(self) -> tuple[Checked, Found | None, list[str]]:
         feeds, answer = self._answered()
         shown = {name: f"{array.dtype}{list(array.shape)}" for name, array in feeds.items()}
-        if isinstance(answer, Failure):
+        if isinstance(answer, CallError):
             return self._without_oracle(feeds, shown, answer), None, []
         whole = case_of(self._model, feeds)
         warnings = list(self._warnings(answer.results))
@@ -97,12 +100,12 @@ class _Check:
             warnings,
         )
 
-    def _answered(self) -> tuple[Feeds, Answer | Failure]:
+    def _answered(self) -> tuple[Feeds, Answer | CallError]:
         """The first inputs that an oracle accepts. The slow reference is the last resort."""
         failures = []
         for feeds in self._inputs.attempts():
             answer = self._judge.oracles.ask(RUNTIME, self._content, feeds)
-            lacks = isinstance(answer, Failure) and (
+            lacks = isinstance(answer, CallError) and (
                 answer.exception in _MISSING_KERNEL or answer.function == "_session"
             )
             if lacks and not foreign_ops(self._model):
@@ -115,13 +118,13 @@ class _Check:
                 break
         return failures[0]
 
-    def _without_oracle(self, feeds: Feeds, shown: dict[str, str], failure: Failure) -> Checked:
+    def _without_oracle(self, feeds: Feeds, shown: dict[str, str], failure: CallError) -> Checked:
         reason = " ".join(str(failure).split())[:400]
         if any(word in reason for word in _OUT_OF_MEMORY):
             limit = f"{MEMORY >> 30} GB beyond 16 times its own size"
             raise UsageError(f"the model asks for more memory than the limit of {limit}: {reason}")
         result = self._judge.run(self._content, feeds)
-        if isinstance(result, Failure) and result.how == "unsupported":
+        if isinstance(result, CallError) and result.how == "unsupported":
             return Checked(Outcome.UNSUPPORTED, result.message, shown)
         if foreign := foreign_ops(self._model):
             return Checked(
@@ -156,7 +159,7 @@ class _Check:
         values = self._judge.oracles.ask(
             answer.oracle, returning(self._model, names, {}), whole.feeds
         )
-        if isinstance(values, Failure):
+        if isinstance(values, CallError):
             return ""
         pieces = Pieces(self._model, whole.feeds, dict(zip(names, values.results, strict=True)))
         samples = {pieces.nodes[index].op_type: index for index in pieces.testable}

@@ -10,14 +10,15 @@ import onnx
 
 from convfuzz.check import shrinking
 from convfuzz.check.pieces import Pieces, returning, tensor_results
-from convfuzz.compare.differences import Tolerance, difference, distance
-from convfuzz.converter.graphs import copy_of
-from convfuzz.execution.judge import Judge
-from convfuzz.execution.oracles import Answer
-from convfuzz.execution.sandbox import Failure
-from convfuzz.records import Found, Kind, Outcome, Test, Trigger, Verdict
+from convfuzz.converter.frontend.graphs import copy_of
+from convfuzz.sandbox.process import CallError
+from convfuzz.triage.finding import Found, Trigger
 from convfuzz.triage.knowledge import profile_of
 from convfuzz.triage.triage import found, unshrunk
+from convfuzz.verdicts.consensus import Answer
+from convfuzz.verdicts.differences import Tolerance, difference, distance
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.verdict import Kind, Outcome, Test, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result
 from convfuzz_strategies.schemas import schema
@@ -48,7 +49,7 @@ class Divergence:
         names = tensor_results(self._whole.model)
         exposed = returning(self._whole.model, names, {})
         values = self._judge.oracles.ask(self._answer.oracle, exposed, self._whole.feeds)
-        if isinstance(values, Failure):
+        if isinstance(values, CallError):
             verdict = self._judge.against(self._whole, self._answer.results, self._answer.oracle)
             return self._by_whole(verdict, f"the oracle cannot show each node's results ({values})")
         pieces = Pieces(
@@ -125,7 +126,7 @@ class Divergence:
         """The first node that differs in the whole model, and whether by one quantisation step."""
         model = returning(self._whole.model, pieces.values, pieces.values)
         results = self._judge.run(model, self._whole.feeds)
-        if isinstance(results, Failure) or len(results) != len(pieces.values):
+        if isinstance(results, CallError) or len(results) != len(pieces.values):
             return None, False
         actual = dict(zip(pieces.values, results, strict=True))
         tolerance = Tolerance(True, self._judge.target.tolerances)

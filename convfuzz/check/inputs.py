@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz.arguments import suggestion
-from convfuzz.records import UsageError
+from convfuzz.campaign.arguments import suggestion
+from convfuzz.errors import UsageError
 from convfuzz_strategies.concrete import fed_inputs
 
 MOST_ELEMENTS = 1 << 28

@@ -9,8 +9,8 @@ import onnx
 
 from convfuzz.check.pieces import reads
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.loading import load_model
-from convfuzz.records import UsageError
+from convfuzz.converter.frontend.loading import load_model
+from convfuzz.errors import UsageError
 from convfuzz_strategies.schemas import NEWEST_OPSET, opset_of
 
 MOST_BYTES = (1 << 31) - (1 << 24)

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz.converter.graphs import copy_of
+from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz_strategies.concrete import known_tensors, view_of
 from convfuzz_strategies.graph import Case, assembled
 from convfuzz_strategies.schemas import opset_of

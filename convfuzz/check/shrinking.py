@@ -7,11 +7,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from convfuzz.check.variations import Variations, can_vary
-from convfuzz.execution.defect_table import RUNTIME
-from convfuzz.execution.judge import Judge
-from convfuzz.records import Finding, Found, Outcome, Test, Verdict
+from convfuzz.oracles.defect_table import RUNTIME
+from convfuzz.triage.finding import Finding, Found
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.triage import Bench, Duplicate, OutOfTime, Triage, unshrunk
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.verdict import Outcome, Test, Verdict
 from convfuzz_strategies.cases import Builder, one_node
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import OLDEST_OPSET

@@ -9,7 +9,7 @@ import typer
 from convfuzz.cli import options
 
 if TYPE_CHECKING:
-    from convfuzz.records import Finding
+    from convfuzz.triage.finding import Finding
 
 baseline = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Keep the file of accepted findings."
@@ -31,12 +31,12 @@ def update(
     baseline: options.Baseline = None,
 ) -> None:
     """Accept the findings of a campaign, so that they no longer fail a run."""
-    from convfuzz.campaign.upkeep import accept
+    from convfuzz.baseline.update import accept
+    from convfuzz.campaign.options import read_settings
     from convfuzz.cli.campaigns import chosen_summary
     from convfuzz.cli.publishing import warn
-    from convfuzz.records import UsageError
+    from convfuzz.errors import UsageError
     from convfuzz.reporting.words import counted
-    from convfuzz.settings import read_settings
     from convfuzz.store.store import Store
 
     if reason is not None and not reason.strip():
@@ -79,17 +79,20 @@ def prune(
     """Replay the entries, each on its own target, and remove those that pass."""
     import contextlib
 
-    from convfuzz.arguments import chosen
-    from convfuzz.campaign.upkeep import outcomes
+    from convfuzz.baseline.editing import remove_entries
+    from convfuzz.baseline.file import Entry, read_baseline
+    from convfuzz.baseline.update import outcomes
+    from convfuzz.campaign.arguments import chosen
+    from convfuzz.campaign.options import read_settings
     from convfuzz.cli.campaigns import prepare_target
     from convfuzz.cli.publishing import warn
-    from convfuzz.records import BrokenError, Mode, Outcome, Status, UsageError
+    from convfuzz.errors import BrokenError, UsageError
     from convfuzz.reporting.words import counted
-    from convfuzz.settings import read_settings
     from convfuzz.store import database
     from convfuzz.store.store import Store
-    from convfuzz.triage.baseline import Entry, read_baseline
-    from convfuzz.triage.baseline_writing import remove_entries
+    from convfuzz.targets.target import Mode
+    from convfuzz.triage.finding import Status
+    from convfuzz.verdicts.verdict import Outcome
 
     settings = read_settings(config).overridden(out=out, baseline=baseline)
     path, modes = settings.baseline_path, chosen(mode or list(Mode), list(Mode), "mode")
@@ -135,7 +138,7 @@ def prune(
 
 
 def _date(text: str) -> datetime.date:
-    from convfuzz.records import UsageError
+    from convfuzz.errors import UsageError
 
     try:
         date = datetime.date.fromisoformat(text.strip())

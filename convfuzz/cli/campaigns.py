@@ -10,17 +10,20 @@ from typing import NoReturn
 
 import typer
 
+from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.coordinator import Coordinator
 from convfuzz.campaign.events import Announced, Event, Progressed
 from convfuzz.campaign.executors import Executor, LocalExecutor, usable_cores
 from convfuzz.cli import publishing
-from convfuzz.execution.environments import interpreter_for
-from convfuzz.records import Reproducer, Sighting, State, Summary, Target, UsageError
+from convfuzz.errors import UsageError
 from convfuzz.reporting import terminal, words
 from convfuzz.reporting.json_summary import summary_json
 from convfuzz.store.folders import read_reproducer
+from convfuzz.store.records import Sighting, State, Summary
 from convfuzz.store.store import Store
-from convfuzz.triage.baseline import Baseline
+from convfuzz.targets.environments import interpreter_for
+from convfuzz.targets.target import Target
+from convfuzz.verdicts.verdict import Reproducer
 
 
 def prepare_target(target: Target) -> None:

@@ -25,13 +25,13 @@ def check(
     baseline: options.Baseline = None,
 ) -> None:
     """Compare a converter with the oracles on your own model, and name the node that diverges."""
-    from convfuzz.arguments import assignments
+    from convfuzz.campaign.arguments import assignments
+    from convfuzz.campaign.options import read_settings
     from convfuzz.check import checker
     from convfuzz.check.inputs import Inputs
     from convfuzz.check.model import checked_model
     from convfuzz.cli.campaigns import conclude, prepare_target
-    from convfuzz.records import Plan
-    from convfuzz.settings import read_settings
+    from convfuzz.store.records import Plan
     from convfuzz.store.store import Store
     from convfuzz_strategies.schemas import PADDLE_DTYPES, opset_of
 

@@ -14,8 +14,8 @@ def convert(
     import warnings
 
     from convfuzz.converter.errors import ModelError, UnsupportedError
-    from convfuzz.converter.loading import load_model
-    from convfuzz.records import UsageError
+    from convfuzz.converter.frontend.loading import load_model
+    from convfuzz.errors import UsageError
 
     try:
         proto = load_model(model)

@@ -56,7 +56,7 @@ def main() -> None:
     try:
         app(prog_name="convfuzz")
     except Exception as error:
-        from convfuzz.records import BrokenError, UsageError
+        from convfuzz.errors import BrokenError, UsageError
 
         if not isinstance(error, BrokenError | UsageError):
             raise

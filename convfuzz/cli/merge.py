@@ -22,11 +22,11 @@ def merge(
     import contextlib
     import json
 
+    from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
-    from convfuzz.records import UsageError
+    from convfuzz.errors import UsageError
     from convfuzz.reporting import outline, words
     from convfuzz.reporting.json_summary import summary_json
-    from convfuzz.settings import read_settings
     from convfuzz.store import database, merging
     from convfuzz.store.store import Store
 

@@ -7,11 +7,13 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from convfuzz.records import Reproducer, Sighting, Summary, UsageError
+from convfuzz.errors import UsageError
 from convfuzz.reporting import terminal, words
 from convfuzz.reporting.junit import junit
 from convfuzz.reporting.markdown import markdown
 from convfuzz.store.folders import read_reproducer
+from convfuzz.store.records import Sighting, Summary
+from convfuzz.verdicts.verdict import Reproducer
 
 SUMMARY = "summary.md"
 

@@ -23,12 +23,12 @@ def replay(
     import os
     from dataclasses import replace
 
+    from convfuzz.campaign.options import read_settings
     from convfuzz.campaign.single import located, replayed
     from convfuzz.cli.campaigns import conclude, prepare_target
-    from convfuzz.records import Outcome
     from convfuzz.reporting import terminal, words
-    from convfuzz.settings import read_settings
     from convfuzz.store import folders
+    from convfuzz.verdicts.verdict import Outcome
 
     settings = read_settings(config).overridden(out=out, baseline=baseline)
     folder = located(finding, settings.folder)

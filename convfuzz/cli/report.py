@@ -20,11 +20,11 @@ def report(
     out: options.Out = None,
 ) -> None:
     """Write a campaign's findings and heat map as one HTML file."""
+    from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import chosen_summary
     from convfuzz.reporting import words
     from convfuzz.reporting.html_report import html_report
-    from convfuzz.settings import read_settings
     from convfuzz.store.store import Store
 
     settings = read_settings(config).overridden(out=out)

@@ -18,10 +18,11 @@ def resume(
     baseline: options.Baseline = None,
 ) -> None:
     """Go on with a campaign that was interrupted, cancelled or cut off from its workers."""
+    from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import conclude, conducted, executor_for
-    from convfuzz.records import State, Summary, UsageError
-    from convfuzz.settings import read_settings
+    from convfuzz.errors import UsageError
+    from convfuzz.store.records import State, Summary
     from convfuzz.store.shards import is_joined
     from convfuzz.store.store import Store
 

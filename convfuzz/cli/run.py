@@ -49,10 +49,10 @@ def run(
     """Fuzz a converter, and report each fault once, as the smallest model that shows it."""
     import datetime
 
+    from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import conclude, conducted, executor_for
-    from convfuzz.records import UsageError
-    from convfuzz.settings import read_settings
+    from convfuzz.errors import UsageError
     from convfuzz.store.store import Store
 
     if names and everything:

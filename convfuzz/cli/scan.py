@@ -19,9 +19,9 @@ def scan(
     baseline: options.Baseline = None,
 ) -> None:
     """Run X2Paddle's autoscan tests, unchanged, on any target."""
+    from convfuzz.campaign.options import read_settings
     from convfuzz.cli.campaigns import conclude, prepare_target
     from convfuzz.scan import runner
-    from convfuzz.settings import read_settings
 
     settings = read_settings(config).overridden(
         target=target,

@@ -15,9 +15,9 @@ from google.protobuf.message import Message
 
 from convfuzz.campaign.executors import die_with_parent
 from convfuzz.cli.main import main
-from convfuzz.converter import loading
 from convfuzz.converter.errors import ModelError
-from convfuzz.execution.sandbox import MEMORY
+from convfuzz.converter.frontend import loading
+from convfuzz.sandbox.process import MEMORY
 
 
 def _has_external_data(model: onnx.ModelProto) -> bool:

@@ -13,14 +13,14 @@ import onnx_ir as ir
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes
-from convfuzz.converter.constants import traced_into
 from convfuzz.converter.errors import UnsupportedError, blaming_the_model
+from convfuzz.converter.frontend.loading import ModelSource
+from convfuzz.converter.frontend.passes.share_sizes import share_sizes
+from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
-from convfuzz.converter.loading import ModelSource
-from convfuzz.converter.partial import Known
-from convfuzz.converter.passes.share_sizes import share_sizes
-from convfuzz.converter.preparation import prepared, without_collections
+from convfuzz.converter.runtime.static_values import StaticValue
+from convfuzz.converter.tensor import dtypes
+from convfuzz.converter.tensor.constants import traced_into
 
 NAMES_FORMAT = 1
 
@@ -38,7 +38,7 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
     else:
         source = prepared(model)
         arrays = {v: v.const_value.numpy() for v in source.plan.captured if v.const_value}
-    stored = {value: Known(array, value in source.weights) for value, array in arrays.items()}
+    stored = {value: StaticValue(array, value in source.weights) for value, array in arrays.items()}
     graph = source.plan.graph
     names = _distinct([value.name or "" for value in (*graph.inputs, *graph.outputs)])
     input_names, output_names = names[: len(graph.inputs)], names[len(graph.inputs) :]

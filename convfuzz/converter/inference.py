@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import paddle.inference
 
-from convfuzz.converter import dtypes
+from convfuzz.converter.tensor import dtypes
 
 
 def predictor(folder: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:

@@ -9,11 +9,11 @@ import onnx_ir as ir
 import paddle
 from paddle import Tensor
 
-from convfuzz.converter import dtypes
-from convfuzz.converter.constants import eagerly
 from convfuzz.converter.errors import ModelError, blaming_the_model
-from convfuzz.converter.loading import ModelSource
-from convfuzz.converter.preparation import Prepared, prepared, without_collections
+from convfuzz.converter.frontend.loading import ModelSource
+from convfuzz.converter.frontend.preparation import Prepared, prepared, without_collections
+from convfuzz.converter.tensor import dtypes
+from convfuzz.converter.tensor.constants import eagerly
 
 
 def convert(model: ModelSource) -> ConvertedModel:

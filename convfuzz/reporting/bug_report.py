@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 
-from convfuzz.records import Found
 from convfuzz.reporting import words
+from convfuzz.triage.finding import Found
 
 
 def escaped(text: str) -> str:

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 
 import jinja2
 
-from convfuzz.records import Counts, Status, Summary
 from convfuzz.reporting import outline, words
+from convfuzz.store.records import Summary
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Counts
 
 _MARKS = {"new": "!", "fail": "x", "pass": "✓", "unsupported": "-", "undecided": "?", "untried": ""}
 _LEGEND = {"new": "new finding", "fail": "other failures", "untried": "no cases"}

@@ -6,8 +6,8 @@ import dataclasses
 import math
 from typing import Any
 
-from convfuzz.records import Sighting, Summary
 from convfuzz.reporting import words
+from convfuzz.store.records import Sighting, Summary
 
 
 def finding_json(sighting: Sighting) -> dict[str, Any]:

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from convfuzz.records import Status, Summary
 from convfuzz.reporting import outline, words
+from convfuzz.store.records import Summary
+from convfuzz.triage.finding import Status
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from convfuzz.records import Status, Summary
 from convfuzz.reporting import outline, words
 from convfuzz.reporting.bug_report import escaped, fenced
+from convfuzz.store.records import Summary
+from convfuzz.triage.finding import Status
 
 # GitHub drops a step's summary if it is larger than 1 MB.
 _MOST_ROWS = 200

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from convfuzz.records import Counts, Reproducer, Sighting, Status, Summary
 from convfuzz.reporting import words
+from convfuzz.store.records import Sighting, Summary
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Counts, Reproducer
 
 Reproducers = Callable[[Sighting], Reproducer | None]
 """Gives None for a finding whose folder is gone."""

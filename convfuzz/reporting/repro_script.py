@@ -54,7 +54,7 @@ def loaded() -> Any:
     """The target's `prepare`."""
     target = SETTINGS["target"]
     if target == "builtin":
-        target = "convfuzz.execution.inside.builtin:prepare_eager"
+        target = "convfuzz.targets.builtin:prepare_eager"
     if target == "x2paddle":
         target = f"x2paddle_adapter:prepare_{SETTINGS['mode']}"
     sys.path += [os.getcwd(), *SETTINGS["folders"]]

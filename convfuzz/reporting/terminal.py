@@ -12,18 +12,10 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from convfuzz.records import (
-    Checked,
-    Counts,
-    Outcome,
-    Progress,
-    Reproducer,
-    Sighting,
-    State,
-    Status,
-    Summary,
-)
 from convfuzz.reporting import words
+from convfuzz.store.records import Checked, Progress, Sighting, State, Summary
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer
 from convfuzz_strategies.schemas import versions
 
 _PLAIN_EVERY = 15

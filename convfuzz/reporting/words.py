@@ -10,7 +10,10 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from convfuzz.records import Finding, Mode, Plan, Reproducer, State, Summary, Target, Test
+from convfuzz.store.records import Plan, State, Summary
+from convfuzz.targets.target import Mode, Target
+from convfuzz.triage.finding import Finding
+from convfuzz.verdicts.verdict import Reproducer, Test
 from convfuzz_strategies.concrete import fed_inputs
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
 

@@ -12,10 +12,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from convfuzz.campaign.fuzzing import digest
+from convfuzz.campaign.options import read_settings
 from convfuzz.reporting.words import replay_command
 from convfuzz.scan import session as sessions
 from convfuzz.scan.configs import cases_of
-from convfuzz.settings import read_settings
 from convfuzz_strategies.drawing import keep_drawing
 
 _DEFAULT_TOLERANCE = 1e-5

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz.records import UsageError
+from convfuzz.errors import UsageError
 from convfuzz_strategies.concrete import case_of
 from convfuzz_strategies.graph import Case, assembled
 from convfuzz_strategies.schemas import DTYPES, FLOATS, numpy_type, schema

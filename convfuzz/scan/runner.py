@@ -12,12 +12,13 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from convfuzz.records import Summary, UsageError
+from convfuzz.campaign.options import Settings
+from convfuzz.errors import UsageError
+from convfuzz.files import read_text
 from convfuzz.scan import session as sessions
 from convfuzz.scan.base import OPConvertAutoScanTest
 from convfuzz.scan.configs import randtool
-from convfuzz.settings import Settings
-from convfuzz.texts import read_text
+from convfuzz.store.records import Summary
 
 _PROVIDED: dict[str, dict[str, Any]] = {
     "auto_scan_test": {"OPConvertAutoScanTest": OPConvertAutoScanTest},

@@ -12,27 +12,17 @@ import numpy as np
 
 from convfuzz.campaign.fuzzing import digest
 from convfuzz.campaign.ledger import Ledger
+from convfuzz.campaign.options import Settings
 from convfuzz.campaign.tally import Tally
 from convfuzz.campaign.units import Fuzzed, Subject
 from convfuzz.check.shrinking import shrunk_node
-from convfuzz.compare.differences import doubles, is_float
-from convfuzz.execution.judge import Judge
-from convfuzz.records import (
-    Counts,
-    Found,
-    Kind,
-    Outcome,
-    Plan,
-    Progress,
-    State,
-    Summary,
-    Symptom,
-    Test,
-    Verdict,
-)
-from convfuzz.settings import Settings
+from convfuzz.store.records import Plan, Progress, State, Summary
 from convfuzz.store.store import Store
+from convfuzz.triage.finding import Found
 from convfuzz.triage.knowledge import Knowledge, profile_of
+from convfuzz.verdicts.differences import doubles, is_float
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
 

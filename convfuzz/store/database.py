@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from convfuzz.records import UsageError
+from convfuzz.errors import UsageError
 
 FILE = "convfuzz.sqlite"
 

@@ -15,8 +15,10 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
-from convfuzz.records import Arrays, Finding, Found, Reproducer, UsageError
+from convfuzz.errors import UsageError
 from convfuzz.store import codec
+from convfuzz.triage.finding import Finding, Found
+from convfuzz.verdicts.verdict import Arrays, Reproducer
 from convfuzz_strategies.concrete import fed_inputs
 
 FORMAT = 1

@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from convfuzz.records import Finding, Plan, Sighting, State, Status, Summary, UsageError
+from convfuzz.errors import UsageError
 from convfuzz.store import codec, folders, shards
+from convfuzz.store.records import Plan, Sighting, State, Summary
 from convfuzz.store.store import Store
+from convfuzz.triage.finding import Finding, Status
 from convfuzz.triage.knowledge import Knowledge, Profile
 
 _NAME = re.compile(r"\w[\w.+-]*")

@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
-from convfuzz.records import Counts, Kind, Mode, Plan, Sighting, State, Status
 from convfuzz.store import codec
+from convfuzz.store.records import Plan, Sighting, State
 from convfuzz.store.store import Store
+from convfuzz.targets.target import Mode
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Counts, Kind
 
 T = TypeVar("T")
 

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
-from convfuzz.records import Counts, Plan, Progress, Sighting, State, Status, Summary
 from convfuzz.store import codec
+from convfuzz.store.records import Plan, Progress, Sighting, State, Summary
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Counts
 
 Key = TypeVar("Key")
 

@@ -14,19 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
-from convfuzz.records import (
-    Dispute,
-    Finding,
-    Found,
-    Plan,
-    Progress,
-    Sighting,
-    State,
-    Status,
-    Summary,
-    UsageError,
-)
+from convfuzz.errors import UsageError
 from convfuzz.store import codec, database, folders
+from convfuzz.store.records import Dispute, Plan, Progress, Sighting, State, Summary
+from convfuzz.triage.finding import Finding, Found, Status
 
 
 def now() -> str:

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from convfuzz.converter.graphs import copy_of
-from convfuzz.execution.defect_table import REFERENCE, RUNTIME
-from convfuzz.execution.oracles import Answer, Oracles
-from convfuzz.records import Finding, Symptom
+from convfuzz.converter.frontend.graphs import copy_of
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
+from convfuzz.triage.finding import Finding
 from convfuzz.triage.knowledge import Knowledge, Profile, accounts_for, profile_of
+from convfuzz.verdicts.consensus import Answer, Oracles
+from convfuzz.verdicts.verdict import Symptom
 from convfuzz_strategies.concrete import known_tensors, view_of
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.traits import node_traits

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from convfuzz.records import Conditions
+from convfuzz.triage.finding import Conditions
 from convfuzz.triage.shrinking import answering, fingerprint
 from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.choices import Choice

@@ -7,7 +7,8 @@ import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from convfuzz.records import ANY_OP, Finding, Kind, Symptom, Test, Trigger
+from convfuzz.triage.finding import ANY_OP, Finding, Trigger
+from convfuzz.verdicts.verdict import Kind, Symptom, Test
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import MAX_NODES, NEUTRAL
 from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, Traits, graph_traits, node_traits

@@ -7,8 +7,10 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 
-from convfuzz.records import ANY_OP, Kind, Target, Test, Trigger
+from convfuzz.targets.target import Target
+from convfuzz.triage.finding import ANY_OP, Trigger
 from convfuzz.triage.knowledge import signature_of
+from convfuzz.verdicts.verdict import Kind, Test
 from convfuzz_strategies.traits import VERSION, YES
 
 _SYMPTOMS = {

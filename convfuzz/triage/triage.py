@@ -9,27 +9,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 import onnx
 
-from convfuzz.compare.differences import difference
-from convfuzz.execution.judge import Judge
-from convfuzz.records import (
-    ANY_OP,
-    Conditions,
-    Finding,
-    Found,
-    Kind,
-    Outcome,
-    Reproducer,
-    Symptom,
-    Target,
-    Test,
-    Trigger,
-    Verdict,
-)
-from convfuzz.triage import kinship, naming, reduction
+from convfuzz.targets.target import Target
+from convfuzz.triage import dedup, naming, reduction
 from convfuzz.triage.attribution import explanation
 from convfuzz.triage.contrast import Neighbours, neighbours, separating
+from convfuzz.triage.finding import ANY_OP, Conditions, Finding, Found, Trigger
 from convfuzz.triage.knowledge import Knowledge, is_graph, profile_of
 from convfuzz.triage.shrinking import Shrinker, fingerprint
+from convfuzz.verdicts.differences import difference
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.verdict import Kind, Outcome, Reproducer, Symptom, Test, Verdict
 from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
@@ -242,7 +231,7 @@ class Triage:
         # A fault that needs nothing but a name is not the op's, though each op may word it anew.
         scope = ANY_OP if conditions.keys() in ({NAMING}, {NAMES_COLLIDE}) else profile.scope
         trigger = Trigger(scope, test, self._symptom, (conditions,))
-        evidence = kinship.Evidence(
+        evidence = dedup.Evidence(
             trigger,
             case.nodes[-1],
             [profile_of(other).traits for other in near.failing],
@@ -253,9 +242,9 @@ class Triage:
             [profile_of(other).traits for other in near.failing[1:] if self._echoes(case, other)],
         )
         for finding in self._bench.known.findings:
-            if (wider := kinship.widening(evidence, finding)) is not None:
+            if (wider := dedup.widening(evidence, finding)) is not None:
                 return Duplicate(finding.id, profile.scope, wider)
-        akin = [f for f in self._bench.known.findings if kinship.may_shrink_into(evidence, f)]
+        akin = [f for f in self._bench.known.findings if dedup.may_shrink_into(evidence, f)]
         if akin:
             try:
                 self._shrunk(builder, case, avoiding=False)

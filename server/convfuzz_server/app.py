@@ -17,7 +17,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from convfuzz.records import UsageError
+from convfuzz.errors import UsageError
 from convfuzz_server import campaigns, checks, jobs
 from convfuzz_server.errors import Refusal
 from convfuzz_server.guard import Access, Guard

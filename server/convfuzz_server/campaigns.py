@@ -6,10 +6,12 @@ import json
 import threading
 
 from convfuzz.campaign.builders import subject_names
-from convfuzz.records import Counts, Plan, State, Summary, UsageError
-from convfuzz.settings import Settings
+from convfuzz.campaign.options import Settings
+from convfuzz.errors import UsageError
 from convfuzz.store import queries
+from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
+from convfuzz.verdicts.verdict import Counts
 from convfuzz_server import commands, jobs
 from convfuzz_server.errors import Refusal, refusing
 from convfuzz_server.jobs import Job, Lane

@@ -12,12 +12,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convfuzz.check.pieces import reads
-from convfuzz.compare.differences import Tolerance, wrong_elements
-from convfuzz.execution import gradients
-from convfuzz.execution.examinations import stored_case
-from convfuzz.execution.oracles import is_scaled
-from convfuzz.records import Found, Reproducer, Test
 from convfuzz.reporting import words
+from convfuzz.triage.finding import Found
+from convfuzz.verdicts import gradients
+from convfuzz.verdicts.consensus import is_scaled
+from convfuzz.verdicts.differences import Tolerance, wrong_elements
+from convfuzz.verdicts.kinds import stored_case
+from convfuzz.verdicts.verdict import Reproducer, Test
 from convfuzz_server import schemas
 from convfuzz_strategies.concrete import fed_inputs
 from convfuzz_strategies.derivatives import float_leaves

@@ -12,10 +12,10 @@ from urllib.parse import quote
 
 from starlette.datastructures import UploadFile
 
-from convfuzz import arguments
-from convfuzz.records import State
+from convfuzz.campaign import arguments
 from convfuzz.reporting.json_summary import summary_json
 from convfuzz.store import codec
+from convfuzz.store.records import State
 from convfuzz.store.store import Store, now
 from convfuzz_server import commands, jobs, schemas
 from convfuzz_server.errors import Refusal, refusing

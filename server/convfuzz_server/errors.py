@@ -8,7 +8,7 @@ from typing import Any
 
 import pydantic
 
-from convfuzz.records import UsageError
+from convfuzz.errors import UsageError
 
 _MEANINGS = {
     400: "The body cannot be read.",

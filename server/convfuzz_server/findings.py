@@ -10,13 +10,16 @@ import zipfile
 from pathlib import Path
 from typing import IO
 
-from convfuzz.records import Found, Reproducer, Sighting, Status, UsageError
+from convfuzz.baseline.editing import add_entries, obstacle
+from convfuzz.baseline.file import Entry
+from convfuzz.errors import UsageError
 from convfuzz.reporting.bug_report import bug_report
 from convfuzz.reporting.json_summary import finding_json
 from convfuzz.store import folders, queries
+from convfuzz.store.records import Sighting
 from convfuzz.store.store import Store
-from convfuzz.triage.baseline import Entry
-from convfuzz.triage.baseline_writing import add_entries, obstacle
+from convfuzz.triage.finding import Found, Status
+from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import commands, schemas
 from convfuzz_server.cases import case_view, finding_view
 from convfuzz_server.errors import Refusal, refusing

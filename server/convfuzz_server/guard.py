@@ -16,7 +16,7 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from convfuzz.records import UsageError
+from convfuzz.errors import UsageError
 from convfuzz_server.errors import Refusal
 from convfuzz_server.rendering import refused
 

@@ -8,9 +8,10 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from convfuzz.campaign.builders import opset_groups
-from convfuzz.records import Counts, Mode
 from convfuzz.store import queries
 from convfuzz.store.store import Store
+from convfuzz.targets.target import Mode
+from convfuzz.verdicts.verdict import Counts
 from convfuzz_server.campaigns import families
 from convfuzz_server.schemas import CellState
 from convfuzz_strategies.schemas import OPSETS

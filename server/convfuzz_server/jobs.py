@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from convfuzz.records import UsageError
+from convfuzz.errors import UsageError
 from convfuzz.store import queries
 from convfuzz.store.store import Store
 from convfuzz_server.errors import Refusal

@@ -13,8 +13,8 @@ import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
-from convfuzz.records import Plan
 from convfuzz.reporting import words
+from convfuzz.store.records import Plan
 from convfuzz_server.errors import Refusal
 
 _NAMES_SHOWN = 4

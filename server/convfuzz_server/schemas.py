@@ -9,8 +9,11 @@ from fastapi import UploadFile
 from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from convfuzz.records import Kind, Mode, Outcome, State, Status, Test
 from convfuzz.store.queries import Filter, Order
+from convfuzz.store.records import State
+from convfuzz.targets.target import Mode
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Kind, Outcome, Test
 
 Word = Annotated[str, StringConstraints(max_length=200)]
 Seed = Annotated[int, Field(ge=0, lt=1 << 63)]

@@ -12,12 +12,12 @@ from typing import Annotated
 
 from fastapi import Depends, Request
 
-from convfuzz import arguments
-from convfuzz.records import Plan
+from convfuzz.baseline.file import Baseline, read_baseline
+from convfuzz.campaign import arguments
+from convfuzz.campaign.options import CONVERTERS, read_settings
 from convfuzz.reporting import words
-from convfuzz.settings import CONVERTERS, read_settings
+from convfuzz.store.records import Plan
 from convfuzz.store.store import Store
-from convfuzz.triage.baseline import Baseline, read_baseline
 from convfuzz_server.errors import Refusal
 
 

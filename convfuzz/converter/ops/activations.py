@@ -8,14 +8,14 @@ import math
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import dims, require_broadcast
-from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.elementwise import lowers_unary, require_one_shape
-from convfuzz.converter.ops.products import scaled
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import known, like
+from convfuzz.converter.tensor.dims import dims, require_broadcast
+from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.elementwise import lowers_unary, require_one_shape
+from convfuzz.converter.tensor.products import scaled
 
 _LINEAR_FROM = 40.0
 """Where softplus(x) is x even in float64. Paddle's default, 20, is off by 2e-9."""
@@ -45,7 +45,7 @@ def prelu(x: Tensor, slope: Tensor) -> Tensor:
     if is_float(x) and x.ndim > 1 and 0 not in x.shape and _is_finite_by_channel(slope, sizes):
         mode = "all" if sizes[1] == 1 else "channel"
         if mode == "all" or sizes[1] == x.shape[1]:
-            return _C_ops.prelu(x, moves.reshape(slope, [sizes[1]]), "NCHW", mode)
+            return _C_ops.prelu(x, tensor_ops.reshape(slope, [sizes[1]]), "NCHW", mode)
     return _sloped(x, slope)
 
 
@@ -61,8 +61,8 @@ def _is_finite(values: list | float) -> bool:
 
 
 def _sloped(x: Tensor, slope: Tensor) -> Tensor:
-    factor = moves.where(_C_ops.less_than(x, like(x, 0)), slope, like(x, 1))
-    return moves.shaped(_C_ops.multiply(x, factor), dims(x))
+    factor = tensor_ops.where(_C_ops.less_than(x, like(x, 0)), slope, like(x, 1))
+    return tensor_ops.shaped(_C_ops.multiply(x, factor), dims(x))
 
 
 @lowers("Elu", versions=(6, 22))
@@ -124,7 +124,7 @@ def mish(x: Tensor) -> Tensor:
 @lowers("ThresholdedRelu", versions=(10, 22))
 def thresholded_relu(x: Tensor, *, alpha: float) -> Tensor:
     # Paddle's kernel multiplies by the mask, which gives NaN for NaN and for -inf.
-    return moves.where(_C_ops.greater_than(x, like(x, alpha)), x, like(x, 0))
+    return tensor_ops.where(_C_ops.greater_than(x, like(x, alpha)), x, like(x, 0))
 
 
 @lowers("Shrink", versions=(9, 9))
@@ -137,7 +137,7 @@ def shrink(x: Tensor, *, bias: float, lambd: float) -> Tensor:
     # Integers stay integers if they can, since float64 rounds those past 2**53.
     x = x if bias.is_integer() and abs(bias) < 2**31 else real
     offset = like(x, bias)
-    otherwise = moves.where(above, _C_ops.subtract(x, offset), like(x, 0))
+    otherwise = tensor_ops.where(above, _C_ops.subtract(x, offset), like(x, 0))
     return _C_ops.where(below, _C_ops.add(x, offset), otherwise)
 
 
@@ -147,8 +147,8 @@ def geglu(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
     if approximate != "tanh":
         # Near 0 Gelu halves the gate, and an export would flush a subnormal half.
         tiny = _C_ops.less_than(_C_ops.abs(gate), like(gate, 1e-30))
-        activated = moves.where(tiny, gate, gelu(gate, approximate=approximate))
-        return _C_ops.multiply(activated, moves.where(tiny, scaled(value, 0.5), value))
+        activated = tensor_ops.where(tiny, gate, gelu(gate, approximate=approximate))
+        return _C_ops.multiply(activated, tensor_ops.where(tiny, scaled(value, 0.5), value))
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
     scale = math.sqrt(8 / math.pi)
     curve = scaled(_C_ops.multiply(gate, gate), 0.044715 * scale)
@@ -167,6 +167,6 @@ def _gated(gate: Tensor, value: Tensor, x: Tensor) -> Tensor:
     tail = _C_ops.less_than(x, like(x, _EXPONENTIAL_BELOW))
     share = _C_ops.sigmoid(_C_ops.where(tail, scaled(x, 0.5), x))
     swap = _C_ops.less_than(_C_ops.abs(gate), _C_ops.abs(value))
-    larger, smaller = moves.where(swap, value, gate), moves.where(swap, gate, value)
-    factors = [larger, share, moves.where(tail, share, like(x, 1)), smaller]
+    larger, smaller = tensor_ops.where(swap, value, gate), tensor_ops.where(swap, gate, value)
+    factors = [larger, share, tensor_ops.where(tail, share, like(x, 1)), smaller]
     return functools.reduce(_C_ops.multiply, factors)

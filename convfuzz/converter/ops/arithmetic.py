@@ -9,12 +9,13 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import like
-from convfuzz.converter.dims import broadcast, dims
-from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.elementwise import (
+from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import like
+from convfuzz.converter.tensor.dims import broadcast, dims
+from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.elementwise import (
     Binary,
     combined,
     equal,
@@ -23,7 +24,6 @@ from convfuzz.converter.ops.elementwise import (
     lowers_unary,
     require_one_shape,
 )
-from convfuzz.converter.registry import Node, lowers
 
 lowers_binary("Add", _C_ops.add, versions=(7, 14))
 lowers_binary("Sub", _C_ops.subtract, versions=(7, 14))
@@ -135,11 +135,11 @@ def pow_(x: Tensor, y: Tensor) -> Tensor:
     if exponent in (2, 3) and y.ndim <= x.ndim:
         # These are the powers in normalisations and Gelu, and the kernel is eight times slower.
         square = _C_ops.multiply(x, x)
-        return moves.shaped(square if exponent == 2 else _C_ops.multiply(square, x), dims(x))
+        return tensor_ops.shaped(square if exponent == 2 else _C_ops.multiply(square, x), dims(x))
     if is_float(x) and x.dtype == y.dtype:
         return combined(_C_ops.elementwise_pow if exponent not in (None, 1) else _power, x, y)
     shape = broadcast(dims(x), dims(y))
-    x, y = moves.expand(x, shape), moves.expand(y, shape)
+    x, y = tensor_ops.expand(x, shape), tensor_ops.expand(y, shape)
     if not is_float(x) and not is_float(y):
         return _integer_power(x, y)
     base = cast(x, paddle.float64)
@@ -162,7 +162,7 @@ def _power(x: Tensor, y: Tensor) -> Tensor:
     power = _C_ops.elementwise_pow(x, y)
     # Paddle's kernel overflows on the greatest float64 to the power of 1.
     overflowed = combined(_C_ops.logical_and, _C_ops.isinf(power), equal(y, like(y, 1)))
-    return moves.where(overflowed, x, power)
+    return tensor_ops.where(overflowed, x, power)
 
 
 def _has_bit(x: Tensor, bit: int) -> Tensor:
@@ -174,11 +174,11 @@ def _integer_power(x: Tensor, y: Tensor) -> Tensor:
     # With a negative exponent, the power truncates to 0 unless the base is 1 or -1.
     negative = _C_ops.less_than(y, like(y, 0))
     vanishes = _C_ops.logical_and(negative, _C_ops.not_equal(_C_ops.abs(x), like(x, 1)))
-    x = moves.where(vanishes, like(x, 0), x)
+    x = tensor_ops.where(vanishes, like(x, 0), x)
     # Past 63 only the powers of 0, 1 and -1 fit, and those depend on the last bit alone.
     beyond = _C_ops.logical_or(negative, _C_ops.greater_than(y, like(y, 63)))
     y = _C_ops.where(beyond, _C_ops.add(like(y, _has_bit(y, 0)), like(y, 62)), y)
-    result = ones = moves.full(dims(x), 1, x.dtype)
+    result = ones = tensor_ops.full(dims(x), 1, x.dtype)
     for bit in range(6):
         result = _C_ops.multiply(result, _C_ops.where(_has_bit(y, bit), x, ones))
         x = _C_ops.multiply(x, x)
@@ -233,4 +233,4 @@ def _bound(value: Tensor | None, name: str) -> Tensor | None:
     # Some exporters write a vector of one, which runtimes accept.
     if value is not None and list(value.shape) not in ([], [1], [-1]):
         raise ModelError(f"{name} must be a scalar, but has shape {list(value.shape)}")
-    return None if value is None else moves.reshape(value, [])
+    return None if value is None else tensor_ops.reshape(value, [])

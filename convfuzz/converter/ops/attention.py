@@ -10,17 +10,17 @@ import paddle
 from onnx import TensorProto
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import dims, require_broadcast, require_shape
-from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.flow import Trip
-from convfuzz.converter.ops.products import differ, matmul, scaled
 from convfuzz.converter.ops.softmax import softmax
-from convfuzz.converter.ops.stepping import recur
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, Sym, equals, greatest, scalar
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.control_flow import Trip
+from convfuzz.converter.tensor.dims import dims, require_broadcast, require_shape
+from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.products import differ, matmul, scaled
+from convfuzz.converter.tensor.recurrence import recur
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, greatest, scalar
 
 _SOFTMAX = Node("Softmax", 13, (True,))
 _SWAP_HEADS = (0, 2, 1, 3)
@@ -40,12 +40,12 @@ def _unpacked(name: str, x: Tensor, heads: int | None) -> Tensor:
     require_shape(name, x, [None] * 3)
     batch, length, width = dims(x)
     size = _quotient(width, heads, f"the width of {name}")
-    return moves.reshape(x, [batch, length, heads or 0, size])
+    return tensor_ops.reshape(x, [batch, length, heads or 0, size])
 
 
 def _packed(x: Tensor) -> Tensor:
     batch, length, heads, size = dims(x)
-    return moves.reshape(x, [batch, length, heads * size])
+    return tensor_ops.reshape(x, [batch, length, heads * size])
 
 
 def _inverse_root(x: Tensor, size: Dim) -> Tensor:
@@ -87,9 +87,9 @@ def attention(
     types, packed = (q.dtype, q.dtype, v.dtype, q.dtype), q.ndim == 3
     q, k, v = widened(q), widened(k), widened(v)
     if packed:
-        q = moves.transpose(_unpacked("Q", q, q_num_heads), _SWAP_HEADS)
-        k = moves.transpose(_unpacked("K", k, kv_num_heads), _SWAP_HEADS)
-        v = moves.transpose(_unpacked("V", v, kv_num_heads), _SWAP_HEADS)
+        q = tensor_ops.transpose(_unpacked("Q", q, q_num_heads), _SWAP_HEADS)
+        k = tensor_ops.transpose(_unpacked("K", k, kv_num_heads), _SWAP_HEADS)
+        v = tensor_ops.transpose(_unpacked("V", v, kv_num_heads), _SWAP_HEADS)
     require_shape("Q", q, [None, q_num_heads, None, None])
     batch, heads, queries, size = dims(q)
     require_shape("K", k, [batch, kv_num_heads, None, size])
@@ -101,7 +101,10 @@ def attention(
         require_shape("past_key", past_key, [batch, kv_heads, None, size])
         past = dims(widened(past_key))[2]
         require_shape("past_value", past_value, [batch, kv_heads, past, v_size])
-        k, v = moves.concat([widened(past_key), k], 2), moves.concat([widened(past_value), v], 2)
+        k, v = (
+            tensor_ops.concat([widened(past_key), k], 2),
+            tensor_ops.concat([widened(past_value), v], 2),
+        )
     require_shape("nonpad_kv_seqlen", nonpad_kv_seqlen, [batch])
     keys = dims(k)[2]
     shape = [batch, heads, queries, keys]
@@ -109,8 +112,8 @@ def attention(
     # The query heads that share a key head go side by side, so keys and values are not repeated.
     grouped = [batch, kv_heads, _quotient(heads, kv_heads, "the number of query heads") * queries]
     factor = _inverse_root(q, size) if scale is None else like(q, scale)
-    scores = matmul(moves.reshape(q * factor, [*grouped, size]), k, flip_b=True)
-    scores = capped = moves.reshape(scores, shape)
+    scores = matmul(tensor_ops.reshape(q * factor, [*grouped, size]), k, flip_b=True)
+    scores = capped = tensor_ops.reshape(scores, shape)
     if softcap:
         capped = scaled(_C_ops.tanh(scores / like(scores, softcap)), softcap)
 
@@ -120,16 +123,16 @@ def attention(
         biases.append(_bias_of(functools.reduce(_C_ops.logical_and, visible), q))
     bias = functools.reduce(_C_ops.add, biases) if biases else None
     weights, blind = _weights(capped, bias, softmax_precision)
-    y = matmul(moves.reshape(weights, [*grouped, keys]), cast(v, q.dtype))
-    y = _zeroed(moves.reshape(y, [batch, heads, queries, v_size]), blind)
+    y = matmul(tensor_ops.reshape(weights, [*grouped, keys]), cast(v, q.dtype))
+    y = _zeroed(tensor_ops.reshape(y, [batch, heads, queries, v_size]), blind)
     if packed:
-        y = _packed(moves.transpose(y, _SWAP_HEADS))
+        y = _packed(tensor_ops.transpose(y, _SWAP_HEADS))
 
     shown = None
     if node.wants(3) and qk_matmul_output_mode == 3:
         shown = _zeroed(weights, blind)
     elif node.wants(3) and qk_matmul_output_mode == 2 and bias is not None:
-        shown = moves.shaped(capped + bias, shape)
+        shown = tensor_ops.shaped(capped + bias, shape)
     elif node.wants(3):
         shown = capped if qk_matmul_output_mode else scores
     results = zip((y, k, v, shown), types, strict=True)
@@ -137,7 +140,7 @@ def attention(
 
 
 def _bias_of(allowed: Tensor, q: Tensor) -> Tensor:
-    return moves.where(allowed, like(q, 0), like(q, -math.inf))
+    return tensor_ops.where(allowed, like(q, 0), like(q, -math.inf))
 
 
 def _mask_bias(mask: Tensor, q: Tensor, shape: Sequence[Dim], pads: bool) -> Tensor:
@@ -146,8 +149,8 @@ def _mask_bias(mask: Tensor, q: Tensor, shape: Sequence[Dim], pads: bool) -> Ten
     if pads and bias.ndim:
         *leading, covered = dims(bias)
         if not equals(missing := greatest(shape[-1] - covered, 0), 0):
-            padding = moves.full([*leading, missing], -math.inf, q.dtype)
-            bias = moves.concat([bias, padding], bias.ndim - 1)
+            padding = tensor_ops.full([*leading, missing], -math.inf, q.dtype)
+            bias = tensor_ops.concat([bias, padding], bias.ndim - 1)
     require_broadcast("attn_mask", bias, shape)
     return bias
 
@@ -158,14 +161,14 @@ def _visible(
     """The conditions under which a query sees a key. A window of -1 is unbounded."""
     if counts is None and left < 0 and right < 0:
         return []
-    key, offset, conditions = moves.arange(keys), scalar(past), []
+    key, offset, conditions = tensor_ops.arange(keys), scalar(past), []
     if counts is not None:
         if isinstance(keys, int) and not all(0 <= n <= keys for n in known(counts) or ()):
             raise ModelError(f"nonpad_kv_seqlen is out of range for {keys} keys")
-        counts = moves.reshape(counts, [dims(counts)[0], 1, 1, 1])
+        counts = tensor_ops.reshape(counts, [dims(counts)[0], 1, 1, 1])
         conditions.append(key < counts)
         offset = counts - scalar(queries)
-    ahead = key - (moves.unsqueeze(moves.arange(queries), 1) + offset)
+    ahead = key - (tensor_ops.unsqueeze(tensor_ops.arange(queries), 1) + offset)
     if left >= 0:
         conditions.append(ahead >= scalar(-left))
     if right >= 0:
@@ -186,20 +189,20 @@ def _weights(
     def normalized(x: Tensor) -> Tensor:
         dtype = x.dtype if precision is None else dtypes.from_onnx(precision)
         weights = softmax(widened(cast(x, dtype)), axis=-1, node=_SOFTMAX)
-        return moves.shaped(cast(cast(weights, dtype), x.dtype), shape)
+        return tensor_ops.shaped(cast(cast(weights, dtype), x.dtype), shape)
 
     if bias is None:
         return normalized(scores), None
-    bias = bias if bias.ndim else moves.unsqueeze(bias, 0)
+    bias = bias if bias.ndim else tensor_ops.unsqueeze(bias, 0)
     seen = like(bias, bias != like(bias, -math.inf))
     blind = _C_ops.sum(seen, [-1], seen.dtype, True) == like(seen, 0)
     # A row of -inf would give NaN, in the gradient too.
-    weights = normalized(scores + moves.where(blind, like(bias, 0), bias))
+    weights = normalized(scores + tensor_ops.where(blind, like(bias, 0), bias))
     return weights, blind if tracing() or blind.any() else None
 
 
 def _zeroed(x: Tensor, rows: Tensor | None) -> Tensor:
-    return x if rows is None else moves.shaped(moves.where(rows, like(x, 0), x), dims(x))
+    return x if rows is None else tensor_ops.shaped(tensor_ops.where(rows, like(x, 0), x), dims(x))
 
 
 @lowers("LinearAttention", versions=(27, 29), widen=False)
@@ -240,9 +243,9 @@ def linear_attention(
 
     def by_head(x: Tensor, rows: Dim) -> Tensor:
         """Queries or keys as [batch, length, state heads, rows, k_size]."""
-        x = moves.reshape(x, [batch, length, kv_num_heads, 1, rows * k_size])
-        x = moves.expand(x, [batch, length, kv_num_heads, copies, rows * k_size])
-        return moves.reshape(x, [batch, length, heads, rows, k_size])
+        x = tensor_ops.reshape(x, [batch, length, kv_num_heads, 1, rows * k_size])
+        x = tensor_ops.expand(x, [batch, length, kv_num_heads, copies, rows * k_size])
+        return tensor_ops.reshape(x, [batch, length, heads, rows, k_size])
 
     def width_of(name: str, x: Tensor, *allowed: Dim) -> Dim:
         require_shape(name, x, [batch, length, None])
@@ -254,15 +257,15 @@ def linear_attention(
     sequences = {
         "q": by_head(q, readers),
         "k": by_head(widened(key), 1),
-        "v": moves.unsqueeze(v, 3),
+        "v": tensor_ops.unsqueeze(v, 3),
     }
     if decay is not None:
         rows = width_of("decay", decay, heads, heads * k_size) // heads
         gates = _C_ops.exp(widened(decay))
-        sequences["decay"] = moves.reshape(gates, [batch, length, heads, rows, 1])
+        sequences["decay"] = tensor_ops.reshape(gates, [batch, length, heads, rows, 1])
     if beta is not None:
         rates = width_of("beta", beta, heads, 1)
-        sequences["beta"] = moves.reshape(widened(beta), [batch, length, rates, 1, 1])
+        sequences["beta"] = tensor_ops.reshape(widened(beta), [batch, length, rates, 1, 1])
 
     def step(now: dict[str, Tensor], states: list[Tensor]) -> Trip:
         state = states[0] if decay is None else states[0] * now["decay"]
@@ -271,11 +274,13 @@ def linear_attention(
         return Trip([state], [matmul(now["q"], state), state][: len(emitted)])
 
     emitted = [[batch, heads, readers, v_size], state_shape][: 1 + node.wants(2)]
-    initial = moves.full(state_shape, 0, q.dtype) if past_state is None else widened(past_state)
-    by_time = {name: moves.move_axis(x, 1, 0) for name, x in sequences.items()}
+    initial = (
+        tensor_ops.full(state_shape, 0, q.dtype) if past_state is None else widened(past_state)
+    )
+    by_time = {name: tensor_ops.move_axis(x, 1, 0) for name, x in sequences.items()}
     (last,), columns = recur(step, [initial], by_time, emitted)
-    y, *trajectory = (moves.move_axis(x, 0, 1) for x in columns)
-    y = moves.reshape(y, [batch, length, heads * readers * v_size])
+    y, *trajectory = (tensor_ops.move_axis(x, 0, 1) for x in columns)
+    y = tensor_ops.reshape(y, [batch, length, heads * readers * v_size])
     y = y * (like(y, scale) if scale else _inverse_root(y, k_size))
     state_dtype = (query if past_state is None else past_state).dtype
     return cast(y, query.dtype), *(cast(x, state_dtype) for x in (last, *trajectory))
@@ -312,18 +317,23 @@ def rotary_embedding(
             require_shape("position_ids", position_ids, [None, length])
             require_broadcast("position_ids", position_ids, [batch, length])
             rows = dims(position_ids)[0]
-            ids = moves.reshape(position_ids, [rows * length])
+            ids = tensor_ops.reshape(position_ids, [rows * length])
             if not all(i >= 0 and cache.shape[0] not in range(i + 1) for i in known(ids) or ()):
                 raise ModelError(f"a position is out of range for the {cache.shape[0]} in {name}")
-            cache = moves.take(cache, ids, 0)
-        return moves.reshape(cache, [rows, length, 1, half] if packed else [rows, 1, length, half])
+            cache = tensor_ops.take(cache, ids, 0)
+        return tensor_ops.reshape(
+            cache, [rows, length, 1, half] if packed else [rows, 1, length, half]
+        )
 
     cos, sin = factors("cos_cache", cos_cache), factors("sin_cache", sin_cache)
     axis, pairs = (4, [half, 2]) if interleaved else (3, [2, half])
-    rotating = moves.reshape(moves.narrow(x, 3, 0, turned), [*leading, *pairs])
-    a, b = (moves.reshape(moves.narrow(rotating, axis, i, 1), [*leading, half]) for i in (0, 1))
-    parts = [moves.unsqueeze(part, axis) for part in (cos * a - sin * b, sin * a + cos * b)]
-    y = moves.reshape(moves.concat(parts, axis), [*leading, turned])
+    rotating = tensor_ops.reshape(tensor_ops.narrow(x, 3, 0, turned), [*leading, *pairs])
+    a, b = (
+        tensor_ops.reshape(tensor_ops.narrow(rotating, axis, i, 1), [*leading, half])
+        for i in (0, 1)
+    )
+    parts = [tensor_ops.unsqueeze(part, axis) for part in (cos * a - sin * b, sin * a + cos * b)]
+    y = tensor_ops.reshape(tensor_ops.concat(parts, axis), [*leading, turned])
     if rotary_embedding_dim:
-        y = moves.concat([y, moves.narrow(x, 3, turned, size - turned)], 3)
+        y = tensor_ops.concat([y, tensor_ops.narrow(x, 3, turned, size - turned)], 3)
     return _packed(y) if packed else y

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import constant_array, eagerly, like, tracing
-from convfuzz.converter.dims import dims
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import product
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import constant_array, eagerly, like, tracing
+from convfuzz.converter.tensor.dims import dims
+from convfuzz.converter.tensor.symbols import product
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which Paddle's ten dtypes leave out.
@@ -80,11 +80,11 @@ _FORMATS = {
 def _looked_up(bits: Tensor, dtype: dtypes.DType) -> Tensor:
     """16-bit floats from a table of them all. An exported cast to bfloat16 loses subnormals."""
     with eagerly():
-        patterns = dtypes.cast(moves.arange(1 << 16), paddle.int16)
+        patterns = dtypes.cast(tensor_ops.arange(1 << 16), paddle.int16)
         table = dtypes.array_of(_C_ops.view_dtype(patterns, dtype))
     shape = dims(bits)
-    places = moves.reshape(_C_ops.bitwise_and(bits, like(bits, 0xFFFF)), [product(shape)])
-    return moves.reshape(moves.take(constant_array(table), places, 0), shape)
+    places = tensor_ops.reshape(_C_ops.bitwise_and(bits, like(bits, 0xFFFF)), [product(shape)])
+    return tensor_ops.reshape(tensor_ops.take(constant_array(table), places, 0), shape)
 
 
 def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
@@ -96,7 +96,7 @@ def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
     if x.dtype == dtype:
         return x
     tiny = _C_ops.less_than(_C_ops.abs(x), like(x, 2.0**-40))
-    factor = moves.where(tiny, like(x, 2.0**40), like(x, 1))
+    factor = tensor_ops.where(tiny, like(x, 2.0**40), like(x, 1))
     lifted = dtypes.cast(_C_ops.multiply(x, factor), dtype)
     return _C_ops.multiply(lifted, _C_ops.reciprocal(like(lifted, factor)))
 
@@ -109,7 +109,7 @@ def _bits_of(x: Tensor) -> Tensor:
     """The bits of floats, as int64 values with the sign bit extended."""
     form, x = _FORMATS[x.dtype], _converted(dtypes.widened(x), paddle.float64)
     finite = _C_ops.isfinite(x)
-    size = moves.where(finite, _C_ops.abs(x), like(x, 0))
+    size = tensor_ops.where(finite, _C_ops.abs(x), like(x, 0))
     normal = _C_ops.maximum(size, like(x, 2.0 ** (1 - form.bias)))
     exponent = _C_ops.floor(_C_ops.log2(normal))
     # Just under a power of two, the logarithm rounds up to a whole number.
@@ -120,9 +120,13 @@ def _bits_of(x: Tensor) -> Tensor:
     # The leading 1 of a normal number carries into the exponent field.
     field = like(low, _C_ops.add(exponent, like(x, form.bias - 1)))
     bits = _C_ops.add(_C_ops.multiply(field, like(low, 1 << form.fraction)), low)
-    bits = moves.where(finite, bits, like(bits, form.infinity))
-    bits = moves.where(_C_ops.isnan(x), like(bits, form.infinity | 1 << form.fraction - 1), bits)
-    negative = _C_ops.less_than(_C_ops.copysign(moves.full(dims(x), 1, x.dtype), x), like(x, 0))
+    bits = tensor_ops.where(finite, bits, like(bits, form.infinity))
+    bits = tensor_ops.where(
+        _C_ops.isnan(x), like(bits, form.infinity | 1 << form.fraction - 1), bits
+    )
+    negative = _C_ops.less_than(
+        _C_ops.copysign(tensor_ops.full(dims(x), 1, x.dtype), x), like(x, 0)
+    )
     return _C_ops.add(bits, _C_ops.multiply(like(bits, negative), like(bits, form.sign)))
 
 
@@ -136,6 +140,6 @@ def _value_of(bits: Tensor, form: _Format) -> Tensor:
     exponent = like(value, _C_ops.subtract(field, like(bits, form.bias)))
     value = _C_ops.multiply(_C_ops.divide(value, like(value, unit)), _power_of_two(exponent))
     infinity = like(bits, form.infinity)
-    value = moves.where(_C_ops.equal(size, infinity), like(value, math.inf), value)
-    value = moves.where(_C_ops.greater_than(size, infinity), like(value, math.nan), value)
+    value = tensor_ops.where(_C_ops.equal(size, infinity), like(value, math.inf), value)
+    value = tensor_ops.where(_C_ops.greater_than(size, infinity), like(value, math.nan), value)
     return _C_ops.copysign(value, like(value, bits))

@@ -9,16 +9,15 @@ import onnx_ir as ir
 import paddle
 from paddle import Tensor
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import constant
-from convfuzz.converter.dims import Int, checked_axis, dims, int_of
-from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops import flow
-from convfuzz.converter.ops.carried import TensorKind
-from convfuzz.converter.plan import Subgraph
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, require, scalar
+from convfuzz.converter.runtime.plan import Subgraph
+from convfuzz.converter.tensor import control_flow, dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import constant
+from convfuzz.converter.tensor.dims import Int, checked_axis, dims, int_of
+from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.ragged import TensorType
+from convfuzz.converter.tensor.symbols import Dim, require, scalar
 
 
 @lowers("If", versions=(1, 25), widen=False)
@@ -27,7 +26,7 @@ def if_(
 ) -> tuple[Any, ...]:
     for branch in (then_branch, else_branch):
         branch.check_arity(0, len(node.wanted))
-    return tuple(flow.branch(flow.truth(condition), then_branch, else_branch))
+    return tuple(control_flow.branch(control_flow.truth(condition), then_branch, else_branch))
 
 
 @lowers("Loop", versions=(1, 25), widen=False)
@@ -43,27 +42,31 @@ def loop(
     if limit is None and condition is None:
         raise ModelError("without a trip count or a condition, the loop would never end")
 
-    def trip(index: Dim, state: list[Any]) -> flow.Trip:
+    def trip(index: Dim, state: list[Any]) -> control_flow.Trip:
         proceed, *results = body(scalar(index), constant(True, paddle.bool), *state)
         # The spec ignores the body's condition unless the node has one.
-        return flow.Trip(
-            results[:count], results[count:], 1 if condition is None else flow.truth(proceed)
+        return control_flow.Trip(
+            results[:count],
+            results[count:],
+            1 if condition is None else control_flow.truth(proceed),
         )
 
-    proceed = 1 if condition is None else flow.truth(condition)
+    proceed = 1 if condition is None else control_flow.truth(condition)
     blanks = _blanks(body, 1 + count, lambda: trip(0, list(initial)).emitted)
-    state, emitted = flow.loop(limit, proceed, list(initial), trip, blanks)
+    state, emitted = control_flow.loop(limit, proceed, list(initial), trip, blanks)
     return (*state, *emitted)
 
 
-def _blanks(body: Subgraph, first: int, trial: Callable[[], Sequence[Tensor]]) -> flow.Blanks:
+def _blanks(
+    body: Subgraph, first: int, trial: Callable[[], Sequence[Tensor]]
+) -> control_flow.Blanks:
     """The scan outputs of a loop that makes no trip have the types that its body declares.
 
     Where it declares too little, a trial trip tells the rest. A size that stays unknown is 0.
     """
     outputs = body.graph.outputs[first:]
 
-    def blanks(samples: Sequence[Tensor] | None) -> list[TensorKind]:
+    def blanks(samples: Sequence[Tensor] | None) -> list[TensorType]:
         declared = all(v.dtype and v.shape is not None and v.shape.is_static() for v in outputs)
         if samples is None and not declared and not _has_loop(body):
             try:
@@ -80,15 +83,15 @@ def _has_loop(body: Subgraph) -> bool:
     return any(node.op_type == "Loop" for node in ir.traversal.RecursiveGraphIterator(body.graph))
 
 
-def _blank(value: ir.Value, sample: Tensor | None) -> TensorKind:
+def _blank(value: ir.Value, sample: Tensor | None) -> TensorType:
     sizes = [size if isinstance(size, int) else 0 for size in value.shape or ()]
     if sample is None:
         if not value.dtype:
             raise ModelError(f"the loop makes no trip, and declares no type for {value.name!r}")
-        return TensorKind(dtypes.from_onnx(value.dtype), tuple(sizes))
+        return TensorType(dtypes.from_onnx(value.dtype), tuple(sizes))
     sizes = sizes if len(sizes) == sample.ndim else [0] * sample.ndim
     pairs = zip(sample.shape, sizes, strict=True)
-    return TensorKind(sample.dtype, tuple(size if seen == -1 else seen for seen, size in pairs))
+    return TensorType(sample.dtype, tuple(size if seen == -1 else seen for seen, size in pairs))
 
 
 @lowers("Scan", versions=(9, 25), widen=False)
@@ -137,15 +140,15 @@ def batched_scan(
         state, emitted = _scanned(body, rows[:count], rows[count:], backward, length)
         return state + [y if lengths is None else _padded(y, longest) for y in emitted]
 
-    def trip(index: Dim, _: list[Any]) -> flow.Trip:
+    def trip(index: Dim, _: list[Any]) -> control_flow.Trip:
         length = longest if lengths is None else int_of(_row(lengths, index))
-        return flow.Trip([], results([_row(x, index) for x in operands], length))
+        return control_flow.Trip([], results([_row(x, index) for x in operands], length))
 
-    def blanks(samples: Sequence[Tensor] | None) -> list[TensorKind]:
+    def blanks(samples: Sequence[Tensor] | None) -> list[TensorType]:
         samples = samples or results([_blank_row(x) for x in operands], longest)
-        return [TensorKind(y.dtype, tuple(max(size, 0) for size in y.shape)) for y in samples]
+        return [TensorType(y.dtype, tuple(max(size, 0) for size in y.shape)) for y in samples]
 
-    return tuple(flow.loop(batch, 1, [], trip, blanks)[1])
+    return tuple(control_flow.loop(batch, 1, [], trip, blanks)[1])
 
 
 def _scanned(
@@ -158,16 +161,16 @@ def _scanned(
     """Scan the first `length` rows of the inputs."""
     count, wide = len(initial), [widened(x) for x in inputs]
 
-    def trip(index: Dim, state: list[Any]) -> flow.Trip:
+    def trip(index: Dim, state: list[Any]) -> control_flow.Trip:
         rows = [
             cast(_row(rows, length - 1 - index if reverse else index), x.dtype)
             for x, rows, reverse in zip(inputs, wide, backward, strict=True)
         ]
         results = body(*state, *rows)
-        return flow.Trip(results[:count], results[count:])
+        return control_flow.Trip(results[:count], results[count:])
 
     blanks = _blanks(body, count, lambda: body(*initial, *map(_blank_row, inputs))[count:])
-    return flow.loop(length, 1, list(initial), trip, blanks)
+    return control_flow.loop(length, 1, list(initial), trip, blanks)
 
 
 def _state_count(operands: Sequence[Tensor], scanned: int, body: Subgraph, node: Node) -> int:
@@ -192,27 +195,31 @@ def _shared_size(tensors: Sequence[Tensor], axis: int) -> Dim:
 
 
 def _row(x: Tensor, index: Dim) -> Tensor:
-    return cast(moves.reshape(moves.narrow(widened(x), 0, index, 1), dims(x)[1:]), x.dtype)
+    return cast(
+        tensor_ops.reshape(tensor_ops.narrow(widened(x), 0, index, 1), dims(x)[1:]), x.dtype
+    )
 
 
 def _blank_row(x: Tensor) -> Tensor:
-    return cast(moves.full(dims(x)[1:], 0, dtypes.WIDER.get(x.dtype, x.dtype)), x.dtype)
+    return cast(tensor_ops.full(dims(x)[1:], 0, dtypes.WIDER.get(x.dtype, x.dtype)), x.dtype)
 
 
 def _moved(x: Tensor, source: int, destination: int) -> Tensor:
     if source == destination:
         return x
-    return cast(moves.move_axis(widened(x), source, destination), x.dtype)
+    return cast(tensor_ops.move_axis(widened(x), source, destination), x.dtype)
 
 
 def _reversed(x: Tensor) -> Tensor:
     length = dims(x)[0]
-    return cast(moves.take(widened(x), scalar(length - 1) - moves.arange(length), 0), x.dtype)
+    return cast(
+        tensor_ops.take(widened(x), scalar(length - 1) - tensor_ops.arange(length), 0), x.dtype
+    )
 
 
 def _padded(x: Tensor, length: Dim) -> Tensor:
     """The spec leaves the padding undefined. It is 0."""
     given, *rest = dims(x)
     wide = widened(x)
-    whole = moves.concat([wide, moves.full([length - given, *rest], 0, wide.dtype)], 0)
-    return cast(moves.shaped(whole, [length, *rest]), x.dtype)
+    whole = tensor_ops.concat([wide, tensor_ops.full([length - given, *rest], 0, wide.dtype)], 0)
+    return cast(tensor_ops.shaped(whole, [length, *rest]), x.dtype)

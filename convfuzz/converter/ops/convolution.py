@@ -9,15 +9,14 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import like
-from convfuzz.converter.dims import Ints, dims, is_empty, require_broadcast
-from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops import sliding
-from convfuzz.converter.ops.sliding import Axis, check_shape, image_attribute
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, Sym, equals, fixed, greatest, product, scalar
+from convfuzz.converter.tensor import sliding, tensor_ops
+from convfuzz.converter.tensor.constants import like
+from convfuzz.converter.tensor.dims import Ints, dims, is_empty, require_broadcast
+from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.sliding import Axis, check_shape, image_attribute
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, greatest, product, scalar
 
 _FAR = 2**31
 """A shift that leaves any image, and still fits an integer index."""
@@ -94,9 +93,9 @@ def _convolved(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tensor
 def _weighted(columns: Tensor, w: Tensor, group: int, shape: Sequence[Dim]) -> Tensor:
     """The result of a convolution whose windows are laid out as `sliding.unfolded` does."""
     maps, *rest = dims(w)
-    columns = moves.reshape(columns, [shape[0], group, product(rest), product(shape[2:])])
-    w = moves.reshape(w, [1, group, maps // group, product(rest)])
-    return moves.reshape(_grouped_product(w, columns), shape)
+    columns = tensor_ops.reshape(columns, [shape[0], group, product(rest), product(shape[2:])])
+    w = tensor_ops.reshape(w, [1, group, maps // group, product(rest)])
+    return tensor_ops.reshape(_grouped_product(w, columns), shape)
 
 
 def _grouped_product(w: Tensor, x: Tensor) -> Tensor:
@@ -104,8 +103,8 @@ def _grouped_product(w: Tensor, x: Tensor) -> Tensor:
     batch, group, _, width = dims(x)
     shape = [batch, group, dims(w)[2], width]
     if is_empty(w.shape, x.shape):
-        return moves.full(shape, 0, x.dtype)
-    return moves.shaped(paddle.matmul(w, x), shape)
+        return tensor_ops.full(shape, 0, x.dtype)
+    return tensor_ops.shaped(paddle.matmul(w, x), shape)
 
 
 def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
@@ -113,11 +112,11 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
         return y
     shape = dims(y)
     check_shape("the shape of the bias", dims(bias), shape[1:2])
-    return moves.shaped(y + _per_channel(bias, y.ndim - 2), shape)
+    return tensor_ops.shaped(y + _per_channel(bias, y.ndim - 2), shape)
 
 
 def _per_channel(values: Tensor, later_axes: int) -> Tensor:
-    return moves.reshape(values, [product(dims(values)), *[1] * later_axes])
+    return tensor_ops.reshape(values, [product(dims(values)), *[1] * later_axes])
 
 
 @lowers("ConvTranspose", versions=(1, 22))
@@ -171,13 +170,13 @@ def _transposed(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tenso
     channels, maps, *kernel = dims(w)
     batch, sizes = dims(x)[0], [axis.size for axis in axes]
     if not _is_native(x, w, sizes):
-        w = moves.reshape(w, [1, group, channels // group, maps * product(kernel)])
-        x = moves.reshape(x, [batch, group, channels // group, product(sliding.counts(axes))])
-        columns = _grouped_product(moves.transpose(w, [0, 1, 3, 2]), x)
+        w = tensor_ops.reshape(w, [1, group, channels // group, maps * product(kernel)])
+        x = tensor_ops.reshape(x, [batch, group, channels // group, product(sliding.counts(axes))])
+        columns = _grouped_product(tensor_ops.transpose(w, [0, 1, 3, 2]), x)
         return sliding.folded(columns, batch, maps * group, axes)
     if x.shape[1] == -1:
         # An export of Paddle's op must know the number of channels.
-        x = moves.reshape(x, [batch, channels, *sliding.counts(axes)])
+        x = tensor_ops.reshape(x, [batch, channels, *sliding.counts(axes)])
     strides = image_attribute([axis.stride for axis in axes], 1)
     dilations = image_attribute([axis.dilation for axis in axes], 1)
     x, w = sliding.as_image(x), sliding.as_image(w)
@@ -191,7 +190,7 @@ def _transposed(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tenso
     for index, axis in enumerate(axes, 2):
         if not (equals(axis.before, 0) and equals(axis.after, 0)):
             y = sliding.padded(y, index, 0, greatest(-axis.after, 0))
-            y = moves.narrow(y, index, axis.before, axis.size)
+            y = tensor_ops.narrow(y, index, axis.before, axis.size)
     return y
 
 
@@ -239,16 +238,17 @@ def deform_conv(
     rank, taps, counts = len(axes), product(kernel), sliding.counts(axes)
     check_shape("the shape of offset", dims(offset), [batch, offset_group * taps * rank, *counts])
     planes, windows = batch * offset_group, product(counts)
-    offset = moves.reshape(offset, [planes, taps, rank, windows])
+    offset = tensor_ops.reshape(offset, [planes, taps, rank, windows])
     shifts = [
-        moves.reshape(moves.narrow(offset, 2, i, 1), [planes, taps, windows]) for i in range(rank)
+        tensor_ops.reshape(tensor_ops.narrow(offset, 2, i, 1), [planes, taps, windows])
+        for i in range(rank)
     ]
-    images = moves.reshape(x, [planes, channels // offset_group, product(sizes)])
+    images = tensor_ops.reshape(x, [planes, channels // offset_group, product(sizes)])
     samples = _interpolated(images, axes, shifts)
     if mask is not None:
         check_shape("the shape of mask", dims(mask), [batch, offset_group * taps, *counts])
-        samples = samples * moves.reshape(mask, [planes, taps, windows, 1])
-    columns = moves.transpose(samples, [0, 3, 1, 2])
+        samples = samples * tensor_ops.reshape(mask, [planes, taps, windows, 1])
+    columns = tensor_ops.transpose(samples, [0, 3, 1, 2])
     return _biased(_weighted(columns, w, group, [batch, dims(w)[0], *counts]), bias)
 
 
@@ -256,9 +256,9 @@ def _interpolated(images: Tensor, axes: Sequence[Axis], shifts: Sequence[Tensor]
     """[planes, taps, windows, channels]: flattened images, read at shifted positions."""
     planes, channels, length = dims(images)
     shape, sizes = dims(shifts[0]), [axis.size for axis in axes]
-    pixels = moves.transpose(sliding.padded(images, 2, 0, 1), [0, 2, 1])
-    pixels = moves.reshape(pixels, [planes * (length + 1), channels])
-    first_pixel = moves.reshape(moves.arange(planes) * scalar(length + 1), [planes, 1, 1])
+    pixels = tensor_ops.transpose(sliding.padded(images, 2, 0, 1), [0, 2, 1])
+    pixels = tensor_ops.reshape(pixels, [planes * (length + 1), channels])
+    first_pixel = tensor_ops.reshape(tensor_ops.arange(planes) * scalar(length + 1), [planes, 1, 1])
     neighbours = []
     for i, shift in enumerate(shifts):
         # Splitting the shift, not the position, keeps all the bits of the fraction.
@@ -272,10 +272,10 @@ def _interpolated(images: Tensor, axes: Sequence[Axis], shifts: Sequence[Tensor]
     for corner in itertools.product(*neighbours):
         parts, shares = zip(*corner, strict=True)
         places = sliding.flat_places(parts, length) + first_pixel
-        values = moves.take(pixels, moves.reshape(places, [product(shape)]), 0)
-        share = moves.reshape(math.prod(shares[1:], start=shares[0]), [*shape, 1])
-        samples = samples + moves.reshape(values, [*shape, channels]) * share
-    return moves.shaped(samples, [*shape, channels])
+        values = tensor_ops.take(pixels, tensor_ops.reshape(places, [product(shape)]), 0)
+        share = tensor_ops.reshape(math.prod(shares[1:], start=shares[0]), [*shape, 1])
+        samples = samples + tensor_ops.reshape(values, [*shape, channels]) * share
+    return tensor_ops.shaped(samples, [*shape, channels])
 
 
 @lowers("CausalConvWithState", versions=(27, 29))
@@ -302,14 +302,14 @@ def causal_conv_with_state(
         x = sliding.padded(x, 2, history, 0)
     else:
         check_shape("the shape of past_state", dims(past), [batch, channels, history])
-        x = moves.shaped(moves.concat([past, x], 2), [batch, channels, history + length])
+        x = tensor_ops.shaped(tensor_ops.concat([past, x], 2), [batch, channels, history + length])
     # Paddle's convolution fails on a chunk of length 0, which the spec allows.
     places = Axis(history + length, taps, 1, dilation, 0, 0, length).positions()
-    terms = sliding.gathered(x, places) * moves.reshape(w, [channels, taps, 1])
-    y = _biased(moves.shaped(paddle.sum(terms, 2), [batch, channels, length]), bias)
+    terms = sliding.gathered(x, places) * tensor_ops.reshape(w, [channels, taps, 1])
+    y = _biased(tensor_ops.shaped(paddle.sum(terms, 2), [batch, channels, length]), bias)
     if activation != "none":
         y = y * paddle.nn.functional.sigmoid(y)
-    return y, moves.narrow(x, 2, length, history)
+    return y, tensor_ops.narrow(x, 2, length, history)
 
 
 @lowers("ConvInteger", versions=(10, 10))
@@ -329,10 +329,10 @@ def conv_integer(
     kernel = _kernel(x, w, group, kernel_shape)
     axes = sliding.slide(sliding.spatial_sizes(x), kernel, strides, dilations, pads, auto_pad)
     if x_zero_point is not None:
-        x = moves.shaped(x - _quantum("x_zero_point", x_zero_point), dims(x))
+        x = tensor_ops.shaped(x - _quantum("x_zero_point", x_zero_point), dims(x))
     if w_zero_point is not None:
         zero = _quantum("w_zero_point", w_zero_point, dims(w)[0], w.ndim - 1)
-        w = moves.shaped(w - zero, dims(w))
+        w = tensor_ops.shaped(w - zero, dims(w))
     # Paddle has no integer convolution. Floats are exact while no sum can outgrow their digits.
     short = sliding.below(product(dims(w)[1:]) * 255 * 255, 2**24)
     dtype = paddle.float32 if short else paddle.float64
@@ -380,4 +380,4 @@ def qlinear_conv(
     y = y + like(y, _quantum("y_zero_point", widened(y_zero_point)))
     low, high = (-128, 127) if y_zero_point.dtype == paddle.int8 else (0, 255)
     y = paddle.minimum(paddle.maximum(y, like(y, low)), like(y, high))
-    return cast(moves.shaped(y, dims(sums)), y_zero_point.dtype)
+    return cast(tensor_ops.shaped(y, dims(sums)), y_zero_point.dtype)

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.dims import broadcast, dims
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.products import differ, matmul, settled
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, equals, product, require, scalar
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.dims import broadcast, dims
+from convfuzz.converter.tensor.products import differ, matmul, settled
+from convfuzz.converter.tensor.symbols import Dim, equals, product, require, scalar
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 
@@ -33,12 +33,12 @@ class _Term:
         return [shape[self.labels.index(label)] for label in labels]
 
     def ordered(self, labels: str) -> Tensor:
-        return moves.transpose(self.tensor, [self.labels.index(label) for label in labels])
+        return tensor_ops.transpose(self.tensor, [self.labels.index(label) for label in labels])
 
     def merged(self, *groups: str) -> Tensor:
         """The tensor with one axis for each group of labels."""
         shape = [product(self.sizes(group)) for group in groups]
-        return moves.reshape(self.ordered("".join(groups)), shape)
+        return tensor_ops.reshape(self.ordered("".join(groups)), shape)
 
 
 @lowers("Einsum", versions=(12, 28))
@@ -47,7 +47,7 @@ def einsum(*operands: Tensor, equation: str) -> Tensor:
     terms = [_diagonal(_Term(x, labels)) for x, labels in zip(operands, inputs, strict=True)]
     sizes = _label_sizes(terms)
     if any(equals(size, 0) for size in sizes.values()):
-        return moves.full([sizes[label] for label in output], 0, operands[0].dtype)
+        return tensor_ops.full([sizes[label] for label in output], 0, operands[0].dtype)
     terms = [_broadcast(term, sizes) for term in terms]
 
     def needed(others: Sequence[_Term]) -> set[str]:
@@ -91,12 +91,12 @@ def _diagonal(term: _Term) -> _Term:
         return term
     pair = [labels.index(label), labels.rindex(label)]
     others = [axis for axis in range(len(labels)) if axis not in pair]
-    x = moves.transpose(term.tensor, pair + others)
+    x = tensor_ops.transpose(term.tensor, pair + others)
     size, second, *shape = dims(x)
     require(size == second, f"label {label!r} stands for sizes {size} and {second}")
     size = settled(size, second)
-    places = _C_ops.multiply(moves.arange(size), scalar(size + 1))
-    x = moves.take(moves.reshape(x, [size * size, *shape]), places, 0)
+    places = _C_ops.multiply(tensor_ops.arange(size), scalar(size + 1))
+    x = tensor_ops.take(tensor_ops.reshape(x, [size * size, *shape]), places, 0)
     return _diagonal(_Term(x, label + "".join(labels[axis] for axis in others)))
 
 
@@ -121,7 +121,7 @@ def _broadcast(term: _Term, sizes: dict[str, Dim]) -> _Term:
         (own == 1 and not equals(size, 1)) or (own == -1 and label.isdigit())
         for label, own, size in zip(term.labels, term.tensor.shape, shape, strict=True)
     ):
-        return _Term(moves.expand(term.tensor, shape), term.labels)
+        return _Term(tensor_ops.expand(term.tensor, shape), term.labels)
     return term
 
 
@@ -135,7 +135,7 @@ def _summed(term: _Term, needed: Collection[str]) -> _Term:
     if not dropped:
         return term
     sums = _C_ops.sum(term.merged(kept, dropped), [1], term.tensor.dtype, False)
-    return _Term(moves.reshape(sums, term.sizes(kept)), kept)
+    return _Term(tensor_ops.reshape(sums, term.sizes(kept)), kept)
 
 
 def _contracted(a: _Term, b: _Term, needed: Collection[str]) -> _Term:
@@ -143,4 +143,6 @@ def _contracted(a: _Term, b: _Term, needed: Collection[str]) -> _Term:
     columns = _split(b.labels, a.labels)[1]
     batch, inner = _split(shared, needed)
     y = matmul(a.merged(batch, rows, inner), b.merged(batch, columns, inner), flip_b=True)
-    return _Term(moves.reshape(y, a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns)
+    return _Term(
+        tensor_ops.reshape(y, a.sizes(batch + rows) + b.sizes(columns)), batch + rows + columns
+    )

@@ -7,12 +7,21 @@ import math
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import known
-from convfuzz.converter.dims import dims, int_of
-from convfuzz.converter.ops.positions import diagonals, progression
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, Sym, equals, greatest, pick, product, require, scalar
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import known
+from convfuzz.converter.tensor.dims import dims, int_of
+from convfuzz.converter.tensor.positions import diagonals, progression
+from convfuzz.converter.tensor.symbols import (
+    Dim,
+    Sym,
+    equals,
+    greatest,
+    pick,
+    product,
+    require,
+    scalar,
+)
 
 _INT64_MAX = 2**63 - 1
 
@@ -27,9 +36,9 @@ def range_(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
         first, last, step = map(int_of, operands)
         return progression(first, _integer_count(first, last, step), step)
     # float64 is at least as precise as any stash_type, and each result is rounded only once.
-    start, limit, delta = (dtypes.cast(moves.reshape(x, []), paddle.float64) for x in operands)
+    start, limit, delta = (dtypes.cast(tensor_ops.reshape(x, []), paddle.float64) for x in operands)
     count = _float_count(operands, (limit - start) / delta)
-    return moves.shaped(start + moves.arange(count, paddle.float64) * delta, [count])
+    return tensor_ops.shaped(start + tensor_ops.arange(count, paddle.float64) * delta, [count])
 
 
 def _integer_count(start: Dim, limit: Dim, delta: Dim) -> Dim:

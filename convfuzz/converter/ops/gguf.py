@@ -16,11 +16,11 @@ import numpy as np
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import constant, like
+from convfuzz.converter.tensor.dtypes import cast
 
 Decoder = Callable[[Tensor], Tensor]
 
@@ -42,9 +42,9 @@ def dequantize_packed(x: Tensor, *, format: str, shape: list[int], output_dtype:
     if list(x.shape) not in ([count * size], [-1]):
         raise ModelError(f"shape {shape} takes {count * size} bytes, but x is {list(x.shape)}")
     if count == 0:
-        y = moves.full(shape, 0, paddle.float32)
+        y = tensor_ops.full(shape, 0, paddle.float32)
     else:
-        y = moves.reshape(decode(moves.reshape(x, [count, size])), shape)
+        y = tensor_ops.reshape(decode(tensor_ops.reshape(x, [count, size])), shape)
     return cast(y, dtypes.from_onnx(output_dtype))
 
 
@@ -58,12 +58,12 @@ def _format(name: str, elements: int, size: int) -> Callable[[Decoder], Decoder]
 
 def _split(x: Tensor, *sizes: int) -> list[Tensor]:
     """Consecutive fields of these sizes, along the last axis."""
-    return [moves.narrow(x, x.ndim - 1, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
+    return [tensor_ops.narrow(x, x.ndim - 1, sum(sizes[:i]), size) for i, size in enumerate(sizes)]
 
 
 def _rows(x: Tensor, *inner: int) -> Tensor:
     """`x` with one row for each block, cut into items of shape `inner` if that is given."""
-    return moves.reshape(x, [x.shape[0], math.prod(x.shape[1:]) // math.prod(inner), *inner])
+    return tensor_ops.reshape(x, [x.shape[0], math.prod(x.shape[1:]) // math.prod(inner), *inner])
 
 
 def _bits(x: Tensor, start: int, count: int) -> Tensor:
@@ -90,9 +90,9 @@ def _words(x: Tensor) -> Tensor:
 
 
 def _looked_up(table: Any, indices: Tensor, dtype: dtypes.DType = paddle.float32) -> Tensor:
-    flat = moves.reshape(indices, [math.prod(indices.shape)])
-    found = moves.take(constant(table, dtype), flat, 0)
-    return moves.reshape(found, [indices.shape[0], math.prod(found.shape) // indices.shape[0]])
+    flat = tensor_ops.reshape(indices, [math.prod(indices.shape)])
+    found = tensor_ops.take(constant(table, dtype), flat, 0)
+    return tensor_ops.reshape(found, [indices.shape[0], math.prod(found.shape) // indices.shape[0]])
 
 
 @functools.cache
@@ -112,7 +112,7 @@ def _ieee(word: Tensor, exponent_bits: int, fraction_bits: int) -> Tensor:
     finite = _joined(fraction, _C_ops.minimum(exponent, like(word, 1)), fraction_bits)
     # An infinite unit times 0 is the NaN that a fraction stands for there.
     special = like(word, _C_ops.equal(fraction, like(word, 0)))
-    significand = moves.where(_C_ops.equal(exponent, like(word, top)), special, finite)
+    significand = tensor_ops.where(_C_ops.equal(exponent, like(word, top)), special, finite)
     return cast(unit * like(unit, significand), paddle.float32)
 
 
@@ -219,7 +219,7 @@ def _with_six_bit_scales(head: Tensor, codes: Tensor) -> Tensor:
 
     def eight(first: Tensor, start: int) -> Tensor:
         last = _joined(_bits(shared, start, 4), _bits(first, 6, 2), 4)
-        return _real(moves.concat([_bits(first, 0, 6), last], 1))
+        return _real(tensor_ops.concat([_bits(first, 0, 6), last], 1))
 
     return _scaled(_half(d) * eight(scales, 0), codes, -(_half(m) * eight(minima, 4)))
 
@@ -342,7 +342,7 @@ def _tq1_0(x: Tensor) -> Tensor:
         # A byte is a fraction of 256, whose digits in base 3 are the codes.
         powers = constant([[3 ** (place + 1)] for place in range(count)], run.dtype)
         trits.append(_rows(_rows(run, run.shape[1]) * powers // like(run, 256) % like(run, 3)))
-    return _half(d) * _real(moves.concat(trits, 1), -1)
+    return _half(d) * _real(tensor_ops.concat(trits, 1), -1)
 
 
 @_format("tq2_0", 256, 66)

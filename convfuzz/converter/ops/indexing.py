@@ -9,13 +9,13 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import like, tracing
-from convfuzz.converter.dims import Int, checked_axis, dims, require_shape
-from convfuzz.converter.dtypes import cast, is_float
-from convfuzz.converter.ops.positions import along, flat, positions, progression, require_within
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, Sym, equals, product, require, scalar, static
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import like, tracing
+from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_shape
+from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.positions import along, flat, positions, progression, require_within
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, product, require, scalar, static
 
 _REDUCTION_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
@@ -27,14 +27,14 @@ def gather(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     # Paddle checks the range too, except on an empty tensor, where it returns stale memory.
     if not tracing() or min(data.shape) < 1:
         require_within(indices, -shape[axis], shape[axis] - 1, "index")
-    taken = moves.take(data, flat(indices), axis)
-    return moves.reshape(taken, [*shape[:axis], *dims(indices), *shape[axis + 1 :]])
+    taken = tensor_ops.take(data, flat(indices), axis)
+    return tensor_ops.reshape(taken, [*shape[:axis], *dims(indices), *shape[axis + 1 :]])
 
 
 @lowers("GatherElements", versions=(11, 13))
 def gather_elements(data: Tensor, indices: Tensor, *, axis: int) -> Tensor:
     offsets = _element_offsets(data, indices, axis)
-    return moves.reshape(moves.take(flat(data), offsets, 0), dims(indices))
+    return tensor_ops.reshape(tensor_ops.take(flat(data), offsets, 0), dims(indices))
 
 
 def _element_offsets(data: Tensor, indices: Tensor, axis: int) -> Tensor:
@@ -50,7 +50,7 @@ def _element_offsets(data: Tensor, indices: Tensor, axis: int) -> Tensor:
         if not equals(count, 1):
             stride = product(shape[other + 1 :])
             offsets = offsets + along(progression(0, count, stride), other, rank)
-    return moves.reshape(offsets, [product(counts)])
+    return tensor_ops.reshape(offsets, [product(counts)])
 
 
 @lowers("GatherND", versions=(11, 29))
@@ -65,7 +65,9 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     length = static(counts[-1], "the length of the index tuples, since it decides a rank")
     rank = batch_dims + length
     rows = _tuple_rows(shape, indices, batch_dims, length)
-    return moves.reshape(moves.take(_table(data, rank), rows, 0), [*counts[:-1], *shape[rank:]])
+    return tensor_ops.reshape(
+        tensor_ops.take(_table(data, rank), rows, 0), [*counts[:-1], *shape[rank:]]
+    )
 
 
 def _tuple_rows(shape: list[Dim], indices: Tensor, batch_dims: int, length: int) -> Tensor:
@@ -73,17 +75,17 @@ def _tuple_rows(shape: list[Dim], indices: Tensor, batch_dims: int, length: int)
     counts, rank = dims(indices)[:-1], batch_dims + length
     require(rank <= len(shape), f"the indices address {rank} axes of {len(shape)}")
     batches, each = product(counts[:batch_dims]), product(counts[batch_dims:])
-    tuples = moves.reshape(indices, [batches * each, length])
-    rows = flat(moves.expand(along(moves.arange(batches), 0, 2), [batches, each]))
+    tuples = tensor_ops.reshape(indices, [batches * each, length])
+    rows = flat(tensor_ops.expand(along(tensor_ops.arange(batches), 0, 2), [batches, each]))
     for place, size in enumerate(shape[batch_dims:rank]):
-        rows = rows * scalar(size) + positions(flat(moves.narrow(tuples, 1, place, 1)), size)
-    return moves.shaped(rows, [batches * each])
+        rows = rows * scalar(size) + positions(flat(tensor_ops.narrow(tuples, 1, place, 1)), size)
+    return tensor_ops.shaped(rows, [batches * each])
 
 
 def _table(x: Tensor, rank: int) -> Tensor:
     """`x` as a matrix with a row for each position in its first `rank` axes."""
     shape = dims(x)
-    return moves.reshape(x, [product(shape[:rank]), product(shape[rank:])])
+    return tensor_ops.reshape(x, [product(shape[:rank]), product(shape[rank:])])
 
 
 @lowers("Scatter", versions=(9, 11))
@@ -128,7 +130,7 @@ def tensor_scatter(
     size = shape[axis]
     require_shape("the update", update, [*shape[:axis], length, *shape[axis + 1 :]])
     require(length <= size, "the update is longer than the cache")
-    places = moves.arange(length)
+    places = tensor_ops.arange(length)
     if write_indices is not None:
         require_shape("write_indices", write_indices, shape[:1])
         if mode == "linear":
@@ -139,8 +141,8 @@ def tensor_scatter(
         places = along(write_indices, 0, 3) + places
         places = positions(places, size) if mode == "linear" else _wrapped(places, size)
     starts = progression(0, product(shape[:axis]), size)
-    rows = moves.reshape(starts, [shape[0], product(shape[1:axis]), 1]) + places
-    rows = moves.reshape(rows, [product(shape[:axis]) * length])
+    rows = tensor_ops.reshape(starts, [shape[0], product(shape[1:axis]), 1]) + places
+    rows = tensor_ops.reshape(rows, [product(shape[:axis]) * length])
     return _scattered(cache, axis + 1, rows, update, "none")
 
 
@@ -158,7 +160,7 @@ def _scattered(data: Tensor, rank: int, rows: Tensor, updates: Tensor, reduction
     if 0 in data.shape or 0 in updates.shape:
         return data
     table = _table(data, rank)
-    updates = moves.reshape(updates, [dims(rows)[0], dims(table)[1]])
+    updates = tensor_ops.reshape(updates, [dims(rows)[0], dims(table)[1]])
     if reduction == "none":
         table = _C_ops.scatter(table, rows, updates, True)
     elif reduction == "add":
@@ -169,7 +171,7 @@ def _scattered(data: Tensor, rank: int, rows: Tensor, updates: Tensor, reduction
         table = _averaged(table, rows, updates)
     else:
         table = _extreme(table, rows, updates, "amax" if reduction == "max" else "amin")
-    return moves.reshape(table, dims(data))
+    return tensor_ops.reshape(table, dims(data))
 
 
 def _added(table: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
@@ -177,7 +179,7 @@ def _added(table: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
 
 
 def _put(table: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
-    indices = moves.expand(along(rows, 0, 2), dims(updates))
+    indices = tensor_ops.expand(along(rows, 0, 2), dims(updates))
     return _C_ops.put_along_axis(table, indices, updates, 0, reduction, True)
 
 
@@ -188,10 +190,12 @@ def _multiplied(table: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
     # Only a zero that is alone in its group has a gradient.
     zero, one = like(table, 0), like(table, 1)
     old, new = table == zero, updates == zero
-    others = _put(moves.where(old, one, table), rows, moves.where(new, one, updates), "mul")
-    zeros = _added(moves.where(old, table, zero), rows, moves.where(new, updates, zero))
+    others = _put(
+        tensor_ops.where(old, one, table), rows, tensor_ops.where(new, one, updates), "mul"
+    )
+    zeros = _added(tensor_ops.where(old, table, zero), rows, tensor_ops.where(new, updates, zero))
     count = _added(like(table, old), rows, like(table, new))
-    return others * moves.where(count == one, zeros, like(table, count == zero))
+    return others * tensor_ops.where(count == one, zeros, like(table, count == zero))
 
 
 def _extreme(table: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Tensor:
@@ -199,16 +203,16 @@ def _extreme(table: Tensor, rows: Tensor, updates: Tensor, reduction: str) -> Te
     if not is_float(table):
         return result
     # Paddle keeps a NaN of the data, but skips one among the updates.
-    return _added(result, rows, moves.where(_C_ops.isnan(updates), updates, like(table, 0)))
+    return _added(result, rows, tensor_ops.where(_C_ops.isnan(updates), updates, like(table, 0)))
 
 
 def _averaged(table: Tensor, rows: Tensor, updates: Tensor) -> Tensor:
     """Each term is divided by the size of its group first, so that no sum overflows."""
     wide = paddle.float64 if is_float(table) else paddle.int64
     old, new = cast(table, wide), cast(updates, wide)
-    ones = [moves.full([dims(x)[0], 1], 1, wide) for x in (table, updates)]
+    ones = [tensor_ops.full([dims(x)[0], 1], 1, wide) for x in (table, updates)]
     counts = _added(ones[0], rows, ones[1])
-    shares = moves.take(counts, rows, 0)
+    shares = tensor_ops.take(counts, rows, 0)
     if is_float(table):
         return _added(old / counts, rows, new / shares)
     wholes = _added(_C_ops.floor_divide(old, counts), rows, _C_ops.floor_divide(new, shares))
@@ -226,8 +230,8 @@ def compress(data: Tensor, condition: Tensor, *, axis: int | None = None) -> Ten
 @lowers("NonZero", versions=(9, 13))
 def non_zero(x: Tensor) -> Tensor:
     if x.ndim == 0:
-        return moves.full([0, dims(_C_ops.nonzero(flat(x)))[0]], 0, paddle.int64)
-    return moves.transpose(_C_ops.nonzero(x), [1, 0])
+        return tensor_ops.full([0, dims(_C_ops.nonzero(flat(x)))[0]], 0, paddle.int64)
+    return tensor_ops.transpose(_C_ops.nonzero(x), [1, 0])
 
 
 @lowers("OneHot", versions=(9, 28))
@@ -236,11 +240,11 @@ def one_hot(indices: Tensor, depth: Int, values: Tensor, *, axis: int, node: Nod
     axis = checked_axis(axis, rank)
     require(depth >= 0, f"depth {depth} is negative")
     require_shape("values", values, [2])
-    indices = moves.unsqueeze(cast(indices, paddle.int64), axis)
+    indices = tensor_ops.unsqueeze(cast(indices, paddle.int64), axis)
     if node.version >= 11:
         indices = indices + cast(indices < scalar(0), paddle.int64) * scalar(depth)
     shape = dims(indices)
     shape[axis] = depth
-    hot = moves.shaped(indices == along(moves.arange(depth), axis, rank), shape)
-    off, on = (moves.narrow(values, 0, place, 1) for place in (0, 1))
-    return moves.where(hot, on, off)
+    hot = tensor_ops.shaped(indices == along(tensor_ops.arange(depth), axis, rank), shape)
+    off, on = (tensor_ops.narrow(values, 0, place, 1) for place in (0, 1))
+    return tensor_ops.where(hot, on, off)

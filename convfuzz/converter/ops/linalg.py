@@ -8,15 +8,15 @@ import math
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import dims, ints_of, require_broadcast, require_shape
-from convfuzz.converter.dtypes import cast, is_float, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.products import matmul, require_product, scaled, settled
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, Sym, equals, require
-from convfuzz.converter.training import wants_gradient
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.dims import dims, ints_of, require_broadcast, require_shape
+from convfuzz.converter.tensor.dtypes import cast, is_float, widened
+from convfuzz.converter.tensor.products import matmul, require_product, scaled, settled
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require
+from convfuzz.converter.tensor.training import wants_gradient
 
 _NEARLY_SINGULAR = 1e-6
 _FLOAT32_INTEGERS = 2**24
@@ -51,7 +51,7 @@ def gemm(
     if c is None:
         return y
     require_broadcast("C", c, shape)
-    return moves.shaped(_C_ops.add(y, scaled(like(y, c), beta)), shape) if beta else y
+    return tensor_ops.shaped(_C_ops.add(y, scaled(like(y, c), beta)), shape) if beta else y
 
 
 @lowers("MatMulInteger", versions=(10, 10), widen=False)
@@ -76,7 +76,10 @@ def matmul_integer(
     for run in range(runs):
         start = inner * run // runs
         length = inner * (run + 1) // runs - start
-        factors = moves.narrow(a, a_axis, start, length), moves.narrow(b, b_axis, start, length)
+        factors = (
+            tensor_ops.narrow(a, a_axis, start, length),
+            tensor_ops.narrow(b, b_axis, start, length),
+        )
         parts.append(cast(matmul(*factors), paddle.int32))
     return functools.reduce(_C_ops.add, parts)
 
@@ -85,7 +88,7 @@ def _per_row(values: Tensor | None, a: Tensor) -> Tensor | None:
     """A vector of scales or zero points of the left operand has one for each row."""
     if values is None or values.ndim != 1 or a.ndim == 1 or list(values.shape) == [1]:
         return values
-    return moves.unsqueeze(widened(values), 1)
+    return tensor_ops.unsqueeze(widened(values), 1)
 
 
 def _centred(name: str, x: Tensor, zero_point: Tensor | None) -> tuple[Tensor, int]:
@@ -94,7 +97,7 @@ def _centred(name: str, x: Tensor, zero_point: Tensor | None) -> tuple[Tensor, i
     if zero_point is not None:
         require_broadcast(name, zero_point, shape := dims(wide))
         if not _all_zero(known(zero_point)):
-            return moves.shaped(_C_ops.subtract(wide, like(wide, zero_point)), shape), 255
+            return tensor_ops.shaped(_C_ops.subtract(wide, like(wide, zero_point)), shape), 255
     return wide, 128 if x.dtype == paddle.int8 else 255
 
 
@@ -119,11 +122,11 @@ def qlinear_matmul(
     def aligned(name: str, x: Tensor, facing_vector: bool = False, axis: int = 0) -> Tensor:
         x, sizes = cast(x, paddle.float32), dims(widened(x))
         if all(equals(size, 1) for size in sizes):
-            return moves.reshape(x, [])
+            return tensor_ops.reshape(x, [])
         if facing_vector and x.ndim > 1:
             # A vector operand leaves the product without the axis that these values spread over.
             del sizes[axis]
-            x = moves.reshape(x, sizes)
+            x = tensor_ops.reshape(x, sizes)
         require_broadcast(name, x, shape)
         return x
 
@@ -133,7 +136,7 @@ def qlinear_matmul(
     y = paddle.round(_C_ops.multiply(sums, factor))
     y = _C_ops.add(y, aligned("y_zero_point", y_zero_point))
     low, high = (-128.0, 127.0) if y_zero_point.dtype == paddle.int8 else (0.0, 255.0)
-    return cast(moves.shaped(_C_ops.clip(y, low, high), shape), y_zero_point.dtype)
+    return cast(tensor_ops.shaped(_C_ops.clip(y, low, high), shape), y_zero_point.dtype)
 
 
 @lowers("GroupedMatMul", versions=(29, 29))
@@ -149,40 +152,42 @@ def grouped_matmul(
     selections = dims(group_indices)[1]
     shape, count = [tokens, selections, width], tokens * selections
     if equals(count, 0):
-        return moves.full(shape, 0, x.dtype)
-    chosen = moves.reshape(cast(group_indices, paddle.int64), [count])
+        return tensor_ops.full(shape, 0, x.dtype)
+    chosen = tensor_ops.reshape(cast(group_indices, paddle.int64), [count])
     if not tracing() and not 0 <= int(chosen.min()) <= int(chosen.max()) < weights.shape[0]:
         raise ModelError(f"a group index is out of range for {groups} groups")
 
-    rows = moves.expand(moves.unsqueeze(x, 1), [tokens, selections, inner])
-    rows = moves.reshape(rows, [count, inner])
+    rows = tensor_ops.expand(tensor_ops.unsqueeze(x, 1), [tokens, selections, inner])
+    rows = tensor_ops.reshape(rows, [count, inner])
     if isinstance(groups, Sym) or (isinstance(count, int) and count <= groups):
-        y = matmul(moves.unsqueeze(rows, 1), moves.take(weights, chosen, 0), flip_b=bool(transB))
+        y = matmul(
+            tensor_ops.unsqueeze(rows, 1), tensor_ops.take(weights, chosen, 0), flip_b=bool(transB)
+        )
     else:
         y = _group_by_group(rows, weights, chosen, bool(transB))
-    y = moves.reshape(y, [count, width])
+    y = tensor_ops.reshape(y, [count, width])
     if bias is not None:
-        y = _C_ops.add(y, moves.take(bias, chosen, 0))
-    return moves.reshape(y, shape)
+        y = _C_ops.add(y, tensor_ops.take(bias, chosen, 0))
+    return tensor_ops.reshape(y, shape)
 
 
 def _group_by_group(rows: Tensor, weights: Tensor, chosen: Tensor, flip: bool) -> Tensor:
     """One product for each group, which spares a copy of the weights for each row."""
     groups, *matrix = dims(weights)
-    members = _C_ops.equal(moves.unsqueeze(moves.arange(groups), 1), chosen)
+    members = _C_ops.equal(tensor_ops.unsqueeze(tensor_ops.arange(groups), 1), chosen)
     counts = ints_of(_C_ops.sum(cast(members, paddle.int64), [1], paddle.int64, False))
     order = paddle.argsort(chosen)
-    rows = moves.take(rows, order, 0)
+    rows = tensor_ops.take(rows, order, 0)
     parts = []
     start: Dim = 0
     for group, count in enumerate(counts):
         if not equals(count, 0):
-            weight = moves.reshape(moves.narrow(weights, 0, group, 1), matrix)
-            parts.append(matmul(moves.narrow(rows, 0, start, count), weight, flip_b=flip))
+            weight = tensor_ops.reshape(tensor_ops.narrow(weights, 0, group, 1), matrix)
+            parts.append(matmul(tensor_ops.narrow(rows, 0, start, count), weight, flip_b=flip))
             start += count
     if not parts:
         raise ModelError("there are no groups to choose from")
-    return moves.take(moves.concat(parts, 0), paddle.argsort(order), 0)
+    return tensor_ops.take(tensor_ops.concat(parts, 0), paddle.argsort(order), 0)
 
 
 @lowers("Det", versions=(11, 22))
@@ -190,11 +195,11 @@ def det(x: Tensor) -> Tensor:
     shape = dims(x)
     require(x.ndim > 1 and shape[-2] == shape[-1], f"expected square matrices, but got {shape}")
     if any(equals(size, 0) for size in shape):
-        return moves.full(shape[:-2], 1, x.dtype)
+        return tensor_ops.full(shape[:-2], 1, x.dtype)
     size = settled(shape[-2], shape[-1])
     # In float32, the running product of the pivots can overflow where the determinant does not.
-    squares = moves.reshape(cast(x, paddle.float64), [*shape[:-2], size, size])
-    result = moves.shaped(_C_ops.det(squares), shape[:-2])
+    squares = tensor_ops.reshape(cast(x, paddle.float64), [*shape[:-2], size, size])
+    result = tensor_ops.shaped(_C_ops.det(squares), shape[:-2])
     if wants_gradient(x) and (result.abs() < _NEARLY_SINGULAR).any() and squares.isfinite().all():
         # One such matrix makes Paddle's gradient zero for all. The added term is 0, but has it.
         plain = squares.detach()
@@ -206,9 +211,9 @@ def _cofactors(squares: Tensor) -> Tensor:
     """The gradient of the determinant, by way of the SVD, which needs no inverse."""
     size = squares.shape[-1]
     u, values, vh = paddle.linalg.svd(
-        moves.reshape(squares, [math.prod(squares.shape[:-2]), size, size])
+        tensor_ops.reshape(squares, [math.prod(squares.shape[:-2]), size, size])
     )
     own = cast(paddle.eye(size), paddle.bool)
-    others = moves.where(own, like(values, 1), moves.unsqueeze(values, 1)).prod(-1)
-    weights = others * moves.reshape(_C_ops.det(u @ vh), [u.shape[0], 1])
-    return moves.reshape((u * moves.unsqueeze(weights, 1)) @ vh, squares.shape)
+    others = tensor_ops.where(own, like(values, 1), tensor_ops.unsqueeze(values, 1)).prod(-1)
+    weights = others * tensor_ops.reshape(_C_ops.det(u @ vh), [u.shape[0], 1])
+    return tensor_ops.reshape((u * tensor_ops.unsqueeze(weights, 1)) @ vh, squares.shape)

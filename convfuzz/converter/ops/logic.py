@@ -7,12 +7,12 @@ import math
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import like
-from convfuzz.converter.dims import dims
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.elementwise import combined, equal, lowers_binary, lowers_unary
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import like
+from convfuzz.converter.tensor.dims import dims
+from convfuzz.converter.tensor.elementwise import combined, equal, lowers_binary, lowers_unary
 
 lowers_binary("And", _C_ops.logical_and, versions=(7, 7))
 lowers_binary("Or", _C_ops.logical_or, versions=(7, 7))
@@ -34,7 +34,7 @@ lowers_unary("BitwiseNot", _C_ops.bitwise_not, versions=(18, 18))
 
 @lowers("Where", versions=(9, 16))
 def where(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
-    return moves.where(condition, then, otherwise)
+    return tensor_ops.where(condition, then, otherwise)
 
 
 @lowers("IsInf", versions=(10, 20))
@@ -43,7 +43,7 @@ def is_inf(x: Tensor, *, detect_negative: int, detect_positive: int) -> Tensor:
         return _C_ops.isinf(x)
     if detect_negative or detect_positive:
         return equal(x, like(x, math.inf if detect_positive else -math.inf))
-    return moves.full(dims(x), 0, paddle.bool)
+    return tensor_ops.full(dims(x), 0, paddle.bool)
 
 
 @lowers("BitShift", versions=(11, 28))

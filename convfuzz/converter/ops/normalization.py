@@ -9,13 +9,14 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import checked_axis, dims, require_broadcast, require_shape
-from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.elementwise import equal
-from convfuzz.converter.ops.reducing import (
+from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.dims import checked_axis, dims, require_broadcast, require_shape
+from convfuzz.converter.tensor.dtypes import DType, cast, widened
+from convfuzz.converter.tensor.elementwise import equal
+from convfuzz.converter.tensor.reducing import (
     Flags,
     along,
     is_empty,
@@ -26,9 +27,8 @@ from convfuzz.converter.ops.reducing import (
     square,
     sum_of,
 )
-from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, Sym, product
-from convfuzz.converter.training import wants_gradient
+from convfuzz.converter.tensor.symbols import Dim, Sym, product
+from convfuzz.converter.tensor.training import wants_gradient
 
 _MAX_EPSILON = 0.0010000001
 """Paddle's kernels refuse an epsilon above 0.001, as a float32."""
@@ -69,11 +69,11 @@ def _channels(x: Tensor) -> Dim:
 def _as_3d(x: Tensor) -> Tensor:
     """`x` as [batch, channels, everything else]."""
     _channels(x)
-    return moves.as_3d(x, 1)
+    return tensor_ops.as_3d(x, 1)
 
 
 def _column(values: Tensor) -> Tensor:
-    return moves.reshape(values, [product(dims(values)), 1])
+    return tensor_ops.reshape(values, [product(dims(values)), 1])
 
 
 @lowers("BatchNormalization", versions=(7, 15))
@@ -105,23 +105,25 @@ def batch_normalization(
     dtype = paddle.float64 if paddle.float64 in (x.dtype, scale.dtype, mean.dtype) else x.dtype
     x, channels = cast(x, dtype), product(features)
     if not spatial or not 2 <= x.ndim <= _MAX_RANK:
-        x = moves.reshape(x, [shape[0], channels, product(shape[1 + len(features) :])])
-    scale, bias, mean, var = (moves.reshape(cast(v, dtype), [channels]) for v in operands.values())
+        x = tensor_ops.reshape(x, [shape[0], channels, product(shape[1 + len(features) :])])
+    scale, bias, mean, var = (
+        tensor_ops.reshape(cast(v, dtype), [channels]) for v in operands.values()
+    )
     if not training_mode and not more_outputs:
-        return moves.reshape(_by_statistics(x, scale, bias, mean, var, epsilon), shape)
+        return tensor_ops.reshape(_by_statistics(x, scale, bias, mean, var, epsilon), shape)
 
     new_mean, deviations, new_var = _moments(_as_3d(x), [1, 0, 1])
     y = _C_ops.multiply(deviations, _inverse_deviation(new_var, epsilon))
     y = _affine(y, _column(scale), _column(bias))
-    current = [moves.reshape(v, features) for v in (new_mean, new_var)]
+    current = [tensor_ops.reshape(v, features) for v in (new_mean, new_var)]
     running = [
         _C_ops.add(
-            _C_ops.multiply(moves.reshape(old, features), like(x, momentum)),
+            _C_ops.multiply(tensor_ops.reshape(old, features), like(x, momentum)),
             _C_ops.multiply(new, like(x, 1 - momentum)),
         )
         for old, new in zip((mean, var), current, strict=True)
     ]
-    return (moves.reshape(y, shape), *running, *current)[: len(node.wanted)]
+    return (tensor_ops.reshape(y, shape), *running, *current)[: len(node.wanted)]
 
 
 def _by_statistics(
@@ -170,7 +172,7 @@ def instance_normalization(x: Tensor, scale: Tensor, bias: Tensor, *, epsilon: f
     require_shape("scale", scale, [_channels(x)])
     require_shape("B", bias, [_channels(x)])
     y = _affine(_standardized(_as_3d(x), 2, epsilon), _column(scale), _column(bias))
-    return moves.reshape(y, dims(x))
+    return tensor_ops.reshape(y, dims(x))
 
 
 @lowers("GroupNormalization", versions=(18, 21))
@@ -194,10 +196,10 @@ def group_normalization(
     stash = x.dtype if stash_type is None else _stash(stash_type)
     grouped = [shape[0], num_groups, channels // num_groups * product(shape[2:])]
     # Paddle's group_norm takes the variance as E[x²] - E[x]², which cancels badly.
-    y = _rounded(_standardized(moves.reshape(_rounded(x, stash), grouped), 2, epsilon), stash)
+    y = _rounded(_standardized(tensor_ops.reshape(_rounded(x, stash), grouped), 2, epsilon), stash)
     if node.version > 18:
-        y = moves.reshape(y, [shape[0], channels, product(shape[2:])])
-    return moves.reshape(_affine(y, _column(scale), _column(bias)), shape)
+        y = tensor_ops.reshape(y, [shape[0], channels, product(shape[2:])])
+    return tensor_ops.reshape(_affine(y, _column(scale), _column(bias)), shape)
 
 
 @lowers("LayerNormalization", versions=(17, 17))
@@ -226,7 +228,7 @@ def layer_normalization(
     row = list(x.shape)[axis:]
     per_row = len(row) == 1 and -1 not in row and all(list(w.shape) == row for w in weights)
     if per_row and axis > 0 and stash == x.dtype and _suits_kernel(x, epsilon):
-        return moves.shaped(_C_ops.layer_norm(x, scale, bias, epsilon, axis), dims(x))
+        return tensor_ops.shaped(_C_ops.layer_norm(x, scale, bias, epsilon, axis), dims(x))
     return _affine(_rounded(_standardized(stashed, axis, epsilon), stash), scale, bias)
 
 
@@ -249,7 +251,7 @@ def lp_normalization(x: Tensor, *, axis: int, p: int) -> Tensor:
     flags = along(x, axis)
     # The result does not depend on the scale, so the scale is chosen to keep the norm in range.
     peak = peak_of(_C_ops.abs(x), flags)
-    x = _C_ops.divide(x, _nonzero(moves.where(_C_ops.isfinite(peak), peak, like(x, 1))))
+    x = _C_ops.divide(x, _nonzero(tensor_ops.where(_C_ops.isfinite(peak), peak, like(x, 1))))
     norm = sum_of(_C_ops.abs(x), flags) if p == 1 else root(sum_of(square(x), flags))
     return _C_ops.divide(x, _nonzero(norm))
 
@@ -277,9 +279,11 @@ def lrn(x: Tensor, *, size: int, alpha: float, beta: float, bias: float) -> Tens
     reach = [(size - 1) // 2, size // 2]
     if not isinstance(channels, Sym):
         reach = [min(side, channels - 1) for side in reach]
-    before, after = (moves.full([batch, side, rest], 0, x.dtype) for side in reach)
-    padded = moves.concat([before, square(rows), after], 1)
-    windows = (moves.narrow(padded, 1, start, channels) for start in range(sum(reach) + 1))
+    before, after = (tensor_ops.full([batch, side, rest], 0, x.dtype) for side in reach)
+    padded = tensor_ops.concat([before, square(rows), after], 1)
+    windows = (tensor_ops.narrow(padded, 1, start, channels) for start in range(sum(reach) + 1))
     square_sum = functools.reduce(_C_ops.add, windows)
     base = _affine(square_sum, like(x, alpha / size), like(x, bias))
-    return moves.reshape(_C_ops.divide(rows, _C_ops.elementwise_pow(base, like(x, beta))), dims(x))
+    return tensor_ops.reshape(
+        _C_ops.divide(rows, _C_ops.elementwise_pow(base, like(x, beta))), dims(x)
+    )

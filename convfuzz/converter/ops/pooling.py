@@ -8,16 +8,15 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import Ints, dims, is_empty
-from convfuzz.converter.dtypes import cast, is_float
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops import sliding
-from convfuzz.converter.ops.sliding import Axis, image_attribute
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, Sym, equals, fixed, product, scalar
-from convfuzz.converter.training import wants_gradient
+from convfuzz.converter.tensor import sliding, tensor_ops
+from convfuzz.converter.tensor.constants import known, like
+from convfuzz.converter.tensor.dims import Ints, dims, is_empty
+from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.sliding import Axis, image_attribute
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, product, scalar
+from convfuzz.converter.tensor.training import wants_gradient
 
 
 def _pooled_shape(x: Tensor, axes: Sequence[Axis]) -> list[Dim]:
@@ -70,7 +69,7 @@ def average_pool(
         y = _native(x, axes, kernel_shape, "avg")
     else:
         sums = paddle.sum(sliding.unfolded(x, axes), 2)
-        y = moves.reshape(sums / like(x, math.prod(kernel_shape)), shape)
+        y = tensor_ops.reshape(sums / like(x, math.prod(kernel_shape)), shape)
     for index, axis in enumerate(axes):
         # What ceil_mode adds beyond the pads is never counted.
         before, after = (axis.before, axis.after) if count_include_pad else (0, 0)
@@ -80,8 +79,8 @@ def average_pool(
         positions = axis.positions()
         counted = (positions >= scalar(-before)) & (positions < scalar(axis.size + after))
         share = paddle.sum(cast(counted, x.dtype), 0) / scalar(axis.kernel, x.dtype)
-        y = y / moves.reshape(share, [axis.count, *[1] * (len(axes) - 1 - index)])
-    return moves.shaped(y, shape)
+        y = y / tensor_ops.reshape(share, [axis.count, *[1] * (len(axes) - 1 - index)])
+    return tensor_ops.shaped(y, shape)
 
 
 @lowers("MaxPool", versions=(1, 22))
@@ -103,11 +102,11 @@ def max_pool(
     axes = sliding.slide(sizes, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
     shape = _pooled_shape(x, axes)
     if is_empty(shape):
-        return moves.full(shape, 0, x.dtype), moves.full(shape, 0, paddle.int64)
+        return tensor_ops.full(shape, 0, x.dtype), tensor_ops.full(shape, 0, paddle.int64)
     x = x if is_float(x) else cast(x, paddle.float32)
     # The spec is silent on NaN, so it is passed over. In Paddle's kernel it would wipe out the
     # elements before it in the window.
-    x = moves.shaped(paddle.fmax(x, like(x, -math.inf)), dims(x))
+    x = tensor_ops.shaped(paddle.fmax(x, like(x, -math.inf)), dims(x))
     if x.dtype == paddle.float32 and not node.wants(1) and _is_native(x, axes):
         # Paddle's maximum starts at the least finite float32. Among halves only -inf is below
         # that, and doubling turns it back into -inf. Values under 3e-38 may lose their last bit.
@@ -118,15 +117,17 @@ def max_pool(
     taps = sliding.gathered(flat, places)
     # The padding has the last place, so it loses a tie with an element that is -inf.
     greatest = taps == paddle.max(taps, 2, keepdim=True)
-    chosen = paddle.min(moves.where(greatest, places, scalar(length)), 2)
-    planes = moves.reshape(moves.arange(shape[0] * shape[1]), [*shape[:2], 1])
-    rows = moves.reshape(chosen + planes * scalar(length + 1), [product(shape)])
-    y = moves.reshape(moves.take(moves.reshape(flat, [product(dims(flat))]), rows, 0), shape)
+    chosen = paddle.min(tensor_ops.where(greatest, places, scalar(length)), 2)
+    planes = tensor_ops.reshape(tensor_ops.arange(shape[0] * shape[1]), [*shape[:2], 1])
+    rows = tensor_ops.reshape(chosen + planes * scalar(length + 1), [product(shape)])
+    y = tensor_ops.reshape(
+        tensor_ops.take(tensor_ops.reshape(flat, [product(dims(flat))]), rows, 0), shape
+    )
     if not node.wants(1):
         return y
     if storage_order:
         chosen = _column_major(chosen, sizes)
-    return y, moves.reshape(chosen + planes * scalar(length), shape)
+    return y, tensor_ops.reshape(chosen + planes * scalar(length), shape)
 
 
 def _column_major(places: Tensor, sizes: Sequence[Dim]) -> Tensor:
@@ -151,7 +152,7 @@ def lp_pool(
 ) -> Tensor:
     sizes = sliding.spatial_sizes(x)
     axes = sliding.slide(sizes, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    return moves.reshape(_norm(sliding.unfolded(x, axes), p), _pooled_shape(x, axes))
+    return tensor_ops.reshape(_norm(sliding.unfolded(x, axes), p), _pooled_shape(x, axes))
 
 
 def _norm(x: Tensor, p: float) -> Tensor:
@@ -164,12 +165,12 @@ def _norm(x: Tensor, p: float) -> Tensor:
     # Powers of the ratios to the peak neither overflow nor vanish.
     peak = paddle.max(x, 2, keepdim=True)
     peak.stop_gradient = True
-    unit = moves.where(paddle.isfinite(peak) & (peak > zero), peak, one)
+    unit = tensor_ops.where(paddle.isfinite(peak) & (peak > zero), peak, one)
     total = paddle.sum(paddle.pow(x / unit, like(x, p)), 2, keepdim=True)
     # A root has an infinite slope at 0.
     nothing = total == zero
-    root = paddle.pow(moves.where(nothing, one, total), like(x, 1 / p))
-    return moves.where(nothing, zero, root * unit)
+    root = paddle.pow(tensor_ops.where(nothing, one, total), like(x, 1 / p))
+    return tensor_ops.where(nothing, zero, root * unit)
 
 
 def _planes(x: Tensor) -> tuple[Tensor, list[Dim]]:
@@ -182,21 +183,21 @@ def _planes(x: Tensor) -> tuple[Tensor, list[Dim]]:
 @lowers("GlobalAveragePool", versions=(1, 22))
 def global_average_pool(x: Tensor) -> Tensor:
     flat, shape = _planes(x)
-    return moves.reshape(paddle.sum(flat, 2) / scalar(dims(flat)[2], x.dtype), shape)
+    return tensor_ops.reshape(paddle.sum(flat, 2) / scalar(dims(flat)[2], x.dtype), shape)
 
 
 @lowers("GlobalMaxPool", versions=(1, 22))
 def global_max_pool(x: Tensor) -> Tensor:
     flat, shape = _planes(x)
     if is_empty(x.shape):
-        return moves.full(shape, -math.inf, x.dtype)
-    return moves.reshape(paddle.max(flat, 2), shape)
+        return tensor_ops.full(shape, -math.inf, x.dtype)
+    return tensor_ops.reshape(paddle.max(flat, 2), shape)
 
 
 @lowers("GlobalLpPool", versions=(1, 22))
 def global_lp_pool(x: Tensor, *, p: float) -> Tensor:
     flat, shape = _planes(x)
-    return moves.reshape(_norm(sliding.padded(flat, 2, 0, 1), p), shape)
+    return tensor_ops.reshape(_norm(sliding.padded(flat, 2, 0, 1), p), shape)
 
 
 @lowers("MaxUnpool", versions=(9, 22))
@@ -229,18 +230,20 @@ def max_unpool(
     if any(sliding.below(size, 0) for size in shape):
         raise ModelError("a size of the output is negative")
     if is_empty(x.shape):
-        return moves.full(shape, 0, x.dtype)
+        return tensor_ops.full(shape, 0, x.dtype)
     length, count = product(shape), product(dims(x))
-    indices = moves.reshape(indices, [count])
+    indices = tensor_ops.reshape(indices, [count])
     if not isinstance(length, Sym) and paddle.in_dynamic_mode():
         for index in (known(paddle.min(indices)), known(paddle.max(indices))):
             if not 0 <= index < length:
                 raise ModelError(f"index {index} is out of range for {length} elements")
     # Overlapping windows can name one maximum twice, so values are assigned and not added.
-    zeros, values = moves.full([length], 0, x.dtype), moves.reshape(x, [count])
+    zeros, values = tensor_ops.full([length], 0, x.dtype), tensor_ops.reshape(x, [count])
     if wants_gradient(x):
         # Paddle would also give a gradient to the values that are overwritten.
-        order = moves.arange(count)
-        last = _C_ops.scatter(moves.full([length], 0, order.dtype), indices, order, True)
-        values = moves.where(moves.take(last, indices, 0) == order, values, values.detach())
-    return moves.reshape(_C_ops.scatter(zeros, indices, values, True), shape)
+        order = tensor_ops.arange(count)
+        last = _C_ops.scatter(tensor_ops.full([length], 0, order.dtype), indices, order, True)
+        values = tensor_ops.where(
+            tensor_ops.take(last, indices, 0) == order, values, values.detach()
+        )
+    return tensor_ops.reshape(_C_ops.scatter(zeros, indices, values, True), shape)

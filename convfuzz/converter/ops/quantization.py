@@ -9,13 +9,13 @@ import numpy as np
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import Int, checked_axis, dims, require_broadcast, require_shape
-from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, Sym, ceil_div, equals, product, scalar
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import constant, like
+from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_broadcast, require_shape
+from convfuzz.converter.tensor.dtypes import DType, cast, widened
+from convfuzz.converter.tensor.symbols import Dim, Sym, ceil_div, equals, product, scalar
 
 
 @lowers("QuantizeLinear", versions=(10, 28), widen=False)
@@ -69,9 +69,11 @@ def dequantize_linear(
 @lowers("DynamicQuantizeLinear", versions=(11, 11))
 def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     # The range includes 0, which also gives an empty tensor one.
-    values = moves.concat([moves.reshape(x, [product(dims(x))]), constant([0], x.dtype)], 0)
+    values = tensor_ops.concat(
+        [tensor_ops.reshape(x, [product(dims(x))]), constant([0], x.dtype)], 0
+    )
     low, high = _C_ops.min(values, [0], False), _C_ops.max(values, [0], False)
-    scale = moves.where(_C_ops.equal(low, high), like(x, 1), (high - low) / like(x, 255))
+    scale = tensor_ops.where(_C_ops.equal(low, high), like(x, 1), (high - low) / like(x, 255))
     zero_point = _C_ops.round(_C_ops.abs(low) / scale, 0)
     y = _C_ops.round(x / scale, 0) + zero_point
     return _saturated(y, paddle.uint8), scale, _saturated(zero_point, paddle.uint8)
@@ -88,14 +90,14 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
         raise ModelError(f"block_size {block_size} is negative")
     # Exporters often write the scalar of a whole tensor as a vector of one.
     if list(values.shape) in ([], [1]):
-        return moves.reshape(values, [])
+        return tensor_ops.reshape(values, [])
     axis, shape = checked_axis(axis, x.ndim), dims(x)
     if block_size:
         blocks = [*shape[:axis], ceil_div(shape[axis], block_size), *shape[axis + 1 :]]
         require_shape("a scale or zero point", values, blocks)
-        return moves.take(values, moves.arange(shape[axis]) // scalar(block_size), axis)
+        return tensor_ops.take(values, tensor_ops.arange(shape[axis]) // scalar(block_size), axis)
     require_broadcast("a scale or zero point", values, [shape[axis]])
-    return moves.reshape(values, dims(values) + [1] * (x.ndim - axis - 1))
+    return tensor_ops.reshape(values, dims(values) + [1] * (x.ndim - axis - 1))
 
 
 @dataclass(frozen=True)
@@ -148,12 +150,13 @@ def pack(
 ) -> Tensor:
     packing, axis = _Packing.of(bits, radix, group_size), checked_axis(axis, x.ndim)
     shape = dims(x)
-    codes = cast(moves.as_3d(x, axis), packing.dtype)
+    codes = cast(tensor_ops.as_3d(x, axis), packing.dtype)
     indices = _numbers(codes, packing.radix, packing.group)
     pieces = _digits(indices, 2**packing.piece, packing.width // packing.piece)
     shape[axis] = packing.bytes_for(shape[axis])
     return cast(
-        moves.reshape(_numbers(pieces, 2**packing.piece, 8 // packing.piece), shape), paddle.uint8
+        tensor_ops.reshape(_numbers(pieces, 2**packing.piece, 8 // packing.piece), shape),
+        paddle.uint8,
     )
 
 
@@ -173,13 +176,13 @@ def unpack(
         count < 0 or equals(packing.bytes_for(count) == shape[axis], 0)
     ):
         raise ModelError(f"a row of {x.shape[axis]} bytes does not hold {count} codes")
-    words = cast(moves.as_3d(x, axis), packing.dtype)
+    words = cast(tensor_ops.as_3d(x, axis), packing.dtype)
     per_index = packing.width // packing.piece
     pieces = _digits(words, 2**packing.piece, 8 // packing.piece)
-    pieces = moves.narrow(pieces, 1, 0, ceil_div(count, packing.group) * per_index)
+    pieces = tensor_ops.narrow(pieces, 1, 0, ceil_div(count, packing.group) * per_index)
     codes = _digits(_numbers(pieces, 2**packing.piece, per_index), packing.radix, packing.group)
     shape[axis] = count
-    return cast(moves.reshape(moves.narrow(codes, 1, 0, count), shape), paddle.uint8)
+    return cast(tensor_ops.reshape(tensor_ops.narrow(codes, 1, 0, count), shape), paddle.uint8)
 
 
 def _powers(base: int, count: int, dtype: DType) -> Tensor:
@@ -191,8 +194,8 @@ def _digits(x: Tensor, base: int, count: int) -> Tensor:
     if count == 1:
         return x
     before, length, after = dims(x)
-    digits = moves.unsqueeze(x, 2) // _powers(base, count, x.dtype) % like(x, base)
-    return moves.reshape(digits, [before, length * count, after])
+    digits = tensor_ops.unsqueeze(x, 2) // _powers(base, count, x.dtype) % like(x, base)
+    return tensor_ops.reshape(digits, [before, length * count, after])
 
 
 def _numbers(x: Tensor, base: int, count: int) -> Tensor:
@@ -201,6 +204,6 @@ def _numbers(x: Tensor, base: int, count: int) -> Tensor:
         return x
     before, length, after = dims(x)
     if not equals(missing := -length % count, 0):
-        x = moves.concat([x, moves.full([before, missing, after], 0, x.dtype)], 1)
-    digits = moves.reshape(x, [before, ceil_div(length, count), count, after])
+        x = tensor_ops.concat([x, tensor_ops.full([before, missing, after], 0, x.dtype)], 1)
+    digits = tensor_ops.reshape(x, [before, ceil_div(length, count), count, after])
     return _C_ops.sum(digits * _powers(base, count, x.dtype), [2], x.dtype, False)

@@ -13,14 +13,14 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import constant, known, like
-from convfuzz.converter.dims import dims
-from convfuzz.converter.dtypes import DType, cast, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.flow import truth
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, equals, int_array
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import constant, known, like
+from convfuzz.converter.tensor.control_flow import truth
+from convfuzz.converter.tensor.dims import dims
+from convfuzz.converter.tensor.dtypes import DType, cast, widened
+from convfuzz.converter.tensor.symbols import Dim, equals, int_array
 
 
 def _seed(seed: float | None) -> int:
@@ -31,7 +31,7 @@ def _seed(seed: float | None) -> int:
 def _uniform(shape: Sequence[Dim], dtype: DType, seed: float | None) -> Tensor:
     """From 0 up to but excluding 1."""
     values = _C_ops.uniform(int_array(shape), dtype, 0.0, 1.0, _seed(seed), paddle.CPUPlace())
-    return moves.shaped(values, shape)
+    return tensor_ops.shaped(values, shape)
 
 
 def _wide_float(dtype: int, shape: Sequence[Dim]) -> DType:
@@ -59,7 +59,7 @@ def random_normal(
 ) -> Tensor:
     wide = _wide_float(dtype, shape)
     y = _C_ops.gaussian(int_array(shape), 0.0, 1.0, _seed(seed), wide, paddle.CPUPlace())
-    y = moves.shaped(y, shape)
+    y = tensor_ops.shaped(y, shape)
     return cast(y * like(y, scale) + like(y, mean), dtypes.from_onnx(dtype))
 
 
@@ -92,12 +92,12 @@ def multinomial(x: Tensor, *, dtype: int, sample_size: int, seed: float | None =
         raise ModelError(f"cannot draw {sample_size} samples from logits of shape {list(x.shape)}")
     batch, classes = dims(x)
     if equals(batch * sample_size, 0):
-        return moves.full([batch, sample_size], 0, dtypes.from_onnx(dtype))
+        return tensor_ops.full([batch, sample_size], 0, dtypes.from_onnx(dtype))
     # Paddle's own multinomial takes no seed, and its softmax gives -inf a chance.
     logits = cast(x, paddle.float64)
     weights = _C_ops.exp(logits - _C_ops.max(logits, [1], True))
     bounds = _C_ops.cumsum(weights, 1, False, False, False)
-    bounds = bounds / moves.narrow(bounds, 1, classes - 1, 1)
+    bounds = bounds / tensor_ops.narrow(bounds, 1, classes - 1, 1)
     draws = _uniform([batch, sample_size], paddle.float64, seed)
     return cast(_C_ops.searchsorted(bounds, draws, False, True), dtypes.from_onnx(dtype))
 
@@ -115,13 +115,15 @@ def dropout(
     if training_mode is None or equals(truth(training_mode), 0):
         if not node.wants(1):
             return data, None
-        ones = moves.full(dims(data), 1, paddle.int32)
+        ones = tensor_ops.full(dims(data), 1, paddle.int32)
         return data, cast(ones, data.dtype if node.version == 7 else paddle.bool)
     x = widened(data)
     rate = constant(0.5, x.dtype) if rate is None else rate
     if isinstance(value := known(rate), float) and not 0 <= value < 1:
         raise ModelError(f"ratio {value} is outside [0, 1)")
-    training = moves.reshape(widened(training_mode), [])
-    rate = moves.where(cast(training, paddle.bool), moves.reshape(like(x, rate), []), like(x, 0))
+    training = tensor_ops.reshape(widened(training_mode), [])
+    rate = tensor_ops.where(
+        cast(training, paddle.bool), tensor_ops.reshape(like(x, rate), []), like(x, 0)
+    )
     mask = _C_ops.greater_equal(_uniform(dims(x), x.dtype, seed), rate)
     return cast(x * like(x, mask) / (like(x, 1) - rate), data.dtype), mask

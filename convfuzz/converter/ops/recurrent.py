@@ -14,16 +14,16 @@ from dataclasses import dataclass
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import dims, require_shape
-from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.flow import Trip, branch
-from convfuzz.converter.ops.products import matmul, scaled
-from convfuzz.converter.ops.stepping import recur
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, fixed
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.control_flow import Trip, branch
+from convfuzz.converter.tensor.dims import dims, require_shape
+from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.products import matmul, scaled
+from convfuzz.converter.tensor.recurrence import recur
+from convfuzz.converter.tensor.symbols import Dim, fixed
 
 Activation = Callable[[Tensor], Tensor]
 
@@ -46,8 +46,8 @@ def _elu(x: Tensor, alpha: float) -> Tensor:
 
 def _softplus(x: Tensor) -> Tensor:
     positive = x >= like(x, 0)
-    tail = _C_ops.log1p(_C_ops.exp(moves.where(positive, scaled(x, -1), x)))
-    return moves.where(positive, x + tail, tail)
+    tail = _C_ops.log1p(_C_ops.exp(tensor_ops.where(positive, scaled(x, -1), x)))
+    return tensor_ops.where(positive, x + tail, tail)
 
 
 # Each function with its defaults for alpha and beta, as far as it takes them. Those of Affine and
@@ -57,8 +57,8 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "tanh": (paddle.tanh, ()),
     "sigmoid": (paddle.nn.functional.sigmoid, ()),
     "affine": (_affine, (1.0, 0.0)),
-    "leakyrelu": (lambda x, a: moves.where(x >= like(x, 0), x, scaled(x, a)), (0.01,)),
-    "thresholdedrelu": (lambda x, a: moves.where(x >= like(x, a), x, like(x, 0)), (1.0,)),
+    "leakyrelu": (lambda x, a: tensor_ops.where(x >= like(x, 0), x, scaled(x, a)), (0.01,)),
+    "thresholdedrelu": (lambda x, a: tensor_ops.where(x >= like(x, a), x, like(x, 0)), (1.0,)),
     "scaledtanh": (lambda x, a, b: scaled(_C_ops.tanh(scaled(x, b)), a), (1.0, 1.0)),
     "hardsigmoid": (lambda x, a, b: _clipped(_affine(x, a, b), 0, 1), (0.2, 0.5)),
     "elu": (_elu, (1.0,)),
@@ -110,7 +110,7 @@ class _Direction:
     activations: Sequence[Activation]
 
     def gates(self, x: Tensor, first: int, count: int = 1, axis: int = -1) -> Tensor:
-        return moves.narrow(x, axis % x.ndim, first * self.hidden, count * self.hidden)
+        return tensor_ops.narrow(x, axis % x.ndim, first * self.hidden, count * self.hidden)
 
     def both_biases(self) -> Tensor | None:
         return None if self.input_bias is None else self.input_bias + self.state_bias
@@ -205,7 +205,7 @@ def recurrent(
     functions = _activations(names, activation_alpha, activation_beta, clip, each)
 
     def swapped(x: Tensor) -> Tensor:
-        return moves.transpose(x, [1, 0, 2]) if layout else x
+        return tensor_ops.transpose(x, [1, 0, 2]) if layout else x
 
     require_shape("X", x, [None] * 3)
     require_shape("R", r, [None] * 3)
@@ -237,23 +237,23 @@ def recurrent(
 
     def run(index: int, backward: bool) -> list[Tensor | None]:
         def own(x: Tensor, *shape: Dim) -> Tensor:
-            return moves.reshape(moves.narrow(x, 0, index, 1), shape)
+            return tensor_ops.reshape(tensor_ops.narrow(x, 0, index, 1), shape)
 
-        zeros = moves.full([batch, hidden], 0, x.dtype)
+        zeros = tensor_ops.full([batch, hidden], 0, x.dtype)
         state = [zeros if s is None else own(swapped(s), batch, hidden) for s in initials]
         biases = None if b is None else own(b, 2 * width)
         if plain:
-            halves = moves.full([2 * width], 0, x.dtype) if biases is None else biases
+            halves = tensor_ops.full([2 * width], 0, x.dtype) if biases is None else biases
             weights = [own(w, width, features), own(r, width, hidden)]
-            weights += [moves.narrow(halves, 0, start, width) for start in (0, width)]
+            weights += [tensor_ops.narrow(halves, 0, start, width) for start in (0, width)]
             y, *last = _by_kernel(node.op, _in_order(x, backward), weights, state)
             return [_in_order(y, backward), *last]
         bias, update = cell_of(
             _Direction(
                 hidden,
                 own(r, width, hidden),
-                None if biases is None else moves.narrow(biases, 0, 0, width),
-                None if biases is None else moves.narrow(biases, 0, width, width),
+                None if biases is None else tensor_ops.narrow(biases, 0, 0, width),
+                None if biases is None else tensor_ops.narrow(biases, 0, width, width),
                 None if p is None else own(p, 3 * hidden),
                 functions[index * each : (index + 1) * each],
             )
@@ -265,12 +265,12 @@ def recurrent(
     ys, *states = zip(*map(run, range(count), _BACKWARD[direction]), strict=True)
     y = _stacked(ys, 1) if node.wants(0) else None
     if y is not None and layout:
-        y = moves.transpose(y, [2, 0, 1, 3])
+        y = tensor_ops.transpose(y, [2, 0, 1, 3])
     return y, *(_stacked(parts, layout) for parts in states)
 
 
 def _stacked(parts: Sequence[Tensor], axis: int) -> Tensor:
-    return moves.concat([moves.unsqueeze(part, axis) for part in parts], axis)
+    return tensor_ops.concat([tensor_ops.unsqueeze(part, axis) for part in parts], axis)
 
 
 def _active(sequence_lens: Tensor | None, length: Dim, batch: Dim) -> Tensor | None:
@@ -283,9 +283,9 @@ def _active(sequence_lens: Tensor | None, length: Dim, batch: Dim) -> Tensor | N
             raise ModelError(f"sequence_lens {lengths} is out of range for {length} time steps")
         if all(n == length for n in lengths):
             return None
-    times = moves.reshape(moves.arange(length), [length, 1, 1])
-    inside = times < moves.reshape(cast(sequence_lens, paddle.int64), [batch, 1])
-    return moves.shaped(cast(inside, paddle.int32), [length, batch, 1])
+    times = tensor_ops.reshape(tensor_ops.arange(length), [length, 1, 1])
+    inside = times < tensor_ops.reshape(cast(sequence_lens, paddle.int64), [batch, 1])
+    return tensor_ops.shaped(cast(inside, paddle.int32), [length, batch, 1])
 
 
 def _in_order(x: Tensor, backward: bool) -> Tensor:
@@ -298,7 +298,9 @@ def _by_kernel(op: str, x: Tensor, weights: list[Tensor], state: list[Tensor]) -
     length, batch, _ = dims(x)
     features, hidden = weights[0].shape[1], weights[1].shape[1]
     weights = [
-        moves.concat([moves.narrow(weight, 0, gate * hidden, hidden) for gate in order], 0)
+        tensor_ops.concat(
+            [tensor_ops.narrow(weight, 0, gate * hidden, hidden) for gate in order], 0
+        )
         for weight in weights
     ]
     frozen = all(operand.stop_gradient for operand in (x, *weights, *state))
@@ -308,16 +310,18 @@ def _by_kernel(op: str, x: Tensor, weights: list[Tensor], state: list[Tensor]) -
         x, weights, state = _watched(x), [*map(_watched, weights)], [*map(_watched, state)]
 
     def run() -> list[Tensor]:
-        first = [moves.unsqueeze(part, 0) for part in state]
+        first = [tensor_ops.unsqueeze(part, 0) for part in state]
         settings = 0.0, False, features, hidden, 1, mode, 0, not training
         no_dropout = _C_ops.empty([0], paddle.uint8, paddle.CPUPlace())
         y, _, last = _C_ops.rnn(x, first, weights, None, no_dropout, *settings)[:3]
-        y = moves.shaped(y, [length, batch, hidden])
-        return [y, *(moves.reshape(part, [batch, hidden]) for part in last)]
+        y = tensor_ops.shaped(y, [length, batch, hidden])
+        return [y, *(tensor_ops.reshape(part, [batch, hidden]) for part in last)]
 
     # The kernel takes no empty input.
     return branch(
-        length * batch > 0, run, lambda: [moves.full([length, batch, hidden], 0, x.dtype), *state]
+        length * batch > 0,
+        run,
+        lambda: [tensor_ops.full([length, batch, hidden], 0, x.dtype), *state],
     )
 
 
@@ -344,8 +348,10 @@ def _through_time(
         if active is not None:
             # Padding leaves the state alone, so going backward starts at a sequence's own end.
             inside = cast(now["active"], paddle.bool)
-            y = moves.where(inside, y, like(y, 0))
-            following = [moves.where(inside, *pair) for pair in zip(following, state, strict=True)]
+            y = tensor_ops.where(inside, y, like(y, 0))
+            following = [
+                tensor_ops.where(inside, *pair) for pair in zip(following, state, strict=True)
+            ]
         return Trip(following, [y] if emits else [])
 
     sequences = {"shares": _in_order(shares, backward)}

@@ -9,12 +9,21 @@ import numpy as np
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import like
-from convfuzz.converter.dims import Int, Ints, axis_flags, checked_axes, checked_axis, dims, without
-from convfuzz.converter.dtypes import cast, is_float, to_numpy, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.reducing import (
+from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import like
+from convfuzz.converter.tensor.dims import (
+    Int,
+    Ints,
+    axis_flags,
+    checked_axes,
+    checked_axis,
+    dims,
+    without,
+)
+from convfuzz.converter.tensor.dtypes import cast, is_float, to_numpy, widened
+from convfuzz.converter.tensor.reducing import (
     Flags,
     along,
     count_of,
@@ -29,8 +38,7 @@ from convfuzz.converter.ops.reducing import (
     square,
     sum_of,
 )
-from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import Dim, at, equals, greatest, pick, product, scalar
+from convfuzz.converter.tensor.symbols import Dim, at, equals, greatest, pick, product, scalar
 
 Reduction = Callable[[Tensor, Flags], Tensor]
 
@@ -49,7 +57,7 @@ def _reduces(op: str, newest: int) -> Callable[[Reduction], Reduction]:
             flags = axis_flags(axes, data.ndim)
             result = reduction(data, flags)
             if not keepdims:
-                result = moves.reshape(result, without(dims(data), flags, len(axes)))
+                result = tensor_ops.reshape(result, without(dims(data), flags, len(axes)))
             return cast(result, data.dtype)
 
         return reduction
@@ -117,7 +125,7 @@ def reduce_log_sum(data: Tensor, flags: Flags) -> Tensor:
 def reduce_log_sum_exp(data: Tensor, flags: Flags) -> Tensor:
     x = _real(data)
     peak = peak_of(x, flags)
-    shift = moves.where(_C_ops.isfinite(peak), peak, like(x, 0))
+    shift = tensor_ops.where(_C_ops.isfinite(peak), peak, like(x, 0))
     total = sum_of(_C_ops.exp(_C_ops.subtract(x, shift)), flags)
     # Paddle's exp(-inf) is not quite 0, so an infinite peak has to carry itself into the result.
     return _C_ops.add(_C_ops.log(total), peak)
@@ -132,7 +140,7 @@ def arg_extreme(
     if equals(shape[axis], 0):
         raise ModelError(f"axis {axis} is empty, so there is no index to give")
     index = index_of_extreme(data, axis, node.op == "ArgMax", bool(select_last_index))
-    return index if keepdims else moves.reshape(index, without(shape, along(data, axis), 1))
+    return index if keepdims else tensor_ops.reshape(index, without(shape, along(data, axis), 1))
 
 
 def _scanned(x: Tensor, axis: Dim, scan: Callable[[Tensor], Tensor]) -> Tensor:
@@ -145,7 +153,7 @@ def _scanned(x: Tensor, axis: Dim, scan: Callable[[Tensor], Tensor]) -> Tensor:
     shape = dims(x)
     before = product(pick(axis > place, size, 1) for place, size in enumerate(shape))
     after = product(pick(axis < place, size, 1) for place, size in enumerate(shape))
-    return moves.reshape(scan(moves.reshape(x, [before, at(shape, axis), after])), shape)
+    return tensor_ops.reshape(scan(tensor_ops.reshape(x, [before, at(shape, axis), after])), shape)
 
 
 @lowers("CumSum", versions=(11, 14))
@@ -157,9 +165,9 @@ def cumulative(x: Tensor, axis: Int, *, exclusive: int, reverse: int, node: Node
         if exclusive:
             # Paddle's exclusive sum is wrong for one element, and when an export runs it in place.
             before, length, after = dims(rows)
-            edge = moves.full([before, 1, after], 0 if sums else 1, x.dtype)
-            padded = moves.concat([rows, edge] if reverse else [edge, rows], 1)
-            rows = moves.narrow(padded, 1, 1 if reverse else 0, length)
+            edge = tensor_ops.full([before, 1, after], 0 if sums else 1, x.dtype)
+            padded = tensor_ops.concat([rows, edge] if reverse else [edge, rows], 1)
+            rows = tensor_ops.narrow(padded, 1, 1 if reverse else 0, length)
         if sums:
             return _C_ops.cumsum(rows, 1, False, False, bool(reverse))
         return _C_ops.cumprod(rows, 1, False, bool(reverse))
@@ -178,8 +186,8 @@ def _log_cum_sum_exp(x: Tensor) -> Tensor:
 
     # Paddle's kernel is right only on finite numbers. The least of them adds nothing to a sum.
     finite = _C_ops.isfinite(x)
-    safe = moves.where(finite, x, like(x, float(np.finfo(to_numpy(x.dtype)).min)))
+    safe = tensor_ops.where(finite, x, like(x, float(np.finfo(to_numpy(x.dtype)).min)))
     result = _C_ops.logcumsumexp(safe, 1, False, False, False)
-    result = moves.where(seen(finite), result, like(x, -math.inf))
+    result = tensor_ops.where(seen(finite), result, like(x, -math.inf))
     result = replaced(result, seen(_C_ops.greater_equal(x, like(x, math.inf))), math.inf)
     return replaced(result, seen(_C_ops.isnan(x)), math.nan)

@@ -10,12 +10,13 @@ import numpy as np
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import constant, known, like
-from convfuzz.converter.dims import Ints, checked_axes, dims, is_empty, require_shape
-from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.interpolation import (
+from convfuzz.converter.registry import lowers
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import constant, known, like
+from convfuzz.converter.tensor.dims import Ints, checked_axes, dims, is_empty, require_shape
+from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.interpolation import (
     RADIUS,
     check_choice,
     clipped,
@@ -26,8 +27,7 @@ from convfuzz.converter.ops.interpolation import (
     saturated,
     steps,
 )
-from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, Sym, equals, fixed, greatest, pick, scalar
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, greatest, pick, scalar
 
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
@@ -145,7 +145,7 @@ def resize(
 
 
 def _element(values: Tensor, index: int) -> Tensor:
-    return moves.reshape(moves.narrow(values, 0, index, 1), [])
+    return tensor_ops.reshape(tensor_ops.narrow(values, 0, index, 1), [])
 
 
 def _from_scales(shape: list[Dim], axes: Sequence[int], scales: Tensor) -> list[_Axis]:
@@ -203,7 +203,7 @@ def _resized(x: Tensor, plan: list[_Axis], method: _Method, roi: Tensor | None =
     for axis in plan:
         shape[axis.index] = axis.new
     if is_empty(shape):
-        return cast(moves.full(shape, 0, paddle.float32), x.dtype)
+        return cast(tensor_ops.full(shape, 0, paddle.float32), x.dtype)
     if is_empty(dims(x)) and fixed(shape) is not None:
         raise ModelError(f"cannot resize an empty tensor to {shape}")
     if roi is None and (y := _native(x, plan, method)) is not None:
@@ -219,7 +219,9 @@ def _resized(x: Tensor, plan: list[_Axis], method: _Method, roi: Tensor | None =
             continue
         source = _coordinates(axis, method, span)
         if method.mode == "nearest":
-            y = moves.take(y, pixel_index(_nearest(source, axis, method), axis.old), axis.index)
+            y = tensor_ops.take(
+                y, pixel_index(_nearest(source, axis, method), axis.old), axis.index
+            )
         else:
             y = _filtered(y, source, axis, method)
         if span is not None:
@@ -227,8 +229,10 @@ def _resized(x: Tensor, plan: list[_Axis], method: _Method, roi: Tensor | None =
     # Last, so that the extrapolation value is not blended along another axis.
     for axis, inside in masks:
         fill = cast(real(method.extrapolation), y.dtype)
-        kept = moves.where(moves.reshape(inside, [axis.new, 1]), moves.as_3d(y, axis.index), fill)
-        y = moves.reshape(kept, shape)
+        kept = tensor_ops.where(
+            tensor_ops.reshape(inside, [axis.new, 1]), tensor_ops.as_3d(y, axis.index), fill
+        )
+        y = tensor_ops.reshape(kept, shape)
     return saturated(paddle.round(y), x.dtype) if rounds else cast(y, x.dtype)
 
 
@@ -255,7 +259,7 @@ def _native(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
     y = paddle.nn.functional.interpolate(
         x, sizes, mode="bilinear", align_corners=corners, align_mode=shift
     )
-    return moves.shaped(y, shape)
+    return tensor_ops.shaped(y, shape)
 
 
 def _span(roi: Tensor, position: int, count: int) -> tuple[Tensor, Tensor] | None:
@@ -279,7 +283,7 @@ def _coordinates(axis: _Axis, method: _Method, span: tuple[Tensor, Tensor] | Non
         # In this form the last index lands on `end` exactly, not past the edge by a rounding error.
         share = index / gaps
         inner = (start * gaps + index * (end - start)) * last / gaps
-        return _C_ops.where(share == real(1), moves.expand(end * last, [axis.new]), inner)
+        return _C_ops.where(share == real(1), tensor_ops.expand(end * last, [axis.new]), inner)
     if transform != "asymmetric":
         index = index + half
     source = index * real(axis.denominator) / real(axis.numerator)
@@ -335,9 +339,11 @@ def _filtered(x: Tensor, source: Tensor, axis: _Axis, method: _Method) -> Tensor
 
     shape = dims(x)
     shape[axis.index] = axis.new
-    flat = moves.as_3d(x, axis.index)
+    flat = tensor_ops.as_3d(x, axis.index)
     before, _, after = dims(flat)
-    index = moves.reshape(pixel_index(taps, axis.old), [2 * reach * axis.new])
-    pixels = moves.reshape(moves.take(flat, index, 1), [before, 2 * reach, axis.new, after])
-    terms = pixels * moves.reshape(like(x, weights), [2 * reach, axis.new, 1])
-    return moves.reshape(paddle.sum(terms, 1), shape)
+    index = tensor_ops.reshape(pixel_index(taps, axis.old), [2 * reach * axis.new])
+    pixels = tensor_ops.reshape(
+        tensor_ops.take(flat, index, 1), [before, 2 * reach, axis.new, after]
+    )
+    terms = pixels * tensor_ops.reshape(like(x, weights), [2 * reach, axis.new, 1])
+    return tensor_ops.reshape(paddle.sum(terms, 1), shape)

@@ -7,12 +7,13 @@ from typing import Any
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import like
-from convfuzz.converter.dims import Ints, dims, is_empty, require_shape
-from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.interpolation import (
+from convfuzz.converter.registry import lowers
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import like
+from convfuzz.converter.tensor.dims import Ints, dims, is_empty, require_shape
+from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.interpolation import (
     RADIUS,
     check_choice,
     clipped,
@@ -25,8 +26,7 @@ from convfuzz.converter.ops.interpolation import (
     saturated,
     steps,
 )
-from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, greatest, product, scalar
+from convfuzz.converter.tensor.symbols import Dim, greatest, product, scalar
 
 
 @lowers("GridSample", versions=(16, 16), widen=False)
@@ -51,26 +51,26 @@ def grid_sample(
     require_shape("grid", grid, [batch, *[None] * len(sizes), len(sizes)])
     shape = [batch, channels, *dims(grid)[1:-1]]
     if is_empty(shape):
-        return cast(moves.full(shape, 0, paddle.float32), x.dtype)
+        return cast(tensor_ops.full(shape, 0, paddle.float32), x.dtype)
     if is_empty(sizes) and padding_mode != "zeros":
         raise ModelError("an empty image has no border to read")
 
     plain = mode == "linear" and padding_mode != "reflection" and x.ndim == 4
     if plain and x.dtype == grid.dtype == paddle.float32 and not is_empty(sizes):
-        return moves.shaped(_native(x, grid, padding_mode, align_corners), shape)
+        return tensor_ops.shaped(_native(x, grid, padding_mode, align_corners), shape)
 
     truncates = mode != "nearest" and not dtypes.is_float(x)
     rows = pixel_rows(real(x) if truncates else dtypes.widened(x))
     count = product(shape[2:])
-    points = moves.reshape(real(grid), [batch, count, len(sizes)])
+    points = tensor_ops.reshape(real(grid), [batch, count, len(sizes)])
 
     # The tables are [image, point, tap], and each axis multiplies the number of taps.
-    index = moves.expand(steps(batch, 0, 3, paddle.int64), [batch, count, 1])
+    index = tensor_ops.expand(steps(batch, 0, 3, paddle.int64), [batch, count, 1])
     weights = inside = None
     for axis, size in enumerate(sizes):
         # The grid lists coordinates from the innermost axis to the outermost.
         source = _denormalized(
-            moves.narrow(points, 2, len(sizes) - 1 - axis, 1), size, align_corners
+            tensor_ops.narrow(points, 2, len(sizes) - 1 - axis, 1), size, align_corners
         )
         if mode == "nearest":
             taps = paddle.round(source)
@@ -86,25 +86,25 @@ def grid_sample(
         index = _merged(earlier * scalar(size) + latest)
     if inside is not None:
         # Reading a row of zeros, unlike a weight of zero, keeps a NaN at the edge from spreading.
-        rows = moves.concat([moves.full([1, channels], 0, rows.dtype), rows], 0)
+        rows = tensor_ops.concat([tensor_ops.full([1, channels], 0, rows.dtype), rows], 0)
         index = (index + scalar(1)) * inside
 
     y = rows_at(rows, index)
     if weights is not None:
-        y = paddle.sum(y * moves.unsqueeze(like(y, weights), 3), 2)
-    y = moves.transpose(moves.reshape(y, [batch, count, channels]), [0, 2, 1])
-    y = moves.reshape(y, shape)
+        y = paddle.sum(y * tensor_ops.unsqueeze(like(y, weights), 3), 2)
+    y = tensor_ops.transpose(tensor_ops.reshape(y, [batch, count, channels]), [0, 2, 1])
+    y = tensor_ops.reshape(y, shape)
     return saturated(y, x.dtype) if truncates else cast(y, x.dtype)
 
 
 def _native(x: Tensor, grid: Tensor, padding_mode: Any, align_corners: int) -> Tensor:
     """Paddle makes indices of the locations, so those that are not finite go round its kernel."""
     batch, height, width, _ = shape = dims(grid)
-    grid = moves.reshape(grid, [*shape[:3], 2])
-    safe = moves.where(_C_ops.isfinite(grid), clipped(grid, -(2**20), 2**20), like(grid, 0))
+    grid = tensor_ops.reshape(grid, [*shape[:3], 2])
+    safe = tensor_ops.where(_C_ops.isfinite(grid), clipped(grid, -(2**20), 2**20), like(grid, 0))
     y = _C_ops.grid_sample(x, safe, "bilinear", padding_mode, bool(align_corners))
     nan_or_zero = paddle.sum(grid * like(grid, 0), 3)
-    return y + moves.reshape(nan_or_zero, [batch, 1, height, width])
+    return y + tensor_ops.reshape(nan_or_zero, [batch, 1, height, width])
 
 
 def _denormalized(position: Tensor, size: Dim, align_corners: int) -> Tensor:
@@ -120,12 +120,12 @@ def _reflected(taps: Tensor, size: Dim, align_corners: int) -> Tensor:
 
 def _crossed(earlier: Tensor, latest: Tensor) -> tuple[Tensor, Tensor]:
     """Two tables, shaped so that they broadcast to every pair of their taps."""
-    return moves.unsqueeze(earlier, 3), moves.unsqueeze(latest, 2)
+    return tensor_ops.unsqueeze(earlier, 3), tensor_ops.unsqueeze(latest, 2)
 
 
 def _merged(pairs: Tensor) -> Tensor:
     batch, count, first, second = dims(pairs)
-    return moves.reshape(pairs, [batch, count, first * second])
+    return tensor_ops.reshape(pairs, [batch, count, first * second])
 
 
 def _outer_product(earlier: Tensor | None, latest: Tensor) -> Tensor:
@@ -143,14 +143,14 @@ def affine_grid(theta: Tensor, size: Ints, *, align_corners: int) -> Tensor:
     batch = dims(theta)[0]
     shape = [batch, *sizes, rank]
     if is_empty(shape):
-        return moves.full(shape, 0, theta.dtype)
+        return tensor_ops.full(shape, 0, theta.dtype)
 
     def column(index: int) -> Tensor:
-        return moves.reshape(moves.narrow(theta, 2, index, 1), [batch, *[1] * rank, rank])
+        return tensor_ops.reshape(tensor_ops.narrow(theta, 2, index, 1), [batch, *[1] * rank, rank])
 
     grid = column(rank)
     for axis, length in enumerate(sizes):
         extent = real(greatest(length - bool(align_corners), 1))
         doubled = steps(length, axis + 1, rank + 2) * real(2) + real(not align_corners)
         grid = grid + column(rank - 1 - axis) * like(theta, (doubled - extent) / extent)
-    return moves.shaped(grid, shape)
+    return tensor_ops.shaped(grid, shape)

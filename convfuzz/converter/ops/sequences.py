@@ -1,4 +1,4 @@
-"""Sequences and optionals. `carried` says how they are held."""
+"""Sequences and optionals. `ragged` says how they are held."""
 
 from __future__ import annotations
 
@@ -7,16 +7,15 @@ from typing import Any, TypeAlias
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import constant
-from convfuzz.converter.dims import Int, checked_axis, dims, int_of, ints_of
-from convfuzz.converter.dtypes import cast, widened
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops import flow
-from convfuzz.converter.ops.carried import Maybe, Ragged, TensorKind
-from convfuzz.converter.plan import Subgraph
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import (
+from convfuzz.converter.runtime.plan import Subgraph
+from convfuzz.converter.tensor import control_flow, tensor_ops
+from convfuzz.converter.tensor.constants import constant
+from convfuzz.converter.tensor.dims import Int, checked_axis, dims, int_of, ints_of
+from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.ragged import Maybe, Ragged, TensorType
+from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,
     ceil_div,
@@ -107,8 +106,10 @@ def split_to_sequence(
     wide, parts = widened(x), []
     start: Dim = 0
     for length in lengths:
-        part = moves.narrow(wide, axis, start, length)
-        parts.append(moves.reshape(part, shape[:axis] + shape[axis + 1 :]) if squeezed else part)
+        part = tensor_ops.narrow(wide, axis, start, length)
+        parts.append(
+            tensor_ops.reshape(part, shape[:axis] + shape[axis + 1 :]) if squeezed else part
+        )
         start += length
     return [cast(part, x.dtype) for part in parts]
 
@@ -129,41 +130,44 @@ def _lengths(size: Dim, split: Tensor | None) -> list[Dim] | Tensor:
     require(step > 0, f"split must be positive, but is {step}")
     if not isinstance(size, Sym) and not isinstance(step, Sym):
         return [min(step, size - start) for start in range(0, size, step)]
-    starts = moves.arange(ceil_div(size, step)) * scalar(step)
+    starts = tensor_ops.arange(ceil_div(size, step)) * scalar(step)
     return _C_ops.minimum(scalar(size) - starts, scalar(step))
 
 
 def _sum(values: Tensor) -> Dim:
-    return Sym(_C_ops.sum(moves.concat([constant([0]), values], 0), [0], paddle.int64, False))
+    return Sym(_C_ops.sum(tensor_ops.concat([constant([0]), values], 0), [0], paddle.int64, False))
 
 
 def _interleaving(lengths: Tensor, before: Dim, size: Dim) -> Tensor:
     """For each row of a tensor [before * size, after], its place once the parts are laid apart."""
     # The leading 0 spares Paddle an empty search, and numbers the parts from 1.
-    lengths = moves.concat([constant([0]), lengths], 0)
-    ends, columns = _C_ops.cumsum(lengths, 0, False, False, False), moves.arange(size)
-    part = moves.shaped(_C_ops.searchsorted(ends, columns, False, True), [size])
-    length = moves.take(lengths, part, 0)
-    start = moves.take(ends, part, 0) - length
+    lengths = tensor_ops.concat([constant([0]), lengths], 0)
+    ends, columns = _C_ops.cumsum(lengths, 0, False, False, False), tensor_ops.arange(size)
+    part = tensor_ops.shaped(_C_ops.searchsorted(ends, columns, False, True), [size])
+    length = tensor_ops.take(lengths, part, 0)
+    start = tensor_ops.take(ends, part, 0) - length
     places = start * scalar(before - 1) + columns
-    places = moves.unsqueeze(places, 0) + moves.unsqueeze(moves.arange(before), 1) * length
-    return moves.reshape(places, [before * size])
+    places = (
+        tensor_ops.unsqueeze(places, 0)
+        + tensor_ops.unsqueeze(tensor_ops.arange(before), 1) * length
+    )
+    return tensor_ops.reshape(places, [before * size])
 
 
 def _ragged_split(x: Tensor, axis: int, lengths: Tensor, squeezed: bool) -> Ragged:
     shape, count = dims(x), dims(lengths)[0]
     before, size, after = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
-    rows = moves.reshape(widened(x), [before * size, after])
+    rows = tensor_ops.reshape(widened(x), [before * size, after])
     if not equals(before, 1):
         order = _C_ops.argsort(_interleaving(lengths, before, size), 0, False, False)[1]
-        rows = moves.take(rows, order, 0)
-    columns = [moves.expand(vector([other]), [count]) for other in shape]
+        rows = tensor_ops.take(rows, order, 0)
+    columns = [tensor_ops.expand(vector([other]), [count]) for other in shape]
     sizes = list(x.shape)
     columns[axis : axis + 1], sizes[axis : axis + 1] = ([], []) if squeezed else ([lengths], [-1])
     columns.insert(0, lengths * scalar(before * after))
-    table = moves.concat([moves.reshape(column, [count, 1]) for column in columns], 1)
-    values = moves.reshape(rows, [product(shape)])
-    return Ragged(values, table, TensorKind(x.dtype, tuple(sizes)))
+    table = tensor_ops.concat([tensor_ops.reshape(column, [count, 1]) for column in columns], 1)
+    values = tensor_ops.reshape(rows, [product(shape)])
+    return Ragged(values, table, TensorType(x.dtype, tuple(sizes)))
 
 
 @lowers("ConcatFromSequence", versions=(11, 11), widen=False)
@@ -171,7 +175,7 @@ def concat_from_sequence(sequence: Tensors, *, axis: int, new_axis: int) -> Tens
     require(_length(sequence) > 0, "the sequence is empty")
     if isinstance(sequence, list):
         axis = checked_axis(axis, sequence[0].ndim + bool(new_axis))
-        return (flow.stacked if new_axis else flow.concatenated)(sequence, axis)
+        return (control_flow.stacked if new_axis else control_flow.concatenated)(sequence, axis)
     shape = sequence.shape_at(0)
     axis = checked_axis(axis, len(shape) + bool(new_axis))
     for other, size in enumerate(shape):
@@ -179,15 +183,17 @@ def concat_from_sequence(sequence: Tensors, *, axis: int, new_axis: int) -> Tens
             gaps = _sum(_C_ops.abs(sequence.column(1 + other) - scalar(size)))
             require(gaps == 0, "the tensors differ in shape")
     if new_axis:
-        whole = moves.move_axis(moves.reshape(sequence.values, [sequence.length, *shape]), 0, axis)
+        whole = tensor_ops.move_axis(
+            tensor_ops.reshape(sequence.values, [sequence.length, *shape]), 0, axis
+        )
         return cast(whole, sequence.element.dtype)
     lengths = sequence.column(1 + axis)
     before, size, after = product(shape[:axis]), _sum(lengths), product(shape[axis + 1 :])
-    rows = moves.reshape(sequence.values, [before * size, after])
+    rows = tensor_ops.reshape(sequence.values, [before * size, after])
     if not equals(before, 1):
-        rows = moves.take(rows, _interleaving(lengths, before, size), 0)
+        rows = tensor_ops.take(rows, _interleaving(lengths, before, size), 0)
     shape[axis] = size
-    return cast(moves.reshape(rows, shape), sequence.element.dtype)
+    return cast(tensor_ops.reshape(rows, shape), sequence.element.dtype)
 
 
 @lowers("SequenceMap", versions=(17, 17), widen=False)
@@ -197,14 +203,14 @@ def sequence_map(*inputs: Any, body: Subgraph, node: Node) -> tuple[Tensors, ...
     for length in lengths[2:]:
         require(length == lengths[0], "the sequences differ in length")
 
-    def trip(index: Dim, outputs: list[Any]) -> flow.Trip:
+    def trip(index: Dim, outputs: list[Any]) -> control_flow.Trip:
         results = body(*(_at(x, index) if isinstance(x, list | Ragged) else x for x in inputs))
-        return flow.Trip(list(map(sequence_insert, outputs, results)))
+        return control_flow.Trip(list(map(sequence_insert, outputs, results)))
 
     outputs: list[Any] = [[] for _ in node.wanted]
     count = next((length for length in lengths if not isinstance(length, Sym)), None)
     if count is None:
-        return tuple(flow.loop(lengths[0], 1, outputs, trip)[0])
+        return tuple(control_flow.loop(lengths[0], 1, outputs, trip)[0])
     for index in range(count):  # Written out, since the tensors of a list may differ in rank.
         outputs = trip(index, outputs).state
     return tuple(outputs)
@@ -222,5 +228,5 @@ def optional_has_element(value: Any = None) -> Tensor:
 
 @lowers("OptionalGetElement", versions=(15, 28), widen=False)
 def optional_get_element(value: Any = None) -> Any:
-    require(flow.truth(optional_has_element(value)), "the optional is empty")
+    require(control_flow.truth(optional_has_element(value)), "the optional is empty")
     return value.content if isinstance(value, Maybe) else value

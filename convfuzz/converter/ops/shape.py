@@ -8,9 +8,11 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import constant, constant_array
-from convfuzz.converter.dims import (
+from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.registry import lowers
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import constant, constant_array
+from convfuzz.converter.tensor.dims import (
     Ints,
     axis_flags,
     broadcast,
@@ -19,9 +21,7 @@ from convfuzz.converter.dims import (
     require_broadcast,
     without,
 )
-from convfuzz.converter.errors import ModelError, UnsupportedError
-from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import (
+from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,
     at,
@@ -58,7 +58,7 @@ def constant_(
 def constant_of_shape(shape: Ints, *, value: np.ndarray | None = None) -> Tensor:
     _check_sizes(shape)
     fill = constant(0, paddle.float32) if value is None else constant_array(value.reshape(()))
-    return dtypes.cast(moves.expand(dtypes.widened(fill), shape), fill.dtype)
+    return dtypes.cast(tensor_ops.expand(dtypes.widened(fill), shape), fill.dtype)
 
 
 def _check_sizes(shape: list[Dim]) -> None:
@@ -92,8 +92,8 @@ def reshape(data: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
     # With exactly one -1 among the sizes, their product is minus that of the others.
     rest = product(old) // greatest(-product(shape), 1)
     if any(equals(size, -1) for size in shape):
-        return moves.reshape(data, [rest if equals(size, -1) else size for size in shape])
-    return moves.reshape(data, [pick(size == -1, rest, size) for size in shape])
+        return tensor_ops.reshape(data, [rest if equals(size, -1) else size for size in shape])
+    return tensor_ops.reshape(data, [pick(size == -1, rest, size) for size in shape])
 
 
 @lowers("Flatten", versions=(1, 25))
@@ -101,7 +101,7 @@ def flatten(data: Tensor, *, axis: int) -> Tensor:
     if axis != data.ndim:
         axis = checked_axis(axis, data.ndim)
     shape = dims(data)
-    return moves.reshape(data, [product(shape[:axis]), product(shape[axis:])])
+    return tensor_ops.reshape(data, [product(shape[:axis]), product(shape[axis:])])
 
 
 @lowers("Unsqueeze", versions=(1, 25))
@@ -113,7 +113,7 @@ def unsqueeze(data: Tensor, axes: Ints) -> Tensor:
     for added in axis_flags(axes, data.ndim + len(axes)):
         shape.append(pick(added, 1, at(old, used)))
         used += 1 - added
-    return moves.reshape(data, shape)
+    return tensor_ops.reshape(data, shape)
 
 
 @lowers("Squeeze", versions=(1, 25))
@@ -121,12 +121,12 @@ def squeeze(data: Tensor, axes: Ints | None = None) -> Tensor:
     shape = dims(data)
     if axes is None:
         what = "every size of the input of a Squeeze without axes, since they decide its rank"
-        return moves.reshape(data, [size for size in shape if static(size, what) != 1])
+        return tensor_ops.reshape(data, [size for size in shape if static(size, what) != 1])
     flags = axis_flags(axes, data.ndim)
     for flag, size in zip(flags, shape, strict=True):
         if equals(flag, 1) and not isinstance(size, Sym) and size != 1:
             raise ModelError(f"cannot squeeze an axis of size {size}")
-    return moves.reshape(data, without(shape, flags, len(axes)))
+    return tensor_ops.reshape(data, without(shape, flags, len(axes)))
 
 
 @lowers("Transpose", versions=(1, 25))
@@ -134,7 +134,7 @@ def transpose(data: Tensor, *, perm: list[int] | None = None) -> Tensor:
     order = list(range(data.ndim))
     if perm is not None and sorted(perm) != order:
         raise ModelError(f"perm {perm} is not a permutation of {data.ndim} axes")
-    return moves.transpose(data, order[::-1] if perm is None else perm)
+    return tensor_ops.transpose(data, order[::-1] if perm is None else perm)
 
 
 @lowers("Expand", versions=(8, 13))
@@ -142,4 +142,4 @@ def expand(data: Tensor, shape: Ints) -> Tensor:
     _check_sizes(shape)
     result = broadcast(dims(data), shape)
     require_broadcast("a tensor", shape, result)
-    return moves.expand(data, result)
+    return tensor_ops.expand(data, result)

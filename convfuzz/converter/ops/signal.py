@@ -8,14 +8,23 @@ from collections.abc import Sequence
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import dtypes, moves
-from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import Int, checked_axes, dims, is_empty, require_shape
-from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.interpolation import real, steps
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Dim, at, equals, greatest, least, pick, product, scalar
+from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor.constants import known, like
+from convfuzz.converter.tensor.dims import Int, checked_axes, dims, is_empty, require_shape
+from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.interpolation import real, steps
+from convfuzz.converter.tensor.symbols import (
+    Dim,
+    at,
+    equals,
+    greatest,
+    least,
+    pick,
+    product,
+    scalar,
+)
 
 
 def _check_at_least(name: str, value: Dim, bound: int) -> None:
@@ -48,37 +57,37 @@ def dft(
     count = length // 2 + 1 if onesided and not inverse else length
     shape = [*(pick(axis == i, count, n) for i, n in enumerate(sizes)), 1 if to_real else 2]
     if is_empty(shape):
-        return moves.full(shape, 0, x.dtype)
+        return tensor_ops.full(shape, 0, x.dtype)
     # ONNX's test cases allow 1e-7 in a bin that cancels, which is less than float32's rounding
     # error. They were computed in float64 for the forward transform and in float32 for the inverse.
-    x = moves.reshape(x if inverse else real(x), [before, size, after, parts])
+    x = tensor_ops.reshape(x if inverse else real(x), [before, size, after, parts])
     if to_real:
         y = _inverse_real(_fitted(x, 1, length // 2 + 1), length)
     else:
         y = _transformed(x if dft_length is None else _fitted(x, 1, length), inverse, onesided)
-    return moves.reshape(y, shape)
+    return tensor_ops.reshape(y, shape)
 
 
 def _fitted(x: Tensor, axis: int, length: Dim) -> Tensor:
     """`x` cut, or padded with zeros, to this length."""
     shape = dims(x)
     size, shape[axis] = shape[axis], greatest(length - shape[axis], 0)
-    kept = moves.narrow(x, axis, 0, least(size, length))
+    kept = tensor_ops.narrow(x, axis, 0, least(size, length))
     if not equals(shape[axis], 0):
-        kept = moves.concat([kept, moves.full(shape, 0, x.dtype)], axis)
+        kept = tensor_ops.concat([kept, tensor_ops.full(shape, 0, x.dtype)], axis)
     shape[axis] = length
-    return moves.reshape(kept, shape)
+    return tensor_ops.reshape(kept, shape)
 
 
 def _transformed(x: Tensor, inverse: int, onesided: int) -> Tensor:
     """The transform along axis 1 of [before, length, after, real and maybe imaginary part]."""
     before, length, after, _ = dims(x)
     if onesided:
-        samples = moves.reshape(moves.narrow(x, 3, 0, 1), [before, length, after])
+        samples = tensor_ops.reshape(tensor_ops.narrow(x, 3, 0, 1), [before, length, after])
         y, length = _C_ops.fft_r2c(samples, [1], "backward", True, True), length // 2 + 1
     else:
         y = _C_ops.fft_c2c(_C_ops.as_complex(_fitted(x, 3, 2)), [1], "backward", not inverse)
-    return moves.shaped(_C_ops.as_real(y), [before, length, after, 2])
+    return tensor_ops.shaped(_C_ops.as_real(y), [before, length, after, 2])
 
 
 def _inverse_real(half: Tensor, length: Dim) -> Tensor:
@@ -89,7 +98,7 @@ def _inverse_real(half: Tensor, length: Dim) -> Tensor:
     twice = steps(length // 2 + 1, 1, 4, paddle.int64) * scalar(2)
     mirrored = _C_ops.logical_and(twice > scalar(0), twice < scalar(length))
     spectrum = _fitted(half * (like(half, 1) + like(half, mirrored)), 1, length)
-    return moves.narrow(_transformed(spectrum, inverse=1, onesided=0), 3, 0, 1)
+    return tensor_ops.narrow(_transformed(spectrum, inverse=1, onesided=0), 3, 0, 1)
 
 
 @lowers("STFT", versions=(17, 17))
@@ -115,13 +124,13 @@ def stft(
     count = (size - length) // frame_step + 1
     shape = [batch, count, length // 2 + 1 if onesided else length, 2]
     if is_empty(shape):
-        return moves.full(shape, 0, signal.dtype)
-    index = steps(count, 0, 2, paddle.int64) * scalar(frame_step) + moves.arange(length)
-    frames = moves.take(signal, moves.reshape(index, [count * length]), 1)
-    frames = moves.reshape(frames, [batch * count, length, 1, parts])
+        return tensor_ops.full(shape, 0, signal.dtype)
+    index = steps(count, 0, 2, paddle.int64) * scalar(frame_step) + tensor_ops.arange(length)
+    frames = tensor_ops.take(signal, tensor_ops.reshape(index, [count * length]), 1)
+    frames = tensor_ops.reshape(frames, [batch * count, length, 1, parts])
     if window is not None:
-        frames = frames * moves.reshape(window, [length, 1, 1])
-    return moves.reshape(_transformed(frames, 0, onesided), shape)
+        frames = frames * tensor_ops.reshape(window, [length, 1, 1])
+    return tensor_ops.reshape(_transformed(frames, 0, onesided), shape)
 
 
 def _cosine_window(size: Dim, periodic: int, datatype: int, terms: Sequence[float]) -> Tensor:
@@ -132,7 +141,7 @@ def _cosine_window(size: Dim, periodic: int, datatype: int, terms: Sequence[floa
     # In this order Blackman's peak is exactly 1, as a cast to an integer needs.
     for k, term in reversed(list(enumerate(terms))):
         window = window + real(term) * _C_ops.cos(real(k) * angle)
-    return cast(moves.shaped(window, [size]), dtypes.from_onnx(datatype))
+    return cast(tensor_ops.shaped(window, [size]), dtypes.from_onnx(datatype))
 
 
 @lowers("HannWindow", versions=(17, 17))
@@ -169,7 +178,9 @@ def mel_weight_matrix(
     _check_at_least("sample_rate", sample_rate, 1)
     require_shape("lower_edge_hertz", lower_edge_hertz, [1] * lower_edge_hertz.ndim)
     require_shape("upper_edge_hertz", upper_edge_hertz, [1] * upper_edge_hertz.ndim)
-    low, high = (real(moves.reshape(edge, [])) for edge in (lower_edge_hertz, upper_edge_hertz))
+    low, high = (
+        real(tensor_ops.reshape(edge, [])) for edge in (lower_edge_hertz, upper_edge_hertz)
+    )
     if None not in (edges := [known(low), known(high)]) and not 0 <= edges[0] <= edges[1]:
         raise ModelError(f"the edges {edges} must be in order and not negative")
     # Equal steps in mel are equal factors in 700 + hertz.
@@ -177,10 +188,10 @@ def mel_weight_matrix(
     step = _C_ops.log((base + high) / (base + low)) / real(points)
     hertz = low + (base + low) * _C_ops.expm1(steps(points, 1, 2) * step)
     bins = _C_ops.floor(real(dft_length + 1) * hertz / real(sample_rate))
-    left, peak, right = (moves.narrow(bins, 1, start, num_mel_bins) for start in range(3))
+    left, peak, right = (tensor_ops.narrow(bins, 1, start, num_mel_bins) for start in range(3))
     one, offset = real(1), steps(dft_length // 2 + 1, 0, 2) - peak
     rising = one + offset / _C_ops.maximum(peak - left, one)
     falling = one - offset / _C_ops.maximum(right - peak, one)
     weights = _C_ops.maximum(_C_ops.minimum(rising, falling), real(0))
-    weights = moves.shaped(weights, [dft_length // 2 + 1, num_mel_bins])
+    weights = tensor_ops.shaped(weights, [dft_length // 2 + 1, num_mel_bins])
     return cast(weights, dtypes.from_onnx(output_datatype))

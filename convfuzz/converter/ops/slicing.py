@@ -7,9 +7,11 @@ from collections.abc import Sequence
 
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import known, like
-from convfuzz.converter.dims import (
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import known, like
+from convfuzz.converter.tensor.dims import (
     BEYOND_ANY_SIZE,
     Int,
     Ints,
@@ -18,8 +20,7 @@ from convfuzz.converter.dims import (
     dims,
     require_shape,
 )
-from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.positions import (
+from convfuzz.converter.tensor.positions import (
     along,
     diagonals,
     flat,
@@ -27,8 +28,7 @@ from convfuzz.converter.ops.positions import (
     progression,
     require_within,
 )
-from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import (
+from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,
     ceil_div,
@@ -88,10 +88,10 @@ def _sliced(x: Tensor, axis: int, start: Dim, end: Dim, step: Dim) -> Tensor:
     start, end = _clamped(start, size, 0, backward), _clamped(end, size, 0 - backward, backward)
     if not equals(step, 1):
         count = greatest(ceil_div(end - start, step), 0)
-        return moves.take(x, progression(start, count, step), axis)
+        return tensor_ops.take(x, progression(start, count, step), axis)
     if equals(start, 0):
-        return x if end is size else moves.narrow(x, axis, 0, end)
-    return moves.narrow(x, axis, start, greatest(end - start, 0))
+        return x if end is size else tensor_ops.narrow(x, axis, 0, end)
+    return tensor_ops.narrow(x, axis, start, greatest(end - start, 0))
 
 
 def _clamped(bound: Dim, size: Dim, lowest: Dim, backward: Dim) -> Dim:
@@ -113,7 +113,7 @@ def concat(*parts: Tensor, axis: int) -> Tensor:
         pairs = enumerate(zip(dims(parts[0]), dims(part), strict=True))
         shape = [a if i != axis and (unchecked or fixed([a, b])) else None for i, (a, b) in pairs]
         require_shape("an input", part, shape)
-    return moves.concat([part for part in parts if part.shape[axis] != 0] or parts[:1], axis)
+    return tensor_ops.concat([part for part in parts if part.shape[axis] != 0] or parts[:1], axis)
 
 
 @lowers("Split", versions=(2, 18))
@@ -137,7 +137,7 @@ def split_(
     require(product(part >= 0 for part in split), f"the parts would have sizes {split}")
     require(size == sum(split), f"cannot split an axis of size {size} into sizes {split}")
     starts = itertools.accumulate(split, initial=0)
-    return tuple(moves.narrow(data, axis, *part) for part in zip(starts, split, strict=False))
+    return tuple(tensor_ops.narrow(data, axis, *part) for part in zip(starts, split, strict=False))
 
 
 @lowers("Pad", versions=(2, 25))
@@ -177,7 +177,7 @@ def _filled(x: Tensor, befores: Sequence[Dim], afters: Sequence[Dim], fill: Tens
     zero = fill.stop_gradient and known(fill) in (0, [0])
     if zero and amounts and min(amounts) >= 0 and x.ndim <= _KERNEL_RANK and 0 not in x.shape:
         return _C_ops.pad(x, amounts, 0.0)
-    fill = moves.reshape(fill, [])
+    fill = tensor_ops.reshape(fill, [])
     for axis, (before, after) in enumerate(pairs):
         if equals(before, 0) and equals(after, 0):
             continue
@@ -190,9 +190,9 @@ def _filled(x: Tensor, befores: Sequence[Dim], afters: Sequence[Dim], fill: Tens
         head = 0 if equals(greatest(before, 0), 0) else head
         tail = 0 if equals(greatest(after, 0), 0) else length - head - kept
         parts = [
-            moves.expand(fill, _resized(x, axis, head)),
-            moves.narrow(x, axis, start, kept),
-            moves.expand(fill, _resized(x, axis, tail)),
+            tensor_ops.expand(fill, _resized(x, axis, head)),
+            tensor_ops.narrow(x, axis, start, kept),
+            tensor_ops.expand(fill, _resized(x, axis, tail)),
         ]
         x = concat(*parts, axis=axis)
     return x
@@ -212,8 +212,8 @@ def _extended(x: Tensor, axis: int, before: Dim, after: Dim, mode: str) -> Tenso
         period = scalar(greatest(2 * kept - 2, 1))
         places = _C_ops.remainder(places, period)
         places = _C_ops.minimum(places, period - places)
-    places = moves.shaped(places + scalar(greatest(-before, 0)), [length])
-    return moves.take(x, places, axis)
+    places = tensor_ops.shaped(places + scalar(greatest(-before, 0)), [length])
+    return tensor_ops.take(x, places, axis)
 
 
 @lowers("CenterCropPad", versions=(18, 18))
@@ -241,8 +241,10 @@ def tile(data: Tensor, repeats: Ints) -> Tensor:
         if not equals(count, 1):
             shape = dims(data)
             outer, inner = product(shape[:axis]), product(shape[axis:])
-            copies = moves.expand(moves.reshape(data, [outer, 1, inner]), [outer, count, inner])
-            data = moves.reshape(copies, _resized(data, axis, shape[axis] * count))
+            copies = tensor_ops.expand(
+                tensor_ops.reshape(data, [outer, 1, inner]), [outer, count, inner]
+            )
+            data = tensor_ops.reshape(copies, _resized(data, axis, shape[axis] * count))
     return data
 
 
@@ -266,17 +268,19 @@ def depth_to_space(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
         blocks, order = [n, blocksize, blocksize, c, h, w], [0, 3, 4, 1, 5, 2]
     else:
         blocks, order = [n, c, blocksize, blocksize, h, w], [0, 1, 4, 2, 5, 3]
-    moved = moves.transpose(moves.reshape(x, blocks), order)
-    return moves.reshape(moved, [n, c, h * blocksize, w * blocksize])
+    moved = tensor_ops.transpose(tensor_ops.reshape(x, blocks), order)
+    return tensor_ops.reshape(moved, [n, c, h * blocksize, w * blocksize])
 
 
 @lowers("SpaceToDepth", versions=(1, 28))
 def space_to_depth(x: Tensor, *, blocksize: int, mode: str = "DCR") -> Tensor:
     n, c, h, w = _image_dims(x, blocksize, mode)
     h, w = _divided(h, blocksize), _divided(w, blocksize)
-    blocks = moves.reshape(x, [n, c, h, blocksize, w, blocksize])
-    moved = moves.transpose(blocks, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4])
-    return moves.reshape(moved, [n, c * blocksize**2, h, w])
+    blocks = tensor_ops.reshape(x, [n, c, h, blocksize, w, blocksize])
+    moved = tensor_ops.transpose(
+        blocks, [0, 3, 5, 1, 2, 4] if mode == "DCR" else [0, 1, 3, 5, 2, 4]
+    )
+    return tensor_ops.reshape(moved, [n, c * blocksize**2, h, w])
 
 
 @lowers("ReverseSequence", versions=(10, 28))
@@ -287,12 +291,16 @@ def reverse_sequence(x: Tensor, lengths: Tensor, *, batch_axis: int, time_axis: 
     batches, steps = shape[batch_axis], shape[time_axis]
     require_shape("sequence_lens", lengths, [batches])
     require_within(lengths, 0, steps, "sequence length")
-    times, lengths = along(moves.arange(steps), time_axis, 2), along(lengths, batch_axis, 2)
-    sources = positions(moves.where(times < lengths, lengths - times - scalar(1), times), steps)
-    batch = along(moves.arange(batches), batch_axis, 2)
+    times, lengths = along(tensor_ops.arange(steps), time_axis, 2), along(lengths, batch_axis, 2)
+    sources = positions(
+        tensor_ops.where(times < lengths, lengths - times - scalar(1), times), steps
+    )
+    batch = along(tensor_ops.arange(batches), batch_axis, 2)
     first, second = (sources, batch) if time_axis == 0 else (batch, sources)
-    rows = moves.reshape(x, [batches * steps, product(shape[2:])])
-    return moves.reshape(moves.take(rows, flat(first * scalar(shape[1]) + second), 0), shape)
+    rows = tensor_ops.reshape(x, [batches * steps, product(shape[2:])])
+    return tensor_ops.reshape(
+        tensor_ops.take(rows, flat(first * scalar(shape[1]) + second), 0), shape
+    )
 
 
 @lowers("Trilu", versions=(14, 14))
@@ -301,4 +309,4 @@ def trilu(x: Tensor, k: Int = 0, *, upper: int) -> Tensor:
     if not isinstance(k, Sym) and abs(k) < 2**31:
         return (_C_ops.triu if upper else _C_ops.tril)(x, k)
     numbers = diagonals(*dims(x)[-2:])
-    return moves.where(numbers >= scalar(k) if upper else numbers <= scalar(k), x, like(x, 0))
+    return tensor_ops.where(numbers >= scalar(k) if upper else numbers <= scalar(k), x, like(x, 0))

@@ -8,12 +8,13 @@ import numpy as np
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import known, like, tracing
-from convfuzz.converter.dims import checked_axis, dims, require_shape
-from convfuzz.converter.dtypes import cast, to_numpy
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.ops.reducing import (
+from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.dims import checked_axis, dims, require_shape
+from convfuzz.converter.tensor.dtypes import cast, to_numpy
+from convfuzz.converter.tensor.reducing import (
     along,
     index_of_extreme,
     is_empty,
@@ -22,8 +23,7 @@ from convfuzz.converter.ops.reducing import (
     replaced,
     sum_of,
 )
-from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.symbols import greatest, least, product, scalar
+from convfuzz.converter.tensor.symbols import greatest, least, product, scalar
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -48,9 +48,9 @@ def _softmax_of_any_length(x: Tensor, axis: int) -> Tensor:
     """Paddle's max raises on an empty axis. No rows of length 1 hold the same, and cost no copy."""
     shape = dims(x)
     before, size, after = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
-    rows = moves.reshape(x, [before * least(size, 1), greatest(size, 1), after])
+    rows = tensor_ops.reshape(x, [before * least(size, 1), greatest(size, 1), after])
     shifted = _C_ops.subtract(rows, _C_ops.max(rows, [1], True))
-    return moves.reshape(_normalised(shifted, 1), shape)
+    return tensor_ops.reshape(_normalised(shifted, 1), shape)
 
 
 def _normalised(shifted: Tensor, axis: int) -> Tensor:
@@ -95,8 +95,8 @@ def softmax(x: Tensor, *, axis: int, node: Node) -> Tensor:
         return function(x, axis)
     # Older versions treat all axes from `axis` on as one.
     shape = dims(x)
-    rows = moves.reshape(x, [product(shape[:axis]), product(shape[axis:])])
-    return moves.reshape(function(rows, 1), shape)
+    rows = tensor_ops.reshape(x, [product(shape[:axis]), product(shape[axis:])])
+    return tensor_ops.reshape(function(rows, 1), shape)
 
 
 @lowers("NegativeLogLikelihoodLoss", versions=(12, 22))
@@ -115,8 +115,8 @@ def negative_log_likelihood_loss(
     batch, classes, *rest = dims(x)
     require_shape("the target", target, [batch, *rest])
     count = batch * product(rest)
-    labels = moves.reshape(cast(target, paddle.int64), [count])
-    ignored = moves.full([count], 0, paddle.bool)
+    labels = tensor_ops.reshape(cast(target, paddle.int64), [count])
+    ignored = tensor_ops.full([count], 0, paddle.bool)
     if ignore_index is not None:
         ignored = _C_ops.equal(labels, scalar(ignore_index))
         labels = replaced(labels, ignored, 0)
@@ -125,23 +125,23 @@ def negative_log_likelihood_loss(
             if not 0 <= label < classes:
                 raise ModelError(f"target {label} is out of range for {classes} classes")
 
-    by_sample = moves.reshape(moves.move_axis(x, 1, -1), [count * classes])
-    places = _C_ops.add(_C_ops.multiply(moves.arange(count), scalar(classes)), labels)
+    by_sample = tensor_ops.reshape(tensor_ops.move_axis(x, 1, -1), [count * classes])
+    places = _C_ops.add(_C_ops.multiply(tensor_ops.arange(count), scalar(classes)), labels)
     if weight is None:
-        weights = moves.full([count], 1, x.dtype)
+        weights = tensor_ops.full([count], 1, x.dtype)
     else:
         require_shape("the weight", weight, [classes])
-        weights = moves.take(weight, labels, 0)
+        weights = tensor_ops.take(weight, labels, 0)
     # Both factors are cleared, since an ignored sample counts as 0 even if one is not finite.
     weights = replaced(weights, ignored, 0)
-    picked = replaced(moves.take(by_sample, places, 0), ignored, 0)
+    picked = replaced(tensor_ops.take(by_sample, places, 0), ignored, 0)
     losses = _C_ops.subtract(like(x, 0), _C_ops.multiply(picked, weights))
     if reduction == "none":
-        return moves.reshape(losses, [batch, *rest])
+        return tensor_ops.reshape(losses, [batch, *rest])
     loss = sum_of(losses, [1])
     if reduction == "mean":
         loss = _C_ops.divide(loss, sum_of(weights, [1]))
-    return moves.reshape(loss, [])
+    return tensor_ops.reshape(loss, [])
 
 
 @lowers("SoftmaxCrossEntropyLoss", versions=(12, 13))

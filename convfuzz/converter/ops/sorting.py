@@ -5,13 +5,13 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import tracing
-from convfuzz.converter.dims import Int, checked_axis, dims
-from convfuzz.converter.dtypes import cast, is_float
-from convfuzz.converter.ops.reducing import is_empty
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import product, require, vector
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import tracing
+from convfuzz.converter.tensor.dims import Int, checked_axis, dims
+from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.reducing import is_empty
+from convfuzz.converter.tensor.symbols import product, require, vector
 
 
 @lowers("TopK", versions=(1, 24))
@@ -21,36 +21,36 @@ def top_k(x: Tensor, k: Int, *, axis: int, largest: int = 1) -> tuple[Tensor, Te
     require((k >= 0) & (k <= shape[axis]), problem)
     if is_empty(x):
         shape[axis] = k
-        return moves.full(shape, 0, x.dtype), moves.full(shape, 0, paddle.int64)
+        return tensor_ops.full(shape, 0, x.dtype), tensor_ops.full(shape, 0, paddle.int64)
     # Among equal elements the lower index comes first, which Paddle's topk does not ensure.
     values, indices = _C_ops.argsort(x, axis, bool(largest), True)
-    return moves.narrow(values, axis, 0, k), moves.narrow(indices, axis, 0, k)
+    return tensor_ops.narrow(values, axis, 0, k), tensor_ops.narrow(indices, axis, 0, k)
 
 
 @lowers("Unique", versions=(11, 28))
 def unique(x: Tensor, *, sorted: int, axis: int | None = None) -> tuple[Tensor, ...]:
     if axis is None:
-        x, axis = moves.reshape(x, [product(dims(x))]), 0
+        x, axis = tensor_ops.reshape(x, [product(dims(x))]), 0
     axis = checked_axis(axis, x.ndim)
     if x.shape[axis] == 0:
-        return x, *[moves.full([0], 0, paddle.int64)] * 3
+        return x, *[tensor_ops.full([0], 0, paddle.int64)] * 3
     length = dims(x)[axis]
     inverse = _ranks(x) if x.ndim == 1 else _slice_ranks(x, axis)
     # A stable sort makes a run of each value, which starts with its first occurrence.
     runs, places = _C_ops.argsort(inverse, 0, False, True)
     starts = _C_ops.nonzero(_C_ops.not_equal(runs, _previous(runs, -1)))
     count = dims(starts)[0]
-    starts = moves.reshape(starts, [count])
-    ends = moves.narrow(moves.concat([starts, vector([length])], 0), 0, 1, count)
-    first, counts = moves.take(places, starts, 0), _C_ops.subtract(ends, starts)
+    starts = tensor_ops.reshape(starts, [count])
+    ends = tensor_ops.narrow(tensor_ops.concat([starts, vector([length])], 0), 0, 1, count)
+    first, counts = tensor_ops.take(places, starts, 0), _C_ops.subtract(ends, starts)
     if not sorted:
         order = _order(first)
-        first, counts = moves.take(first, order, 0), moves.take(counts, order, 0)
-        inverse = moves.take(_order(order), inverse, 0)
+        first, counts = tensor_ops.take(first, order, 0), tensor_ops.take(counts, order, 0)
+        inverse = tensor_ops.take(_order(order), inverse, 0)
     shape = dims(x)
     shape[axis] = count
     # Paddle's gather loses the shape of a result that turns out to be empty.
-    return moves.reshape(moves.take(x, first, axis), shape), first, inverse, counts
+    return tensor_ops.reshape(tensor_ops.take(x, first, axis), shape), first, inverse, counts
 
 
 def _order(values: Tensor) -> Tensor:
@@ -58,8 +58,8 @@ def _order(values: Tensor) -> Tensor:
 
 
 def _previous(values: Tensor, first: float) -> Tensor:
-    padded = moves.concat([moves.full([1], first, values.dtype), values], 0)
-    return moves.narrow(padded, 0, 0, dims(values)[0])
+    padded = tensor_ops.concat([tensor_ops.full([1], first, values.dtype), values], 0)
+    return tensor_ops.narrow(padded, 0, 0, dims(values)[0])
 
 
 def _ranks(values: Tensor) -> Tensor:
@@ -70,9 +70,9 @@ def _ranks(values: Tensor) -> Tensor:
     rises = _C_ops.less_than(before, ordered)
     if is_float(values):
         rises = _C_ops.logical_or(rises, _C_ops.logical_xor(*map(_C_ops.isnan, (before, ordered))))
-    rises = _C_ops.logical_and(rises, cast(moves.arange(dims(values)[0]), paddle.bool))
+    rises = _C_ops.logical_and(rises, cast(tensor_ops.arange(dims(values)[0]), paddle.bool))
     ranks = _C_ops.cumsum(cast(rises, paddle.int64), 0, False, False, False)
-    return moves.take(ranks, _order(order), 0)
+    return tensor_ops.take(ranks, _order(order), 0)
 
 
 def _slice_ranks(x: Tensor, axis: int) -> Tensor:
@@ -80,15 +80,15 @@ def _slice_ranks(x: Tensor, axis: int) -> Tensor:
     shape = dims(x)
     length = shape.pop(axis)
     if is_empty(x):
-        return moves.full([length], 0, paddle.int64)
+        return tensor_ops.full([length], 0, paddle.int64)
     width = product(shape)
-    flat = moves.reshape(moves.move_axis(x, axis, 0), [length * width])
-    rows = moves.reshape(_ranks(flat), [length, width])
+    flat = tensor_ops.reshape(tensor_ops.move_axis(x, axis, 0), [length * width])
+    rows = tensor_ops.reshape(_ranks(flat), [length, width])
     # Paddle's unique cannot take an empty matrix: a column of zeros and a last row prevent one.
-    rows = moves.concat([rows, moves.full([length, 1], 0, paddle.int64)], 1)
-    rows = moves.concat([rows, moves.full([1, width + 1], 2**53, paddle.int64)], 0)
+    rows = tensor_ops.concat([rows, tensor_ops.full([length, 1], 0, paddle.int64)], 1)
+    rows = tensor_ops.concat([rows, tensor_ops.full([1, width + 1], 2**53, paddle.int64)], 0)
     distinct, _, inverse = paddle.unique(rows, return_index=True, return_inverse=True, axis=0)
     if tracing():
         # Paddle declares this result float32, and would fail on it when it folds constants.
         distinct.set_type(paddle.base.libpaddle.pir.create_shaped_type(rows.type(), [-1, -1]))
-    return moves.narrow(inverse, 0, 0, length)
+    return tensor_ops.narrow(inverse, 0, 0, length)

@@ -8,13 +8,13 @@ from collections.abc import Iterator, Sequence
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter import moves
-from convfuzz.converter.constants import constant, like
-from convfuzz.converter.dims import dims
-from convfuzz.converter.dtypes import cast
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.symbols import Sym, equals, product, scalar
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import constant, like
+from convfuzz.converter.tensor.dims import dims
+from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.symbols import Sym, equals, product, scalar
 
 Gram = tuple[int, ...]
 
@@ -47,27 +47,27 @@ def tf_idf_vectorizer(
     *leading, length = dims(x)
     rows, width = product(leading), max(ngram_indexes) + 1
     if equals(rows * length, 0):
-        return moves.full([*leading, width], 0, paddle.float32)
-    tokens = moves.reshape(cast(x, paddle.int64), [rows, length])
+        return tensor_ops.full([*leading, width], 0, paddle.float32)
+    tokens = tensor_ops.reshape(cast(x, paddle.int64), [rows, length])
     wanted = {
         gram: place
         for gram, place in zip(grams, ngram_indexes, strict=True)
         if min_gram_length <= len(gram) <= max_gram_length
     }
     # Each row has a last, spare count for the n-grams that are not in the pool.
-    counts = moves.full([rows * (width + 1)], 0, paddle.float32)
-    starts = moves.reshape(moves.arange(rows), [rows, 1, 1]) * scalar(width + 1)
+    counts = tensor_ops.full([rows * (width + 1)], 0, paddle.float32)
+    starts = tensor_ops.reshape(tensor_ops.arange(rows), [rows, 1, 1]) * scalar(width + 1)
     for places in _matches(tokens, wanted, max_skip_count, width):
         count = rows * places.shape[1] * length
-        hits = moves.reshape(starts + places, [count, 1])
-        counts = _C_ops.scatter_nd_add(counts, hits, moves.full([count], 1, counts.dtype))
-    y = moves.narrow(moves.reshape(counts, [rows, width + 1]), 1, 0, width)
+        hits = tensor_ops.reshape(starts + places, [count, 1])
+        counts = _C_ops.scatter_nd_add(counts, hits, tensor_ops.full([count], 1, counts.dtype))
+    y = tensor_ops.narrow(tensor_ops.reshape(counts, [rows, width + 1]), 1, 0, width)
     if mode == "IDF":
         y = _C_ops.minimum(y, like(y, 1))
     if mode != "TF" and weights:
         by_place = dict(zip(ngram_indexes, weights, strict=True))
         y = y * constant([by_place.get(place, 0) for place in range(width)], y.dtype)
-    return moves.reshape(y, [*leading, width])
+    return tensor_ops.reshape(y, [*leading, width])
 
 
 def _grams(pool: list[int], starts: list[int]) -> list[Gram]:
@@ -93,8 +93,8 @@ def _matches(tokens: Tensor, places: dict[Gram, int], skips: int, missing: int) 
     if not isinstance(length, Sym):
         skips = min(skips, max(length - 2, 0))
     # An n-gram that runs past the end reads this last column.
-    padding = moves.full([rows, 1], unknown, paddle.int64)
-    padded = moves.concat([_numbers(tokens, vocabulary), padding], 1)
+    padding = tensor_ops.full([rows, 1], unknown, paddle.int64)
+    padded = tensor_ops.concat([_numbers(tokens, vocabulary), padding], 1)
     strides = constant([[skip + 1] for skip in range(skips + 1)])
 
     numbers: dict[Gram, int] = {(): 0}
@@ -105,21 +105,23 @@ def _matches(tokens: Tensor, places: dict[Gram, int], skips: int, missing: int) 
         numbers = {gram: number for number, gram in enumerate(level)}
         # A single token is the same 1-gram under every skip, and counts once.
         steps = strides * scalar(size - 1) if size > 1 else constant([[0]])
-        columns = _C_ops.minimum(steps + moves.arange(length), scalar(length))
-        following = moves.take(padded, moves.reshape(columns, [steps.shape[0] * length]), 1)
-        following = moves.reshape(following, [rows, steps.shape[0], length])
+        columns = _C_ops.minimum(steps + tensor_ops.arange(length), scalar(length))
+        following = tensor_ops.take(
+            padded, tensor_ops.reshape(columns, [steps.shape[0] * length]), 1
+        )
+        following = tensor_ops.reshape(following, [rows, steps.shape[0], length])
         prefixes = _numbers(prefixes * scalar(unknown + 1) + following, keys)
         yield _looked_up([places.get(gram, missing) for gram in level] + [missing], prefixes)
 
 
 def _numbers(x: Tensor, keys: Sequence[int]) -> Tensor:
     """The index of each element among the sorted keys, or the number of keys if it is not one."""
-    index = moves.shaped(_C_ops.searchsorted(constant(keys), x, False, False), dims(x))
+    index = tensor_ops.shaped(_C_ops.searchsorted(constant(keys), x, False, False), dims(x))
     found = _C_ops.equal(_looked_up([*keys, keys[-1]], index), x)
-    return moves.where(found, index, scalar(len(keys)))
+    return tensor_ops.where(found, index, scalar(len(keys)))
 
 
 def _looked_up(table: Sequence[int], index: Tensor) -> Tensor:
     shape = dims(index)
-    flat = moves.reshape(index, [product(shape)])
-    return moves.reshape(moves.take(constant(table), flat, 0), shape)
+    flat = tensor_ops.reshape(index, [product(shape)])
+    return tensor_ops.reshape(tensor_ops.take(constant(table), flat, 0), shape)

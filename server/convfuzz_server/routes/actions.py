@@ -6,9 +6,9 @@ from typing import Annotated
 
 from fastapi import APIRouter, Form, Response
 
-from convfuzz import arguments
+from convfuzz.campaign import arguments
 from convfuzz.campaign.builders import subject_names
-from convfuzz.records import Test
+from convfuzz.verdicts.verdict import Test
 from convfuzz_server import schemas
 from convfuzz_server.errors import Refusal
 from convfuzz_server.rendering import rendered

@@ -10,9 +10,10 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Form, Query
 from fastapi.responses import PlainTextResponse, Response, StreamingResponse
 
-from convfuzz.records import Mode, Test
 from convfuzz.reporting.json_summary import summary_json
 from convfuzz.store import queries
+from convfuzz.targets.target import Mode
+from convfuzz.verdicts.verdict import Test
 from convfuzz_server import campaigns, checks, findings, jobs, schemas
 from convfuzz_server.errors import Refusal, problems
 from convfuzz_server.guard import MOST_UPLOAD_BYTES

@@ -10,8 +10,8 @@ from fastapi import APIRouter, Depends
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 
-from convfuzz.records import Summary
 from convfuzz.reporting.json_summary import finding_json
+from convfuzz.store.records import Summary
 from convfuzz_server import campaigns, schemas
 from convfuzz_server.errors import problems
 from convfuzz_server.workspace import Here, Workspace

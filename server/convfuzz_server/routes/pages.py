@@ -8,14 +8,16 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from convfuzz import arguments
-from convfuzz.records import Kind, Mode, Status, Test
+from convfuzz.campaign import arguments
+from convfuzz.campaign.options import DEFAULT_EXAMPLES
 from convfuzz.reporting import words
-from convfuzz.settings import DEFAULT_EXAMPLES
 from convfuzz.store import queries
 from convfuzz.store.store import Store
+from convfuzz.targets.target import Mode
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Kind, Test
 from convfuzz_server import campaigns, checks, findings, heat_map, jobs, schemas
-from convfuzz_server.drawing import drawn
+from convfuzz_server.graph_layout import drawn
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.rendering import rendered
 from convfuzz_server.workspace import Here, Workspace

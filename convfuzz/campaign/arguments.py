@@ -1,0 +1,106 @@
+"""Reads op names, opset ranges, durations and the like as people type them."""
+
+from __future__ import annotations
+
+import difflib
+import math
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from convfuzz.errors import UsageError
+from convfuzz_strategies.schemas import DTYPES, NEWEST_OPSET, OLDEST_OPSET
+
+_DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212\u301c"), "-")
+_RANGE = re.compile(r"(\d{1,6})?(?:-|~|\.\.)(\d{1,6})?|(\d{1,6})", re.ASCII)
+_NUMBER = r"(\d+\.?\d*|\.\d+)"
+_UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_UNIT_WORDS = {"hours?|hrs?": "h", "minutes?|mins?": "m", "seconds?|secs?": "s"}
+_DTYPE_ALIASES = {
+    "float": "float32",
+    "double": "float64",
+    "half": "float16",
+    "boolean": "bool",
+    "fp32": "float32",
+    "fp64": "float64",
+    "fp16": "float16",
+    "bf16": "bfloat16",
+}
+
+
+def _normal(text: str) -> str:
+    """Without the full-width forms and typographic dashes that input methods and pages give."""
+    return unicodedata.normalize("NFKC", text).translate(_DASHES).replace("\u3001", ",").strip()
+
+
+def words(texts: str | Iterable[str]) -> list[str]:
+    joined = texts if isinstance(texts, str) else " ".join(texts)
+    return [word for word in re.split(r"[\s,;]+", _normal(joined)) if word]
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    by_case = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), by_case, 1)
+    return f"; did you mean {by_case[close[0]]}?" if close else ""
+
+
+def chosen(
+    texts: str | Iterable[str], known: Sequence[str], what: str, hint: str = ""
+) -> list[str]:
+    """The known names that were typed, in any letter case, each once."""
+    by_case = {name.lower(): name for name in known}
+    for word in words(texts):
+        if word.lower() not in by_case:
+            otherwise = hint or f"; choose from {', '.join(known)}"
+            raise UsageError(f"unknown {what} {word!r}{suggestion(word, known) or otherwise}")
+    return list(dict.fromkeys(by_case[word.lower()] for word in words(texts)))
+
+
+def opsets(text: str) -> tuple[int, ...]:
+    found: set[int] = set()
+    for part in words(re.sub(r"\s*(-|~|\.\.)\s*", r"\1", _normal(text))) or [""]:
+        if not (match := _RANGE.fullmatch(part)) or not any(match.groups()):
+            raise UsageError(f"cannot read the opsets {text!r}; write 13, 7-12, 13- or 7,11,13")
+        first = int(match[3] or match[1] or OLDEST_OPSET)
+        last = int(match[3] or match[2] or NEWEST_OPSET)
+        for opset in (first, last):
+            if not OLDEST_OPSET <= opset <= NEWEST_OPSET:
+                raise UsageError(f"opset {opset} is outside {OLDEST_OPSET}-{NEWEST_OPSET}")
+        if first > last:
+            raise UsageError(f"the opset range {part} is reversed; write {last}-{first}")
+        found.update(range(first, last + 1))
+    return tuple(sorted(found))
+
+
+def seconds(text: str | float) -> float:
+    compact = "".join(_normal(str(text)).lower().split())
+    for pattern, unit in _UNIT_WORDS.items():
+        compact = re.sub(pattern, unit, compact)
+    compact += "s" * bool(re.fullmatch(_NUMBER, compact))
+    parts = re.findall(_NUMBER + "(ms|h|m|s)", compact)
+    total = sum(float(number) * _UNITS[unit] for number, unit in parts)
+    if "".join(map("".join, parts)) != compact or not 0 < total < math.inf:
+        raise UsageError(f"cannot read {text!r} as a time above zero; write 90, 90s, 5m or 1h30m")
+    return total
+
+
+def dtypes(texts: str | Iterable[str]) -> tuple[str, ...]:
+    names = chosen([_DTYPE_ALIASES.get(w.lower(), w) for w in words(texts)], DTYPES, "dtype")
+    if not names:
+        raise UsageError("the list of dtypes is empty")
+    return tuple(name for name in DTYPES if name in names)
+
+
+def shard(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,9})\s*/\s*(\d{1,9})", _normal(text))
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise UsageError(f"cannot read the shard {text!r}; write I/N with I from 1 to N, as in 2/4")
+    return int(match[1]), int(match[2])
+
+
+def assignments(texts: Iterable[str], flag: str, example: str) -> dict[str, str]:
+    pairs = [text.partition("=") for text in texts]
+    for name, equals, value in pairs:
+        if not (name.strip() and equals and value.strip()):
+            raise UsageError(f"cannot read {flag} {name}{equals}{value}; write {flag} {example}")
+    return {name.strip(): value.strip() for name, _, value in pairs}

@@ -1,1 +1,0 @@
-"""Tolerances and differences between results. Pure NumPy."""

@@ -1,0 +1,124 @@
+"""Runs a graph's nodes in order: at once on eager tensors, or into the program being exported."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+import paddle
+
+from convfuzz.converter.errors import ModelError
+from convfuzz.converter.frontend.passes.fold_constants import folded
+from convfuzz.converter.runtime.shape_arithmetic import carry_sizes, followed
+from convfuzz.converter.runtime.static_values import StaticValue, materialized
+from convfuzz.converter.runtime.step import Step
+from convfuzz.converter.tensor import dtypes
+from convfuzz.converter.tensor.constants import lowering, stored, tracing
+
+Values = dict[ir.Value, Any]
+
+
+class ExecutionPlan:
+    """A sorted graph, ready to run."""
+
+    def __init__(self, graph: ir.Graph, opset: int) -> None:
+        self.graph = graph
+        self._nodes = [_PlannedNode(Step(node, opset)) for node in graph]
+        last_reader = {value: node for node in self._nodes for value in node.reads}
+        made = {*graph.inputs, *(output for node in graph for output in node.outputs)}
+        self.captured = [v for v in dict.fromkeys([*last_reader, *graph.outputs]) if v not in made]
+        """The initializers and outer-scope values that the graph reads."""
+        outputs = set(graph.outputs)
+        for value, node in last_reader.items():
+            if value not in outputs:
+                node.releases.append(value)
+
+    def run(self, inputs: Sequence[Any], outer: Mapping[ir.Value, Any]) -> list[Any]:
+        """The graph's outputs. `outer` has every value in `captured`."""
+        if len(inputs) != len(self.graph.inputs):
+            raise ModelError(f"expected {len(self.graph.inputs)} inputs, but got {len(inputs)}")
+        values: Values = {value: outer[value] for value in self.captured}
+        values.update(zip(self.graph.inputs, inputs, strict=True))
+        for node in self._nodes:
+            values.update(zip(node.step.node.outputs, node.run(values), strict=False))
+            for value in node.releases:
+                del values[value]
+        return [materialized(values[output]) for output in self.graph.outputs]
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute as a lowering receives it: call it with the subgraph's inputs."""
+
+    plan: ExecutionPlan
+    outer: Values
+
+    @property
+    def graph(self) -> ir.Graph:
+        return self.plan.graph
+
+    def __call__(self, *inputs: Any) -> list[Any]:
+        return self.plan.run([_foldable(value) for value in inputs], self.outer)
+
+    def check_arity(self, inputs: int, outputs: int) -> None:
+        found = len(self.graph.inputs), len(self.graph.outputs)
+        if found != (inputs, outputs):
+            raise ModelError(
+                f"a subgraph must have {inputs} inputs and {outputs} outputs, "
+                f"but has {found[0]} and {found[1]}"
+            )
+
+
+def _foldable(value: Any) -> Any:
+    """Counters and conditions stay known inside a loop that an export writes out."""
+    array = stored(value)
+    return StaticValue(array) if array is not None and array.dtype.kind in "bi" else value
+
+
+class _PlannedNode:
+    def __init__(self, step: Step) -> None:
+        self.step = step
+        self._plans = {
+            name: ExecutionPlan(attribute.as_graph(), step.opset)
+            for name, attribute in step.node.attributes.items()
+            if attribute.type == ir.AttributeType.GRAPH
+        }
+        self.reads = [value for value in step.node.inputs if value is not None]
+        self.reads += [value for plan in self._plans.values() for value in plan.captured]
+        self.releases: list[ir.Value] = []
+
+    def run(self, values: Values) -> list[Any]:
+        step = self.step
+        inputs = [None if value is None else values[value] for value in step.node.inputs]
+        if tracing() and (results := self._ahead_of_time(inputs)) is not None:
+            return results
+        subgraphs = {name: Subgraph(plan, values) for name, plan in self._plans.items()}
+        if not tracing():
+            return step.call(inputs, subgraphs)
+        with lowering(str(step)):
+            results = step.call(inputs, subgraphs)
+        carry_sizes(step, inputs, results)
+        return results
+
+    def _ahead_of_time(self, inputs: list[Any]) -> list[Any] | None:
+        """The results, if they need no op in the exported program."""
+        if (results := followed(self.step, inputs)) is not None:
+            return results
+        if self.step.info.op == "CastLike" and isinstance(inputs[1], paddle.pir.Value):
+            inputs = [inputs[0], StaticValue(np.zeros(0, dtypes.to_numpy(inputs[1].dtype)))]
+        # An empty optional is None too, but is not an omitted input.
+        given = [
+            value for value, source in zip(inputs, self.step.node.inputs, strict=True) if source
+        ]
+        if all(map(_is_settled, given)):
+            arrays = folded(self.step, [value and value.array for value in inputs])
+            return None if arrays is None else [StaticValue(array) for array in arrays]
+        return None
+
+
+def _is_settled(value: Any) -> bool:
+    """An export is not trained, so a scalar weight may be folded too."""
+    return isinstance(value, StaticValue) and (not value.weight or value.array.size == 1)

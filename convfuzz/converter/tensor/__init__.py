@@ -1,0 +1,1 @@
+"""Dtypes, symbolic sizes, and the helpers that several op families share."""

@@ -1,0 +1,180 @@
+"""The shapes of tensors, and their axes, as lists of integers that an export may not know yet."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Annotated, TypeAlias
+
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.tensor.constants import known, remembered, tracing
+from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, pick, product, require, total
+
+Ints: TypeAlias = Annotated[list[Dim], "ints"]
+"""Marks a lowering's argument that wants an integer attribute or input as a flat list."""
+
+Int: TypeAlias = Annotated[Dim, "int"]
+"""Marks a lowering's argument that wants an integer attribute or input as one number."""
+
+BEYOND_ANY_SIZE = 2**62
+
+
+def dims(x: Tensor) -> list[Dim]:
+    """The shape of `x`. Use it, not `x.shape`, which in an export has -1 for a dynamic size."""
+    shape = list(x.shape)
+    if -1 not in shape:
+        return shape
+    if id(x) not in remembered():
+        sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
+        for axis in [axis for axis, size in enumerate(shape) if size == -1]:
+            shape[axis] = Sym(_element(sizes, axis), (0, BEYOND_ANY_SIZE - 1))
+        remember_dims(x, shape)
+    return list(remembered()[id(x)][1])
+
+
+def remember_dims(x: Tensor, shape: Sequence[Dim]) -> None:
+    remembered()[id(x)] = x, list(shape)  # The tensor is held so that its id is not reused.
+
+
+def _element(values: Tensor, index: int) -> Tensor:
+    return _C_ops.slice(values, [0], [index], [index + 1], [1], [0])
+
+
+def ints_of(x: Tensor) -> list[Dim]:
+    """The elements of a small tensor, flattened and cast to integers."""
+    if -1 in x.shape:
+        raise UnsupportedError("an export must know how many axes, sizes or pads an operand holds")
+    count = functools.reduce(operator.mul, x.shape, 1)
+    if count == 0:
+        return []
+    if (values := known(x)) is not None:
+        return list(_flattened(values))
+    flat = cast(x if x.ndim == 1 else _C_ops.reshape(x, [count]), paddle.int64)
+    return [Sym(_element(flat, index)) for index in range(count)]
+
+
+def _flattened(values: list | float) -> Iterable[int]:
+    if isinstance(values, list):
+        return (item for value in values for item in _flattened(value))
+    return (int(values),)
+
+
+def int_of(x: Tensor) -> Dim:
+    """The value of a tensor of one element."""
+    if tracing() and -1 in x.shape:
+        return Sym(_C_ops.reshape(x, []))
+    return only(ints_of(x))
+
+
+def only(values: Sequence[Dim]) -> Dim:
+    if len(values) != 1:
+        raise ModelError(f"expected one value, but got {len(values)}")
+    return values[0]
+
+
+def broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
+    """The shape that tensors of these shapes broadcast to."""
+    rank = max(map(len, shapes))
+    result: list[Dim] = [1] * rank
+    for shape in shapes:
+        for axis, size in enumerate(shape, rank - len(shape)):
+            result[axis] = _broadcast_size(result[axis], size)
+    return result
+
+
+def _broadcast_size(a: Dim, b: Dim) -> Dim:
+    if equals(a, 1) or a is b:
+        return b
+    if equals(b, 1):
+        return a
+    if isinstance(a, Sym):
+        return _broadcast_symbols(a, b) if isinstance(b, Sym) else b
+    if not isinstance(b, Sym) and a != b:
+        raise ModelError(f"sizes {a} and {b} do not broadcast")
+    return a
+
+
+def _broadcast_symbols(a: Sym, b: Sym) -> Dim:
+    """A size that has met another once, as a signal meets its mask, stays as it is after that."""
+    covers = a.covers | b.covers
+    if covers in (a.covers, b.covers):
+        return a if covers == a.covers else b
+    if covers not in remembered():
+        size = remembered()[covers] = pick(a == 1, b, a)
+        if isinstance(size, Sym) and size is not a and size is not b:
+            size.covers = covers | size.covers
+    return remembered()[covers]
+
+
+def is_empty(*shapes: Sequence[Dim]) -> bool:
+    """Whether one of the shapes is known, now, to hold no element."""
+    return any(equals(size, 0) for shape in shapes for size in shape)
+
+
+def same_shape(a: Sequence[Dim], b: Sequence[Dim | None]) -> Dim:
+    """Whether two shapes are equal, where None is any size."""
+    pairs = zip(a, b, strict=False)
+    return len(a) == len(b) and product(own == size for own, size in pairs if size is not None)
+
+
+def require_shape(name: str, x: Tensor | None, shape: Sequence[Dim | None]) -> None:
+    """Refuse an operand that does not have this shape, in which None is any size."""
+    if x is not None and not equals(fits := same_shape(dims(x), shape), 1):
+        wanted = ", ".join("?" if size is None else str(size) for size in shape)
+        require(fits, f"{name} must have shape [{wanted}], but has {dims(x)}")
+
+
+def require_broadcast(name: str, x: Tensor | Sequence[Dim], shape: Sequence[Dim]) -> None:
+    """Refuse an operand, or one with these sizes, that does not broadcast to this shape."""
+    sizes = list(x) if isinstance(x, Sequence) else dims(x)
+    pairs = zip(reversed(sizes), reversed(shape), strict=False)
+    fits = len(sizes) <= len(shape) and product((own == 1) | (own == size) for own, size in pairs)
+    require(fits, f"{name} of shape {sizes} does not broadcast to {list(shape)}")
+
+
+def checked_axis(axis: int, rank: int) -> int:
+    """The axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise ModelError(f"axis {axis} is out of range for rank {rank}")
+    return axis % rank
+
+
+def checked_axes(axes: Sequence[Dim], rank: int) -> list[Dim]:
+    """The axes counted from the front, in the order given. None may repeat."""
+    result = [checked_axis(a, rank) if isinstance(a, int) else _wrapped(a, rank) for a in axes]
+    ints = [axis for axis in result if not isinstance(axis, Sym)]
+    if len(set(ints)) < len(ints):
+        raise ModelError(f"axes {ints} name one axis twice")
+    if len(ints) < len(result):
+        require(product(a != b for a, b in itertools.combinations(result, 2)), "an axis repeats")
+    return result
+
+
+def _wrapped(axis: Sym, rank: int) -> Dim:
+    require((axis >= -rank) & (axis < rank), "an axis is out of range")
+    return axis % max(rank, 1)
+
+
+def axis_flags(axes: Sequence[Dim], rank: int) -> list[Dim]:
+    """For each axis of a tensor of this rank, 1 if it is among `axes` and 0 if not."""
+    axes = checked_axes(axes, rank)
+    return [total(axis == position for axis in axes) for position in range(rank)]
+
+
+def without(shape: Sequence[Dim], flags: Sequence[Dim], count: int) -> list[Dim]:
+    """`shape` without the `count` sizes whose flag is set."""
+    if (ints := fixed(flags)) is not None:
+        return [size for size, flag in zip(shape, ints, strict=True) if not flag]
+    result: list[Dim] = [0] * (len(shape) - count)
+    kept: Dim = 0
+    for size, flag in zip(shape, flags, strict=True):
+        stays = 1 - flag
+        result = [old + (kept == place) * stays * size for place, old in enumerate(result)]
+        kept += stays
+    return result

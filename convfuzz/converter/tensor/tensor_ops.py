@@ -1,0 +1,179 @@
+"""Data movement that is right for every rank, for empty tensors and for run-time sizes.
+
+Paddle's own slice, tile, expand and where stop at ranks 6 to 8, and many kernels mishandle empty
+tensors. These functions work on the dtypes that `dtypes.widened` gives.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.frontend.limits import check_size
+from convfuzz.converter.tensor.constants import constant, tracing
+from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims
+from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
+from convfuzz.converter.tensor.symbols import (
+    Dim,
+    Sym,
+    equals,
+    fixed,
+    form_of,
+    int_array,
+    product,
+    scalar,
+    total,
+)
+
+_SLICE_RANK = 6
+_EXPAND_RANK = 8
+
+
+def shaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """Tell an export the shape of the new tensor `x`, where Paddle infers less or infers wrong.
+
+    Later ops use these sizes in place of the tensor's own. Give -1 for one that is not known.
+    """
+    if tracing():
+        sizes = [-1 if isinstance(size, Sym) else int(size) for size in shape]
+        if sizes != list(x.shape):
+            x.set_type(paddle.base.libpaddle.pir.create_shaped_type(x.type(), sizes))
+        if -1 in sizes and not any(equals(size, -1) for size in shape):
+            remember_dims(x, shape)
+    return x
+
+
+def _check_limits(shape: Sequence[Dim]) -> None:
+    if len(shape) > MAX_RANK:
+        raise UnsupportedError(f"Paddle has no tensors of rank {len(shape)}; its limit is 9")
+    check_size(fixed(shape) or ())
+
+
+def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`x` in the given shape. Every size is literal: there is no -1, and 0 means empty."""
+    _check_limits(shape)
+    sizes = fixed(shape)
+    if sizes is not None and -1 not in x.shape:
+        if sizes == list(x.shape):
+            return x
+        if math.prod(sizes) != math.prod(x.shape) or min(sizes, default=0) < 0:
+            raise ModelError(f"cannot reshape {list(x.shape)} to {sizes}")
+    elif any(equals(size, 0) for size in shape):
+        # Paddle reads 0 as "copy this size" unless it knows that the input is empty.
+        return full(shape, 0, x.dtype)
+    elif _has_shape(x, shape):
+        return x
+    return shaped(_C_ops.reshape(x, int_array(shape)), shape)
+
+
+def _has_shape(x: Tensor, shape: Sequence[Dim]) -> bool:
+    if not tracing():
+        return list(shape) == list(x.shape)
+    return x.ndim == len(shape) and list(map(form_of, dims(x))) == list(map(form_of, shape))
+
+
+def unsqueeze(x: Tensor, axis: int) -> Tensor:
+    shape = dims(x)
+    shape.insert(axis % (x.ndim + 1), 1)
+    return reshape(x, shape)
+
+
+def as_3d(x: Tensor, axis: int) -> Tensor:
+    """`x` as [everything before `axis`, `axis`, everything after]. `axis` is not negative."""
+    shape = dims(x)
+    return reshape(x, [product(shape[:axis]), shape[axis], product(shape[axis + 1 :])])
+
+
+def transpose(x: Tensor, order: Sequence[int]) -> Tensor:
+    if list(order) == list(range(x.ndim)):
+        return x
+    shape = dims(x)
+    return shaped(_C_ops.transpose(x, list(order)), [shape[axis] for axis in order])
+
+
+def move_axis(x: Tensor, source: int, destination: int) -> Tensor:
+    order = [axis for axis in range(x.ndim) if axis != source % x.ndim]
+    order.insert(destination % x.ndim, source % x.ndim)
+    return transpose(x, order)
+
+
+def full(shape: Sequence[Dim], value: float, dtype: DType) -> Tensor:
+    if value != 0:
+        return expand(constant(value, dtype), shape)
+    _check_limits(shape)
+    return shaped(paddle.zeros(int_array(shape), dtype), shape)
+
+
+def arange(count: Dim, dtype: DType = paddle.int64) -> Tensor:
+    """0, 1, ... up to but excluding `count`, which is not negative."""
+    if equals(count, 0):
+        return full([0], 0, dtype)
+    _check_limits([count])
+    values = _C_ops.arange(scalar(0), scalar(count), scalar(1), paddle.int64, paddle.CPUPlace())
+    return cast(shaped(values, [count]), dtype)
+
+
+def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """`x` broadcast to exactly `shape`."""
+    _check_limits(shape)
+    if _has_shape(x, shape):
+        return x
+    if any(equals(size, 0) for size in shape):
+        return full(shape, 0, x.dtype)
+    wide = widened(x)
+    if len(shape) <= _EXPAND_RANK and (sizes := fixed(shape)) is not None and -1 not in x.shape:
+        return cast(_C_ops.expand(wide, sizes), x.dtype)
+    # x - 0 is x, even for -0.0, and broadcasts at every rank and to run-time sizes of 0.
+    return cast(shaped(_C_ops.subtract(wide, full(shape, 0, wide.dtype)), shape), x.dtype)
+
+
+def where(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    """Elementwise choice with broadcasting. The branches have one dtype."""
+    operands = condition, then, otherwise
+    shape = broadcast(*map(dims, operands))
+    return shaped(_C_ops.where(*(expand(operand, shape) for operand in operands)), shape)
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """The slices of `x` at 1-d `indices` along `axis`. Neither indices nor axis is negative."""
+    shape = dims(x)
+    shape[axis] = dims(indices)[0]
+    if any(equals(size, 0) for size in shape):
+        return full(shape, 0, x.dtype)
+    if axis and fixed(shape) is None:
+        # An exported gather gives an empty result the shape that it would have on axis 0.
+        return shaped(_C_ops.index_select(x, indices, axis), shape)
+    return shaped(_C_ops.gather(x, indices, axis), shape)
+
+
+def narrow(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
+    """`length` slices of `x` from `start` on, all within bounds. `axis` is not negative."""
+    shape = dims(x)
+    if equals(start, 0) and form_of(shape[axis]) == form_of(length):
+        return x
+    shape[axis] = length
+    if any(equals(size, 0) for size in shape):
+        return full(shape, 0, x.dtype)
+    if x.ndim > _SLICE_RANK:
+        return reshape(narrow(as_3d(x, axis), 1, start, length), shape)
+    starts, ends = int_array([start]), int_array([start + length])
+    return shaped(_C_ops.slice(x, [axis], starts, ends, [1], []), shape)
+
+
+def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
+    """`axis` is not negative."""
+    if len(parts) == 1:
+        return parts[0]
+    joined = _C_ops.concat(list(parts), axis)
+    if -1 not in joined.shape:
+        return joined
+    shapes = [dims(part) for part in parts]
+    shape = [
+        min(sizes, key=lambda size: isinstance(size, Sym)) for sizes in zip(*shapes, strict=True)
+    ]
+    shape[axis] = total(sizes[axis] for sizes in shapes)
+    return shaped(joined, shape)

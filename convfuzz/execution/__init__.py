@@ -1,1 +1,0 @@
-"""Runs targets and oracles in sandboxes, and reaches a verdict on each case."""

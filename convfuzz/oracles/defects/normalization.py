@@ -1,0 +1,121 @@
+"""Where the oracles are silently wrong on normalizations."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from onnx import helper
+
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
+from convfuzz_strategies.view import NodeView
+
+_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+
+
+def _narrower_stash(node: NodeView, array: np.ndarray) -> bool:
+    stash = node.get("stash_type")
+    if stash is None:
+        return False
+    return _BITS.get(helper.tensor_dtype_to_np_dtype(stash).name, 0) < _BITS[array.dtype.name]
+
+
+@defect(
+    RUNTIME,
+    "LayerNormalization",
+    reason="stash_type is ignored, so the input is not rounded to it",
+    witness=Witness(
+        21,
+        "(double[1,2] x, double[2] s) => (double[1,2] y) { y = LayerNormalization(x, s) }",
+        {"x": [2**30, 2**30 + 1], "s": [1, 1]},
+        [[0, 0]],
+    ),
+)
+def ignores_stash_type(node: NodeView) -> bool:
+    return _narrower_stash(node, node.x)
+
+
+@defect(
+    RUNTIME,
+    "LayerNormalization",
+    reason="the Mean of a row with an infinity is NaN",
+    witness=Witness(
+        21,
+        "(float[3] x, float[3] s) => (float[3] y, float[1] m) { y, m = LayerNormalization(x, s) }",
+        {"x": [1, math.inf, 2], "s": [1, 1, 1]},
+        [[math.nan] * 3, [math.inf]],
+    ),
+)
+def infinite_mean(node: NodeView) -> bool:
+    return node.wants(1) and bool(np.isinf(node.x).any())
+
+
+@defect(
+    RUNTIME,
+    "BatchNormalization",
+    reason="training writes the running statistics over its inputs, which may still be read",
+    witness=Witness(
+        21,
+        """(float16[2,1] x, float16[1] s, float16[1] m, float16[1] v)
+        => (float16[2,1] y, float16[1] a, float16[1] b)
+        { y, a, b = BatchNormalization <training_mode = 1, momentum = 0.5> (x, s, m, m, v) }""",
+        {"x": [3, 5], "s": [1], "m": [0], "v": [3]},
+        [[-1, 1], [2], [2]],
+    ),
+)
+def overwrites_statistics(node: NodeView) -> bool:
+    if not node.get("training_mode"):
+        return False
+    names = [tensor.name for tensor in node.inputs if tensor]
+    # Other nodes may read a computed tensor too.
+    return any(t and (names.count(t.name) > 1 or t.form == "computed") for t in node.inputs[3:])
+
+
+@defect(
+    RUNTIME,
+    "MeanVarianceNormalization",
+    reason="1e-9 is not added to the standard deviation",
+    witness=Witness(
+        13,
+        "(float[2] x) => (float[2] y) { y = MeanVarianceNormalization <axes = [0]> (x) }",
+        {"x": [1, 1]},
+        [[0, 0]],
+    ),
+)
+def no_epsilon(node: NodeView) -> bool:
+    if node.version >= 29 or not node.x.size:
+        return False
+    with np.errstate(all="ignore"):
+        deviations = node.x.astype(np.float64).std(tuple(node.values("axes")) or None)
+    return bool(np.any(deviations < 1e-3))
+
+
+@defect(
+    RUNTIME,
+    "LRN",
+    reason="the sum of squares slides along the channels, and stays NaN once it has left one",
+    witness=Witness(
+        21,
+        "(float[1,2,1,1] x) => (float[1,2,1,1] y) { y = LRN <size = 1> (x) }",
+        {"x": [math.nan, 0]},
+        [[math.nan, 0]],
+    ),
+)
+def sliding_sum(node: NodeView) -> bool:
+    return not np.isfinite(node.x).all()
+
+
+@defect(
+    REFERENCE,
+    "LRN",
+    reason="alpha / size is rounded to float32, even for a float64 input",
+    witness=Witness(
+        21,
+        "(double[1,1] x) => (double[1,1] y) { y = LRN <size = 3, alpha = 1.0, beta = 1.0> (x) }",
+        {"x": [3]},
+        [[0.75]],
+    ),
+)
+def alpha_in_float32(node: NodeView) -> bool:
+    share = float(node.get("alpha")) / node.get("size")
+    return node.x.dtype == np.float64 and float(np.float32(share)) != share

@@ -1,0 +1,73 @@
+"""The text files in a finding's folder: the model, a bug report, and a script that replays it."""
+
+from __future__ import annotations
+
+import pprint
+from pathlib import Path
+
+import onnx
+
+from convfuzz.reporting import words
+from convfuzz.reporting.bug_report import bug_report
+from convfuzz.targets.target import Target
+from convfuzz.triage.finding import Found
+from convfuzz.verdicts.consensus import is_free, is_scaled
+from convfuzz.verdicts.differences import TOLERANCES
+from convfuzz.verdicts.gradients import tolerance_for
+from convfuzz.verdicts.invalid import refusal_pattern
+from convfuzz.verdicts.kinds import stored_case
+from convfuzz.verdicts.verdict import Kind, Test
+from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
+
+_SCRIPT = Path(__file__).with_name("repro_script.py")
+_X2PADDLE = Path(__file__).parents[1] / "targets" / "x2paddle_adapter.py"
+_EMPTY_SETTINGS = "SETTINGS: dict[str, Any] = {}"
+_IMPORT_SECONDS = 20
+_WHOLE_TEXT_BYTES = 100_000
+
+
+def companions(found: Found, target: Target) -> dict[str, str]:
+    content = found.reproducer.model
+    small = len(content) < _WHOLE_TEXT_BYTES
+    text = (
+        onnx.printer.to_text(onnx.load_from_string(content)) if small else words.model_text(content)
+    )
+    files = {"model.txt": text + "\n", "report.md": bug_report(found)}
+    if target.implementation == "x2paddle":
+        files[_X2PADDLE.name] = _X2PADDLE.read_text(encoding="utf-8")
+    return files | {"repro.py": _script(found, target)}
+
+
+def _script(found: Found, target: Target) -> str:
+    finding = found.finding
+    folder = finding.versions.get("target", {}).get("folder")
+    settings = {
+        "target": target.implementation,
+        "mode": str(target.mode),
+        "test": str(finding.trigger.test),
+        "folders": [folder] if folder else [],
+        "timeout": target.timeout + _IMPORT_SECONDS,
+        "tolerances": TOLERANCES | dict(target.tolerances),
+    } | _judging(found, target)
+    filled = _EMPTY_SETTINGS.removesuffix("{}") + pprint.pformat(settings, sort_dicts=False)
+    return _SCRIPT.read_text(encoding="utf-8").replace(_EMPTY_SETTINGS, filled)
+
+
+def _judging(found: Found, target: Target) -> dict[str, object]:
+    """What the script needs to know for the finding's kind of test."""
+    finding, case = found.finding, stored_case(found)
+    if finding.trigger.test == Test.INVALID:
+        return {"refusal": refusal_pattern(target)}
+    if finding.trigger.test == Test.GRADIENTS:
+        fixed, outputs = fixed_outputs(case.model, case.opset), case.model.graph.output
+        return {
+            "leaves": list(float_leaves(case.model, case.feeds)),
+            "variables": variables(case),
+            "fixed outputs": [i for i, output in enumerate(outputs) if output.name in fixed],
+            "gradient tolerance": tolerance_for(case, target.tolerances),
+        }
+    return {
+        "scaled": is_scaled(case),
+        "fixed values": not is_free(case),
+        "unjudged": finding.detail if is_free(case) and finding.kind == Kind.VALUE else "",
+    }

@@ -1,0 +1,1 @@
+"""A child process, its limits and its wire. Knows nothing of ONNX."""

@@ -1,0 +1,153 @@
+"""The sandbox process. It imports a service once, then forks a runner whenever it is asked to.
+
+A crash or a kill thus costs a fork, not another import of Paddle.
+
+    python child.py CONTROL_FD SCRATCH_FOLDER
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import importlib.util
+import os
+import resource
+import shutil
+import signal
+import socket
+import sys
+import sysconfig
+import traceback
+import warnings
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_LIBRARIES = ("/paddle/", "/numpy/", "/onnx/", "/onnxruntime/", "/decorator", "<frozen ")
+
+
+def _die_with_parent(enabled: bool = True) -> None:
+    if sys.platform == "linux":
+        set_parent_death_signal = 1
+        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL if enabled else 0)
+
+
+def _import_convfuzz() -> None:
+    """Load this copy of the package, but not its neighbours, which suit another interpreter."""
+    spec = importlib.util.spec_from_file_location(
+        "convfuzz", _PACKAGE / "__init__.py", submodule_search_locations=[str(_PACKAGE)]
+    )
+    assert spec is not None and spec.loader is not None
+    sys.modules["convfuzz"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(sys.modules["convfuzz"])
+
+
+def _described(error: BaseException) -> tuple[str, ...]:
+    """("raised", type, message, the function at fault, traceback), of the error's root cause.
+
+    Converters wrap whatever goes wrong in one "could not convert" error, which tells nothing apart.
+    """
+    chain = [error]
+    while len(chain) < 20:
+        cause = chain[-1].__cause__ or (
+            not chain[-1].__suppress_context__ and chain[-1].__context__
+        )
+        if not cause:
+            break
+        chain.append(cause)
+    standard = sysconfig.get_path("stdlib")
+    frames = [
+        frame.name
+        for link in chain
+        for frame in traceback.extract_tb(link.__traceback__)
+        if not any(part in frame.filename for part in _LIBRARIES)
+        and not (frame.filename.startswith(standard) and "-packages" not in frame.filename)
+    ]
+    trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
+    root = chain[-1]
+    wrapper = "" if root is error else f"{type(error).__name__}: {error}"[:4000]
+    return "raised", type(root).__name__, str(root)[:4000], frames[-1], trace[-8000:], wrapper
+
+
+def _limit_memory(extra: int) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + extra, used + extra))
+
+
+def _serve(service: Any, channel: socket.socket) -> None:
+    from convfuzz.sandbox import wire
+
+    while True:
+        method, arguments = wire.receive(channel)
+        try:
+            reply: tuple[Any, ...] = "ok", getattr(service, method)(*arguments)
+        except NotImplementedError as error:
+            reply = "unsupported", str(error)[:4000]
+        except SystemExit as error:
+            os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
+        except BaseException as error:
+            reply = _described(error)
+        channel.sendall(wire.framed(reply))
+
+
+def _supervise(control: socket.socket) -> None:
+    from convfuzz.sandbox import wire
+
+    module, arguments, memory = wire.receive(control)
+    try:
+        service = importlib.import_module(module).Service(*arguments)
+    except BaseException as error:
+        control.sendall(wire.framed(_described(error)))
+        return
+    # From here on the end of `control` tells of the owner's death, and leaves time to clean up.
+    _die_with_parent(False)
+    control.sendall(wire.framed(("ok", None)))
+    gc.freeze()  # Or each runner's collector would walk, and so copy, all that the imports made.
+    while descriptors := socket.recv_fds(control, 1, 1)[1]:
+        runner = os.fork()
+        if runner == 0:
+            try:
+                control.close()
+                os.setpgid(0, 0)
+                _die_with_parent()
+                _limit_memory(memory)
+                _serve(service, socket.socket(fileno=descriptors[0]))
+            finally:
+                os._exit(1)
+        os.close(descriptors[0])
+        try:
+            control.recv(1)
+        finally:
+            for kill in (os.killpg, os.kill):
+                with contextlib.suppress(OSError):
+                    kill(runner, signal.SIGKILL)
+        status = os.waitstatus_to_exitcode(os.waitpid(runner, 0)[1])
+        control.sendall(wire.framed(status))
+
+
+def main() -> None:
+    _die_with_parent()
+    descriptor, scratch = int(sys.argv[1]), sys.argv[2]
+    if Path(sys.path[0]).resolve() == Path(__file__).resolve().parent:
+        del sys.path[0]  # Its files would shadow packages.
+    del sys.argv[1:]
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    warnings.simplefilter("ignore")
+    os.set_inheritable(descriptor, False)
+    try:
+        _import_convfuzz()
+        _supervise(socket.socket(fileno=descriptor))
+    except (EOFError, ConnectionError):
+        pass
+    except BaseException:
+        traceback.print_exc()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

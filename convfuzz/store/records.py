@@ -1,0 +1,145 @@
+"""What is kept of a campaign."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from convfuzz.targets.target import Target
+from convfuzz.triage.finding import Finding, Status
+from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer, Test
+
+
+class State(enum.StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    DONE = "done"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a campaign is asked to do."""
+
+    names: tuple[str, ...]
+    """Ops and patterns."""
+    target: Target
+    opsets: tuple[int, ...]
+    dtypes: tuple[str, ...]
+    seed: int
+    max_examples: int | None = None
+    seconds: float | None = None
+    everything: bool = False
+    """Whether the names come from `--all`, and were not typed."""
+    graphs: bool = False
+    tests: tuple[Test, ...] = (Test.VALUES,)
+    shard: tuple[int, int] = (1, 1)
+    model: str | None = None
+    """The file, or the first, if the campaign checks a model or scans tests."""
+    scanned: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Dispute:
+    """A case on which the oracles differ. `expected` is the reference's, `actual` onnxruntime's."""
+
+    id: str
+    op: str
+    opset: int
+    detail: str
+    reproducer: Reproducer
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A finding as one campaign, or the store, sees it."""
+
+    finding: Finding
+    status: Status
+    path: str
+    first_seen: str = ""
+    last_seen: str = ""
+    returned: bool = False
+    """Whether it had been fixed, and is back."""
+
+
+@dataclass(frozen=True)
+class Checked:
+    """What `convfuzz check` learnt of a whole model."""
+
+    outcome: Outcome
+    message: str
+    inputs: Mapping[str, str]
+    error: float | None = None
+    """The greatest error, as a share of its output's largest element."""
+    drift: bool = False
+    node: str | None = None
+    """The first node that diverges."""
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a campaign has counted so far."""
+
+    seconds: float = 0.0
+    models: int = 0
+    outcomes: Counts = field(default_factory=Counts)
+    cells: Mapping[str, Mapping[int, Counts]] = field(default_factory=dict)
+    """By op, then opset. A graph counts once in `outcomes`, and here for each of its ops."""
+    tests: Mapping[str, Mapping[str, Counts]] = field(default_factory=dict)
+    """By kind of test, then op."""
+    reasons: Mapping[str, str] = field(default_factory=dict)
+    """For each op, why one of its cases was unsupported or undecided."""
+    lone: int = 0
+    """Decided cases that only one oracle could answer."""
+    disputes: int = 0
+    untriaged: int = 0
+    """Failing cases unlike every finding's trigger, for which no time was left."""
+    units: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For resuming: by kind of test and op, the next work unit, then those before it not done."""
+    unexplained: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    """For resuming: the units that are counted, but have a failure that waits to be shrunk."""
+    timeline: tuple[tuple[float, Counts, int], ...] = ()
+    """Seconds, outcomes and the number of findings, at up to 240 moments."""
+    checked: Checked | None = None
+
+    def of_op(self, op: str) -> Counts:
+        return sum(self.cells.get(op, {}).values(), Counts())
+
+
+@dataclass(frozen=True)
+class Summary:
+    id: str
+    plan: Plan
+    state: State
+    created: str
+    progress: Progress
+    findings: tuple[Sighting, ...] = ()
+    """New and known, the silent ones first."""
+    fixed: tuple[Sighting, ...] = ()
+    versions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+    """Warnings, and the reason why a campaign failed."""
+
+    @property
+    def new(self) -> list[Sighting]:
+        return [sighting for sighting in self.findings if sighting.status == Status.NEW]
+
+    @property
+    def idle_ops(self) -> list[str]:
+        """The ops that decided nothing, without those of which this shard had no share."""
+        sharded = self.plan.shard[1] > 1
+        counts = {name: self.progress.of_op(name) for name in self.plan.names}
+        return [op for op, n in counts.items() if not n.decided and (n.total or not sharded)]
+
+    @property
+    def exit_status(self) -> int:
+        if self.new:
+            return 1
+        if self.state == State.INTERRUPTED:
+            return 130
+        idle = not self.progress.outcomes.decided or (self.idle_ops and not self.plan.everything)
+        return 3 if idle or self.state == State.FAILED else 0

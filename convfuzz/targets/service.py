@@ -1,0 +1,95 @@
+"""The service that runs a target."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.metadata
+import os
+import platform
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx.parser
+
+from convfuzz.sandbox import wire
+
+_ADAPTERS = {"builtin": "builtin", "x2paddle": "x2paddle_adapter"}
+_WARM_UP = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
+_PACKAGES = ("onnx", "numpy", "paddlepaddle", "x2paddle")
+
+
+class Service:
+    def __init__(self, name: str, mode: str) -> None:
+        self._found = {"python": platform.python_version()}
+        if name in _ADAPTERS:
+            adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
+            self._prepare = getattr(adapter, f"prepare_{mode}")
+            # Whatever loads on first use is loaded once, here, and not again by every runner.
+            self._prepare(onnx.parser.parse_model(_WARM_UP))({"x": np.ones(1, np.float32)})
+            return
+        sys.path.insert(0, os.getcwd())
+        module, _, path = name.partition(":")
+        self._prepare = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+        if file := getattr(sys.modules[module.partition(".")[0]], "__file__", None):
+            # For repro.py, which may be run from any folder.
+            self._found["folder"] = str(Path(file).parents[Path(file).stem == "__init__"])
+        if not callable(self._prepare):
+            raise TypeError(f"{name} is not callable")
+
+    def run(self, model: bytes, feeds: dict[str, wire.Packed]) -> list[wire.Packed]:
+        inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
+        results = self._prepare(onnx.ModelProto.FromString(model))(inputs)
+        if not isinstance(results, (list, tuple)):
+            raise TypeError(
+                f"the target must return a list of arrays, not {type(results).__name__}"
+            )
+        return [wire.packed(_array(result)) for result in results]
+
+    def gradients(
+        self,
+        model: bytes,
+        feeds: dict[str, wire.Packed],
+        cotangents: list[wire.Packed],
+        names: list[str],
+    ) -> dict[str, wire.Packed | None]:
+        """A missing gradient is zero. One that is NotImplemented comes back as None."""
+        if (hook := getattr(self._prepare, "gradients", None)) is None:
+            raise NotImplementedError("the target has no `gradients` hook")
+        inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
+        weights = [wire.unpacked(item) for item in cotangents]
+        found = hook(onnx.ModelProto.FromString(model), inputs, weights, list(names))
+        if not isinstance(found, Mapping):
+            raise TypeError(f"the gradients hook must return a dict, not {type(found).__name__}")
+        return {
+            name: None if found[name] is NotImplemented else wire.packed(_array(found[name]))
+            for name in names
+            if found.get(name) is not None
+        }
+
+    def versions(self) -> dict[str, str]:
+        found = dict(self._found)
+        for package in _PACKAGES:
+            if package.replace("paddlepaddle", "paddle") in sys.modules:
+                try:
+                    found[package] = importlib.metadata.version(package)
+                except importlib.metadata.PackageNotFoundError:
+                    found[package] = "not installed"
+        return found
+
+    def lowerings(self) -> dict[str, list[tuple[int, int]]]:
+        """The schema versions that the builtin converter covers, as ranges for each op."""
+        from convfuzz.converter.registry import lowerings
+
+        return {op: sorted(entry.versions for entry in found) for op, found in lowerings().items()}
+
+
+def _array(result: Any) -> np.ndarray:
+    array = np.asarray(result)
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"the target returned {type(result).__name__} in place of a numeric array")
+    return array.astype(array.dtype.newbyteorder("=")) if array.dtype.byteorder == ">" else array

@@ -1,0 +1,225 @@
+"""Known findings do not fail a run, other faults do, and the file stays the team's own."""
+
+import datetime
+import shutil
+import tomllib
+from dataclasses import replace
+
+import onnx
+import pytest
+
+from convfuzz.baseline.editing import remove_entries
+from convfuzz.baseline.file import read_baseline
+from convfuzz.baseline.model_text import exact_text, from_text
+from convfuzz.baseline.update import accept
+from nightly import campaign, command, ids, switch_on
+
+OPS = "LeakyRelu Neg"
+
+
+@pytest.fixture(scope="module")
+def first(tmp_path_factory):
+    out = tmp_path_factory.mktemp("first") / "reports"
+    return out, campaign(out, OPS, "alpha dtype", examples=60)
+
+
+@pytest.fixture
+def out(first, tmp_path):
+    return shutil.copytree(first[0], tmp_path / "reports")
+
+
+@pytest.fixture
+def known(out):
+    assert command("baseline", "update", cwd=out.parent).status == 0
+    return out / "known.toml"
+
+
+def entries(path):
+    return {entry.found.finding.op: entry for entry in read_baseline(path).entries}
+
+
+def test_a_finding_that_is_only_in_the_store_is_still_new(first, out):
+    assert ids(campaign(out, OPS, "alpha dtype", examples=4).new) == ids(first[1].new) != []
+
+
+def test_a_fresh_clone_with_another_seed_knows_the_entries(first, known, tmp_path):
+    summary = campaign(tmp_path / "clone", OPS, "alpha dtype", seed=2, baseline=known)
+
+    assert (summary.exit_status, len(summary.findings)) == (0, 2)
+    assert ids(summary.findings) == ids(first[1].findings)
+
+
+def test_another_fault_with_the_same_op_and_symptom_fails_the_run(known, out):
+    summary = campaign(out, "LeakyRelu", "alpha rank", seed=2, examples=80)
+
+    (new,) = summary.new
+    assert "rank" in new.finding.title
+    assert (summary.exit_status, len(summary.findings)) == (1, 2)
+
+
+def test_a_known_fault_of_an_op_is_not_new_within_a_pattern_but_another_is(tmp_path):
+    out = tmp_path / "reports"
+    (entry,) = campaign(out, "Pad", "pad", examples=60).new
+    assert command("baseline", "update", cwd=tmp_path).status == 0
+
+    same = campaign(out, "Pad PadLike", "pad", seed=2, examples=120)
+    other = campaign(out, "PadLike", "pad joined", seed=3, examples=120)
+
+    assert [(s.finding.id, s.finding.affects) for s in same.findings] == [
+        (entry.finding.id, ("Pad", "PadLike"))
+    ]
+    assert (same.exit_status, other.exit_status) == (0, 1)
+    assert {s.finding.op for s in other.new} == {"PadLike"}
+    assert not any("float64" in s.finding.title for s in other.new)
+
+
+def test_an_entry_replays_a_fault_that_depends_on_how_a_tensor_is_stored(tmp_path):
+    first = campaign(tmp_path / "reports", "ConstantOfShape", "raw", examples=30)
+    assert command("baseline", "update", cwd=tmp_path).status == 0
+    known = tmp_path / "reports" / "known.toml"
+
+    later = campaign(tmp_path / "clone", "ConstantOfShape", "raw", examples=1, baseline=known)
+
+    assert first.new
+    assert "model_base64" not in known.read_text()
+    assert (ids(later.findings), later.fixed) == (ids(first.new), ())
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+def test_results_cut_off_at_one_number_are_one_finding_in_a_campaign(tmp_path, seed):
+    summary = campaign(tmp_path, "Mul", "clipped", seed=seed, examples=400)
+
+    assert len([s for s in summary.new if "it is 12" in s.finding.detail]) == 1
+
+
+def test_a_model_with_typed_fields_has_no_exact_text():
+    text = '<ir_version: 4, opset_import: ["" : 9]> g () => (float[1] y) <float[1] y = {2}> {}'
+
+    assert exact_text(onnx.parser.parse_model(text)) is None
+    assert from_text(exact_text(from_text(text))).graph.initializer[0].raw_data == b"\0\0\0@"
+
+
+def test_a_trigger_names_a_fact_that_only_its_op_has(tmp_path):
+    summary = campaign(tmp_path, "NonMaxSuppression", "corners", examples=60)
+
+    (wrong,) = (s.finding for s in summary.new if s.finding.kind == "value")
+    assert "boxes has flipped corners" in wrong.title
+
+
+def test_a_trigger_keeps_colliding_names_where_other_names_raise(tmp_path):
+    summary = campaign(tmp_path, "Abs", "names", examples=900)
+
+    (wrong,) = (s.finding for s in summary.new if s.finding.kind == "value")
+    assert wrong.title.endswith("when a name is like another but for punctuation")
+
+
+def test_a_trigger_keeps_a_repeated_operand_where_other_operands_raise(tmp_path):
+    summary = campaign(tmp_path, "Sub", "repeated", examples=200)
+
+    (wrong,) = (s.finding for s in summary.new if s.finding.kind == "value")
+    assert wrong.title.endswith("when an operand is repeated")
+
+
+def test_a_finding_is_fixed_once_and_reported_when_it_returns(first, out):
+    fixed = campaign(out, OPS, "alpha", examples=4)
+    quiet = campaign(out, OPS, "alpha", examples=4)
+    back = campaign(out, OPS, "alpha dtype", examples=1)
+
+    assert [sighting.finding.op for sighting in fixed.fixed] == ["Neg"]
+    assert quiet.fixed == ()
+    assert ids(sighting for sighting in back.new if sighting.returned) == ids(fixed.fixed)
+
+
+def test_only_a_pass_fixes_an_entry(known, out):
+    declined = campaign(out, OPS, "declining", examples=4)
+    before = known.read_text()
+    pruned = command("baseline", "prune", cwd=out.parent)
+
+    assert (declined.fixed, declined.exit_status) == ((), 3)
+    assert (pruned.status, known.read_text()) == (3, before)
+
+
+def test_prune_removes_what_passes_and_keeps_every_comment(known, tmp_path):
+    text = known.read_text().replace("[[finding]]", "# above\n[[finding]]")
+    text = text.replace('op = "Neg"', 'op = "Neg"  # see ticket 12') + "# the end\n"
+    clone = tmp_path / "clone"
+    clone.mkdir()
+    (clone / "known.toml").write_bytes(text.replace("\n", "\r\n").encode())
+    switch_on("alpha")
+
+    pruned = command("baseline", "prune", "--baseline", "known.toml", "--json", cwd=clone)
+
+    after = (clone / "known.toml").read_bytes().decode()
+    assert pruned.json["removed"] == [entries(known)["Neg"].found.finding.id]
+    assert list(entries(clone / "known.toml")) == ["LeakyRelu"]
+    assert after.count("# above\r\n") == 2
+    assert after.endswith("# see ticket 12\r\n# the end\r\n")
+
+
+def test_update_changes_nothing_the_second_time(known, out):
+    known.write_text("# ours\n" + known.read_text() + "# also ours\n")
+    before = known.read_text()
+
+    assert command("baseline", "update", "--json", cwd=out.parent).json["added"] == []
+    assert known.read_text() == before
+
+
+def test_an_expired_entry_fails_the_run_until_it_is_renewed(out):
+    known, today = out / "known.toml", datetime.date.today()
+    later = today + datetime.timedelta(30)
+    command("baseline", "update", "--reason", "ticket 7", "--expires", later, cwd=out.parent)
+    known.write_text(known.read_text().replace(str(later), "2020-01-01  # ask again", 1))
+
+    summary = campaign(out, OPS, "alpha dtype", examples=4)
+    renewed = command("baseline", "update", "--json", cwd=out.parent).json["renewed"]
+
+    assert (summary.exit_status, renewed) == (1, ids(summary.new))
+    assert "expired on 2020-01-01" in summary.notes[0]
+    reasons = [(entry.reason, entry.expires) for entry in entries(known).values()]
+    assert reasons == [("ticket 7", None), ("ticket 7", later)]
+    assert "# ask again" in known.read_text()
+
+
+def test_any_text_survives_in_a_file_that_did_not_exist(tmp_path):
+    reason, known = "a \"b\"\n[[finding]]\n# c \\ ''' 错", tmp_path / "new/folder/x.toml"
+    campaign(tmp_path / "reports", "Floor Neg", "text dtype", examples=60)
+
+    command("baseline", "update", "--baseline", known, "--reason", reason, cwd=tmp_path)
+    remove_entries(known, [entries(known)["Neg"].found.finding.id])
+
+    assert [table["reason"] for table in tomllib.loads(known.read_text())["finding"]] == [reason]
+    assert campaign(tmp_path / "other", "Floor", "text", baseline=known).exit_status == 0
+
+
+def test_a_failure_that_was_not_shrunk_gets_no_entry(first, tmp_path):
+    raw, whole = first[1].findings
+    raw = replace(raw, finding=replace(raw.finding, shrunk=False))
+
+    done = accept(replace(first[1], findings=(raw, whole)), tmp_path / "known.toml", None, None)
+
+    assert [finding.id for finding, _ in done.skipped] == [raw.finding.id]
+    assert list(entries(tmp_path / "known.toml")) == [whole.finding.op]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["update", "--expires", "soon"], "as a date"),
+        (["update", "--expires", "2020-01-01"], "in the past"),
+        (["update", "--reason", " "], "reason is empty"),
+        (["update", "nonsense"], "no campaign nonsense"),
+        (["update", "--out", "empty"], "holds no results"),
+        (["update", "--baseline", "broken.toml"], "not valid TOML"),
+        (["update", "--baseline", "reports"], "cannot read"),
+        (["prune"], "cannot read"),
+    ],
+)
+def test_bad_input_gets_one_line_and_changes_nothing(out, arguments, cause):
+    (out.parent / "broken.toml").write_text("[[finding")
+
+    done = command("baseline", *arguments, cwd=out.parent)
+
+    assert (done.status, done.stderr.count("\n")) == (2, 1)
+    assert cause in done.stderr
+    assert (out.parent / "broken.toml").read_text() == "[[finding"
+    assert not (out / "known.toml").exists()

@@ -1,0 +1,34 @@
+"""Each entry of the table of oracle defects is real, and the converter does not share it."""
+
+import pytest
+
+from convfuzz.oracles.defect_table import tables
+from convfuzz.verdicts.consensus import Answer
+from convfuzz.verdicts.differences import difference
+from convfuzz_strategies.concrete import case_of
+from models import assert_gives, feeds_for, parsed, typed
+
+each_defect = pytest.mark.parametrize(
+    "entry",
+    tables()[0],
+    ids=lambda entry: f"{entry.oracle}-{entry.ops[0]}-{entry.applies.__name__}",
+)
+
+
+@each_defect
+def test_the_oracle_is_still_wrong_on_the_witness(entry, judges):
+    model = parsed(entry.witness.graph, entry.witness.opset)
+    case = case_of(model, feeds_for(model, entry.witness.inputs))
+    right = [typed(v, o) for v, o in zip(entry.witness.expected, model.graph.output, strict=True)]
+
+    answer = judges["eager"].oracles.ask(entry.oracle, case.serialized, case.feeds)
+
+    assert isinstance(answer, Answer), answer
+    assert difference(answer.results, right) or not entry.witness.steady
+    assert any(node.op in entry.ops and entry.applies(node) for node in case.nodes)
+
+
+@each_defect
+def test_the_converter_is_right_on_the_witness(entry):
+    witness = entry.witness
+    assert_gives(witness.graph, witness.inputs, witness.expected, witness.opset)

@@ -1,0 +1,41 @@
+"""Every recipe draws valid cases in every version, and the builtin converter is right on them."""
+
+import collections
+
+import pytest
+
+from convfuzz.reporting.words import model_text
+from convfuzz.triage.shrinking import fingerprint
+from convfuzz.verdicts.verdict import Outcome
+from convfuzz_strategies.cases import one_node, rebuilt
+from convfuzz_strategies.registry import recipes
+from convfuzz_strategies.schemas import PADDLE_DTYPES
+from convfuzz_strategies.traits import node_traits
+from seeded import drawn
+
+
+@pytest.mark.parametrize("op", recipes())
+def test_the_converter_is_right_on_drawn_cases(op, judges):
+    outcomes = collections.Counter()
+    for index, case in enumerate(drawn(op, 30)):
+        for mode in ("eager", "export")[: 1 + (index % 8 == 1)]:
+            verdict = judges[mode].verdict(case, both=False)
+            outcomes[verdict.outcome] += 1
+            assert verdict.symptom is None, f"{mode}: {verdict.detail}\n{model_text(verdict.model)}"
+        assert fingerprint(rebuilt(one_node(op), case.answers)) == fingerprint(case)
+        assert node_traits(case.nodes[0])
+    assert outcomes[Outcome.PASS] >= outcomes.total() / 2, outcomes
+
+
+def test_every_recipe_gets_the_common_variations_for_free():
+    nodes = [case.nodes[0] for case in drawn("Unsqueeze", 600)]
+    data = [node.inputs[0] for node in nodes]
+
+    assert {tensor.dtype for tensor in data} == set(PADDLE_DTYPES)
+    assert {tensor.rank for tensor in data} == set(range(9))
+    assert {tensor.form for tensor in data} == {"input", "initializer", "constant", "listed"}
+    assert any(tensor.symbolic for tensor in data)
+    assert any(tensor.array.size == 0 for tensor in data)
+    assert any(not tensor.name.isidentifier() for tensor in data)
+    assert all(("axes" in node.attributes) == (node.version < 13) for node in nodes)
+    assert {node.inputs[1].form for node in nodes if node.version >= 13} > {"input", "constant"}

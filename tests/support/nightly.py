@@ -1,0 +1,112 @@
+"""Campaigns on switchable.py and commands within this process, to spare each its start-up."""
+
+import atexit
+import contextlib
+import functools
+import io
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from cli import TESTS, Done
+from convfuzz.baseline.file import read_baseline
+from convfuzz.campaign.coordinator import Coordinator
+from convfuzz.campaign.options import Settings
+from convfuzz.campaign.worker import Worker
+from convfuzz.cli.main import main
+from convfuzz.store.store import Store
+from convfuzz.targets.target import Target
+
+TARGET = "switchable:target"
+
+
+@functools.cache
+def variables():
+    descriptor, path = tempfile.mkstemp(prefix="convfuzz-switches-")
+    os.close(descriptor)
+    atexit.register(os.unlink, path)
+    return {"SWITCHES": path, "PYTHONPATH": str(TESTS), "GITHUB_STEP_SUMMARY": ""}
+
+
+def switch_on(faults):
+    Path(variables()["SWITCHES"]).write_text(faults)
+
+
+@contextlib.contextmanager
+def _environment(**extra):
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in (variables() | extra).items():
+            patch.setenv(name, str(value))
+        yield patch
+
+
+@functools.cache
+def _worker():
+    with _environment():
+        worker = Worker(Target(TARGET))
+    atexit.register(worker.judge.close)
+    return worker
+
+
+class Inline:
+    """An executor with one real worker, which all tests share."""
+
+    def __init__(self):
+        self.units, self._waiting = [], []
+
+    def start(self, target):
+        return _worker().judge.versions()
+
+    @property
+    def idle(self):
+        return 1 - len(self._waiting)
+
+    def submit(self, unit):
+        self.units.append(unit)
+        self._waiting.append(unit)
+
+    def finished(self, timeout):
+        unit = self._waiting.pop()
+        return [(unit, _worker().perform(unit))]
+
+    def close(self):
+        pass
+
+
+def resumed(out, campaign, executor=None, listener=lambda event: None, baseline=None):
+    known = read_baseline(baseline or out / "known.toml")
+    with Store(out) as store:
+        return Coordinator(store, campaign, known, executor or Inline(), listener).run()
+
+
+def campaign(out, ops, faults, seed=1, examples=30, shard=None, **how):
+    switch_on(faults)
+    settings = Settings(target=TARGET, ops=ops, seed=seed, max_examples=examples, opset="13-16")
+    with Store(out) as store:
+        name = store.create_campaign(settings.plan(shard=shard))
+    return resumed(out, name, **how)
+
+
+def command(*arguments, cwd, **extra):
+    stdout, stderr = io.StringIO(), io.StringIO()
+    with (
+        _environment(**extra) as patch,
+        contextlib.chdir(cwd),
+        contextlib.redirect_stdout(stdout),
+        contextlib.redirect_stderr(stderr),
+        pytest.raises(SystemExit) as ended,
+    ):
+        patch.setattr(sys, "argv", ["convfuzz", *map(str, arguments)])
+        main()
+    return Done(ended.value.code, stdout.getvalue(), stderr.getvalue())
+
+
+def ids(sightings):
+    return sorted(sighting.finding.id for sighting in sightings)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
