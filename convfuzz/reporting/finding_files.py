@@ -55,7 +55,7 @@ def _script(found: Found, target: Target) -> str:
 
 def _judging(found: Found, target: Target) -> dict[str, object]:
     """What the script needs to know for the finding's kind of test."""
-    finding, case = found.finding, stored_case(found)
+    finding, case = found.finding, stored_case(found.reproducer)
     if finding.trigger.test == Test.INVALID:
         return {"refusal": refusal_pattern(target)}
     if finding.trigger.test == Test.GRADIENTS:

@@ -75,11 +75,25 @@ class Verdict:
 
 
 @dataclass(frozen=True, eq=False)
+class Call:
+    """One call of a prepared model."""
+
+    inputs: Arrays
+    expected: Arrays
+
+
+@dataclass(frozen=True, eq=False)
 class Reproducer:
+    """A model, the call of it that fails, and whatever must happen first."""
+
     model: bytes
     inputs: Arrays
     expected: Arrays
     actual: Arrays | None = None
+    earlier_calls: tuple[Call, ...] = ()
+    """Of the same prepared model, in order."""
+    before: tuple[Reproducer, ...] = ()
+    """Other models that the same process must have run, in order."""
 
 
 @dataclass(frozen=True)

@@ -37,7 +37,7 @@ Marker = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 def finding_view(found: Found, tolerances: Mapping[str, float]) -> schemas.Case:
     """With elements marked by the rule that failed the case."""
-    case, op = stored_case(found), found.finding.op
+    case, op = stored_case(found.reproducer), found.finding.op
     if found.finding.trigger.test == Test.GRADIENTS:
         allowed = gradients.tolerance_for(case, tolerances)
         names = [f"gradient of {name}" for name in float_leaves(case.model, case.feeds)]

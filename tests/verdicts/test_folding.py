@@ -27,7 +27,10 @@ def test_a_fault_in_folding_is_one_minimal_finding_that_replays(tmp_path, judges
     assert finding["ops"] == ["Constant", "Identity", "Softsign"]
     assert (found.reproducer.inputs, found.reproducer.expected[0].shape) == ([], (2, 2))
     assert "pass through Identity. As inputs, the result is right" in found.finding.detail
-    assert replay(judges["eager"], found).outcome == Outcome.PASS
+    assert (
+        replay(judges["eager"], found.finding.trigger.test, found.reproducer).outcome
+        == Outcome.PASS
+    )
     folder = Path(finding["path"])
     honest = "kind_targets:folds_matrices_by_column", "targets:honest"
     faulty, right = repro(folder), repro(folder, honest)

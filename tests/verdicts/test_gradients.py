@@ -30,8 +30,14 @@ def test_a_wrong_gradient_is_one_minimal_finding_that_replays(tmp_path, judges, 
     assert (finding["kind"], finding["nodes"]) == ("gradient", 1)
     assert finding["title"].startswith("LeakyRelu 16: wrong gradient when alpha is")
     assert [x.tolist() for x in found.reproducer.inputs] == [[-1]]
-    assert replay(faulty_judge, found).symptom.kind == Kind.GRADIENT
-    assert replay(judges["eager"], found).outcome == Outcome.PASS
+    assert (
+        replay(faulty_judge, found.finding.trigger.test, found.reproducer).symptom.kind
+        == Kind.GRADIENT
+    )
+    assert (
+        replay(judges["eager"], found.finding.trigger.test, found.reproducer).outcome
+        == Outcome.PASS
+    )
     folder = Path(finding["path"])
     faulty, right = repro(folder), repro(folder, (":ignores_alpha", ":heeds_alpha"))
     assert (faulty.returncode, right.returncode) == (1, 0), right.stderr

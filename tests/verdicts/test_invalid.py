@@ -26,7 +26,10 @@ def test_a_wrapped_index_is_one_minimal_finding_that_replays(tmp_path, judges):
     assert (finding["kind"], finding["nodes"]) == ("accepted-invalid", 1)
     assert finding["title"].endswith("an invalid model when broken rule is index out of range")
     assert {x.size for x in found.reproducer.inputs} == {1}
-    assert replay(judges["eager"], found).outcome == Outcome.PASS
+    assert (
+        replay(judges["eager"], found.finding.trigger.test, found.reproducer).outcome
+        == Outcome.PASS
+    )
     folder = Path(finding["path"])
     faulty, right = repro(folder), repro(folder, (":wraps_indices", ":refusing"))
     assert (faulty.returncode, right.returncode) == (1, 0), right.stderr
