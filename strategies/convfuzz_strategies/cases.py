@@ -34,8 +34,8 @@ def one_node(
         graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, grown=False)
         node = NodeDraw(graph, recipe, NODE)
         recipe.draw(node)
-        graph.blocks.append(node.finished())
-        return graph.case(graph.blocks[0].results)
+        graph.fragments.append(node.finished())
+        return graph.case(graph.fragments[0].results)
 
     return build
 

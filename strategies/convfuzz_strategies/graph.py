@@ -48,7 +48,7 @@ class Case:
 
 
 @dataclass(frozen=True)
-class Block:
+class Fragment:
     """What one recipe drew."""
 
     nodes: list[onnx.NodeProto]
@@ -64,7 +64,7 @@ class GraphDraw:
         self.chooser, self.opset, self.dtypes = chooser, opset, dtypes
         self.grown = grown
         """Whether nodes feed each other, so that values must stay moderate."""
-        self.blocks: list[Block] = []
+        self.fragments: list[Fragment] = []
         self.pool: dict[str, Tensor] = {}
         """The tensors that a further node may read, by a label that survives reduction."""
         self.data: dict[str, np.ndarray] = {}
@@ -90,21 +90,23 @@ class GraphDraw:
         return undo
 
     def case(self, outputs: Sequence[str]) -> Case:
-        tensors = (tensor for block in self.blocks for tensor in block.reads)
-        nodes = [node for block in self.blocks for node in block.nodes]
+        tensors = (tensor for fragment in self.fragments for tensor in fragment.reads)
+        nodes = [node for fragment in self.fragments for node in fragment.nodes]
         model, feeds = assembled(nodes, tensors, outputs, self.opset)
-        views = tuple(block.view for block in self.blocks)
+        views = tuple(fragment.view for fragment in self.fragments)
         return Case(model, feeds, views, self.chooser.choices, self.chooser.answers, self.data)
 
 
-def alone(block: Block) -> Case:
-    """The block as a case of its own, with what other blocks compute for it as inputs."""
-    made = {name for node in block.nodes for name in node.output}
+def alone(fragment: Fragment) -> Case:
+    """The fragment as a case of its own, with what other fragments compute for it as inputs."""
+    made = {name for node in fragment.nodes for name in node.output}
     tensors = [
         replace(t, form="input") if t.form == "computed" and t.name not in made else t
-        for t in block.reads
+        for t in fragment.reads
     ]
-    return Case(*assembled(block.nodes, tensors, block.results, block.view.opset), (block.view,))
+    return Case(
+        *assembled(fragment.nodes, tensors, fragment.results, fragment.view.opset), (fragment.view,)
+    )
 
 
 def assembled(

@@ -8,7 +8,7 @@ import numpy as np
 
 from convfuzz_strategies.cases import Builder
 from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.graph import Block, Case, GraphDraw, alone
+from convfuzz_strategies.graph import Case, Fragment, GraphDraw, alone
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.operands import MAX_RANK
 from convfuzz_strategies.registry import free_result, recipes
@@ -94,16 +94,16 @@ def grown(
             chooser.forget("length")
         for slot in range(_SLOTS):
             prefix = f"n{slot}/"
-            if len(graph.blocks) >= length:
+            if len(graph.fragments) >= length:
                 break
             if chooser.drawing:
                 # An op that cannot read its own results still gets a neighbour.
-                stuck = slot > _SLOTS // 4 and len(graph.blocks) == 1
+                stuck = slot > _SLOTS // 4 and len(graph.fragments) == 1
                 options, weights = _candidates(graph, lead, [NEUTRAL] if stuck else available)
                 growth.add(chooser.pick(prefix + "op", options, weights), prefix)
             elif op := chooser.given.get(prefix + "op"):
                 growth.add(chooser.pick(prefix + "op", [op]), prefix)
-        if len(graph.blocks) < (2 if chooser.drawing else 1):
+        if len(graph.fragments) < (2 if chooser.drawing else 1):
             raise Rejected("no connected graph came of these choices")
         return graph.case(growth.outputs())
 
@@ -111,9 +111,9 @@ def grown(
 
 
 def _candidates(graph: GraphDraw, lead: str, ops: Sequence[str]) -> tuple[Sequence[str], list[int]]:
-    if not graph.blocks:
+    if not graph.fragments:
         return [lead], [1]
-    last = graph.blocks[-1].view.op
+    last = graph.fragments[-1].view.op
     weights = [8 if op in _COMMON else 1 for op in ops]
     total, followers = sum(weights), _FOLLOWERS.get(last, [])
     for index, op in enumerate(ops):
@@ -134,33 +134,35 @@ class _Growth:
         try:
             node = NodeDraw(graph, recipes()[op], prefix)
             recipes()[op].draw(node)
-            block = node.finished()
-            nodes = len(block.nodes) + sum(tensor.form == "constant" for tensor in block.reads)
-            if self._nodes + nodes > MAX_NODES or not self._fits(block):
+            fragment = node.finished()
+            nodes = len(fragment.nodes) + sum(
+                tensor.form == "constant" for tensor in fragment.reads
+            )
+            if self._nodes + nodes > MAX_NODES or not self._fits(fragment):
                 raise Rejected(op)
-            arrays = self._computed(block)
+            arrays = self._computed(fragment)
         except Rejected:
             undo()
             graph.chooser.forget(prefix)
             return
         self._nodes += nodes
-        graph.blocks.append(block)
-        graph.pool |= block.drawn
-        for index, (name, array) in enumerate(zip(block.results, arrays, strict=True)):
+        graph.fragments.append(fragment)
+        graph.pool |= fragment.drawn
+        for index, (name, array) in enumerate(zip(fragment.results, arrays, strict=True)):
             graph.pool[f"{prefix}out{index}"] = Tensor(name, array, "computed")
             self._results[f"{prefix}out{index}"] = name
 
-    def _fits(self, block: Block) -> bool:
+    def _fits(self, fragment: Fragment) -> bool:
         graph = self._graph
-        if graph.chooser.drawing and graph.blocks:
+        if graph.chooser.drawing and graph.fragments:
             results = set(self._results.values())
-            if not any(tensor.name in results for tensor in block.reads):
+            if not any(tensor.name in results for tensor in fragment.reads):
                 return False
-        views = [*(earlier.view for earlier in graph.blocks), block.view]
-        return free_result(block.view) is None and self._admit(views)
+        views = [*(earlier.view for earlier in graph.fragments), fragment.view]
+        return free_result(fragment.view) is None and self._admit(views)
 
-    def _computed(self, block: Block) -> Sequence[np.ndarray]:
-        case = alone(block)
+    def _computed(self, fragment: Fragment) -> Sequence[np.ndarray]:
+        case = alone(fragment)
         for evaluate in self._evaluators:
             if (arrays := evaluate(case)) is not None:
                 if not all(map(_moderate, arrays)):
@@ -171,7 +173,7 @@ class _Growth:
 
     def outputs(self) -> list[str]:
         """Every result that nothing reads, and some of those that something does."""
-        read = {tensor.name for block in self._graph.blocks for tensor in block.reads}
+        read = {tensor.name for fragment in self._graph.fragments for tensor in fragment.reads}
         pick = self._graph.chooser.pick
         return [
             name

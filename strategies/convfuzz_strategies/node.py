@@ -11,7 +11,7 @@ from onnx import helper, numpy_helper
 
 from convfuzz_strategies import schemas
 from convfuzz_strategies.choices import Rejected
-from convfuzz_strategies.graph import Block, GraphDraw
+from convfuzz_strategies.graph import Fragment, GraphDraw
 from convfuzz_strategies.operands import Wanted
 from convfuzz_strategies.registry import Recipe
 from convfuzz_strategies.tensors import TensorDraw
@@ -219,7 +219,7 @@ class NodeDraw:
         """Make these tensors the results, in place of the node's own outputs."""
         self._results = list(names)
 
-    def finished(self) -> Block:
+    def finished(self) -> Fragment:
         if self._node is None:
             self.outputs()
         node = self._node
@@ -242,7 +242,7 @@ class NodeDraw:
             tuple(tensor for tensor in self._tensors.drawn if tensor not in inputs),
         )
         results = list(filter(None, node.output)) if self._results is None else self._results
-        return Block(self._tensors.nodes, self._tensors.reads, results, view, self._tensors.own)
+        return Fragment(self._tensors.nodes, self._tensors.reads, results, view, self._tensors.own)
 
     def _slot(self, name: str) -> schemas.Slot:
         return next(s for s in (*self.schema.inputs, *self.schema.outputs) if s.name == name)

@@ -115,7 +115,7 @@ class TensorDraw:
         sources = [key for key, t in known.items() if t.dtype in dtypes and wanted.accepts(t.array)]
         joins = any(known[key].form == "computed" for key in sources)
         # Most nodes that cannot join the graph by their first operand never will.
-        hopeless = self._graph.blocks and not self.drawn and not joins and dtypes != ["bool"]
+        hopeless = self._graph.fragments and not self.drawn and not joins and dtypes != ["bool"]
         if hopeless and self._chooser.drawing and len(self._graph.pool) % 4:
             raise Rejected("nothing in the graph suits the first operand")
         if not sources:
