@@ -1,17 +1,26 @@
-"""Reads a text file as people really save one."""
+"""Reads text as people really save it, and replaces a file or a folder whole or not at all."""
 
 from __future__ import annotations
 
-import codecs
+import contextlib
+import json
+import secrets
+import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from convfuzz.errors import UsageError
 
 MOST_BYTES = 64 << 20
+RETIRED = ".old"
+
+
+def decoded(content: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
+    return content.decode(json.detect_encoding(content))
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 or UTF-32 as Windows tools write them, with or without a byte order mark."""
     try:
         with path.open("rb") as file:
             content = file.read(MOST_BYTES + 1)
@@ -20,17 +29,59 @@ def read_text(path: Path) -> str:
     if len(content) > MOST_BYTES:
         raise UsageError(f"{path} is larger than the limit of {MOST_BYTES >> 20} MB")
     try:
-        return content.decode(_encoding(content))
+        return decoded(content)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise UsageError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
 
 
-def _encoding(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in content[:2]:
-        return "utf-16-be" if content[0] == 0 else "utf-16-le"
-    return "utf-8-sig"
+@contextlib.contextmanager
+def _scratch(parent: Path) -> Iterator[Path]:
+    """Unlike a temporary directory, it has the usual permissions, which a result keeps."""
+    folder = parent / f".convfuzz-{secrets.token_hex(8)}"
+    folder.mkdir(parents=True)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def replacing_files(folder: Path, stale: Collection[str] = ()) -> Iterator[Path]:
+    """An empty folder, whose files move into `folder` once all of them are written.
+
+    The files named in `stale` are removed unless they were written again. All others stay.
+    """
+    with _scratch(folder) as fresh:
+        yield fresh
+        written = {path.name for path in fresh.iterdir()}
+        for name in written:
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copymode(folder / name, fresh / name)
+            (fresh / name).replace(folder / name)
+        for name in {*stale} - written:
+            (folder / name).unlink(missing_ok=True)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """A link is followed, and the file keeps its permissions."""
+    path = path.resolve()
+    with replacing_files(path.parent) as fresh:
+        (fresh / path.name).write_bytes(content)
+
+
+@contextlib.contextmanager
+def replacing_folder(folder: Path, staging: Path) -> Iterator[Path]:
+    """An empty folder in `staging`, which takes the place of `folder` once it is filled.
+
+    A kill between the two renames leaves the old one as `staging/PARENT.NAME.old`.
+    """
+    with _scratch(staging) as fresh:
+        yield fresh
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        retired = staging / f"{folder.parent.name}.{folder.name}{RETIRED}"
+        shutil.rmtree(retired, ignore_errors=True)
+        with contextlib.suppress(FileNotFoundError):
+            folder.rename(retired)
+        fresh.rename(folder)
+        shutil.rmtree(retired, ignore_errors=True)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convfuzz.errors import UsageError
+from convfuzz.files import replace_file
 from convfuzz.reporting import terminal, words
 from convfuzz.reporting.junit import junit
 from convfuzz.reporting.markdown import markdown
@@ -48,14 +49,7 @@ def write(path: Path, text: str) -> None:
         if path.exists() and not path.is_file():  # Such as /dev/stdout.
             path.write_bytes(content)
         elif not path.exists() or path.read_bytes() != content:
-            path = path.resolve()
-            path.parent.mkdir(parents=True, exist_ok=True)
-            fresh = path.with_name(f".{path.name}.{os.getpid()}")
-            try:
-                fresh.write_bytes(content)
-                fresh.replace(path)
-            finally:
-                fresh.unlink(missing_ok=True)
+            replace_file(path, content)
     except OSError as error:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
