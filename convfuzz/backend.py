@@ -15,8 +15,8 @@ from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.layer import ConvertedModel, convert
 from convfuzz.converter.registry import lowerings
-from convfuzz.converter.tensor.constants import eagerly
 from convfuzz.converter.tensor.dtypes import array_of
+from convfuzz.converter.tensor.mode import eagerly
 
 __all__ = ["prepare", "run_model", "run_node", "supports_device"]
 

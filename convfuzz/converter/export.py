@@ -19,8 +19,8 @@ from convfuzz.converter.frontend.passes.share_sizes import share_sizes
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.runtime.static_values import StaticValue
+from convfuzz.converter.runtime.tracing import traced_into
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import traced_into
 
 NAMES_FORMAT = 1
 

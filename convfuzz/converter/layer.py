@@ -13,7 +13,7 @@ from convfuzz.converter.errors import ModelError, blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.frontend.preparation import Prepared, prepared, without_collections
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import eagerly
+from convfuzz.converter.tensor.mode import eagerly
 
 
 def convert(model: ModelSource) -> ConvertedModel:

@@ -11,7 +11,7 @@ from paddle import _C_ops
 
 import convfuzz
 from convfuzz.converter.inference import predictor
-from convfuzz.converter.tensor.constants import traced_into
+from convfuzz.converter.runtime.tracing import traced_into
 from convfuzz.converter.tensor.dims import dims, ints_of
 from convfuzz.converter.tensor.symbols import greatest, least, pick, vector
 from models import assert_gives, feeds_for, parsed, results

@@ -14,10 +14,11 @@ from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import dtypes, tensor_ops
-from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.control_flow import Trip
 from convfuzz.converter.tensor.dims import dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import differ, matmul, scaled
 from convfuzz.converter.tensor.recurrence import recur
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, greatest, scalar

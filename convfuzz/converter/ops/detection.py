@@ -10,7 +10,7 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import constant, known, like, nested, tracing
+from convfuzz.converter.tensor.constants import constant, known, like
 from convfuzz.converter.tensor.dims import Int, dims, int_of, is_empty, require_shape
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.interpolation import (
@@ -22,6 +22,7 @@ from convfuzz.converter.tensor.interpolation import (
     rows_at,
     steps,
 )
+from convfuzz.converter.tensor.mode import nested, tracing
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, least, scalar
 from convfuzz.converter.tensor.training import wants_gradient
 

@@ -11,9 +11,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import like, tracing
+from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.positions import along, flat, positions, progression, require_within
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, product, require, scalar, static
 

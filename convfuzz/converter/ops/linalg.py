@@ -11,9 +11,10 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import dims, ints_of, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float, widened
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import matmul, require_product, scaled, settled
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require
 from convfuzz.converter.tensor.training import wants_gradient

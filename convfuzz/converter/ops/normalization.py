@@ -12,10 +12,11 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import dtypes, tensor_ops
-from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
 from convfuzz.converter.tensor.elementwise import equal
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.reducing import (
     Flags,
     along,

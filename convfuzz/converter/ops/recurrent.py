@@ -17,10 +17,11 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.control_flow import Trip, branch
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import matmul, scaled
 from convfuzz.converter.tensor.recurrence import recur
 from convfuzz.converter.tensor.symbols import Dim, fixed

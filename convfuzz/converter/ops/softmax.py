@@ -11,9 +11,10 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import known, like, tracing
+from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import checked_axis, dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast, to_numpy
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.reducing import (
     along,
     index_of_extreme,

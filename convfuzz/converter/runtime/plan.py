@@ -15,8 +15,10 @@ from convfuzz.converter.frontend.passes.fold_constants import folded
 from convfuzz.converter.runtime.shape_arithmetic import carry_sizes, followed
 from convfuzz.converter.runtime.static_values import StaticValue, materialized
 from convfuzz.converter.runtime.step import Step
+from convfuzz.converter.runtime.tracing import lowering
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import lowering, stored, tracing
+from convfuzz.converter.tensor.constants import stored
+from convfuzz.converter.tensor.mode import tracing
 
 Values = dict[ir.Value, Any]
 

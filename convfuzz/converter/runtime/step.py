@@ -16,8 +16,9 @@ from convfuzz.converter.frontend.schemas import signature
 from convfuzz.converter.frontend.validation import allowed_dtypes, described
 from convfuzz.converter.runtime.static_values import Sizes, StaticValue, materialized
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import constant_array, known, tracing
+from convfuzz.converter.tensor.constants import constant_array, known
 from convfuzz.converter.tensor.dims import int_of, ints_of, only
+from convfuzz.converter.tensor.mode import tracing
 
 OWN_OPSET = "convfuzz.opset"
 """Marks a node that a pass has made, of an op that the model's opset may lack."""

@@ -13,9 +13,10 @@ from paddle.base.libpaddle import pir
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.tensor import ragged, tensor_ops
-from convfuzz.converter.tensor.constants import constant, known, nested, tracing
+from convfuzz.converter.tensor.constants import constant, known
 from convfuzz.converter.tensor.dims import int_of, ints_of
 from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.mode import nested, tracing
 from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,

@@ -12,8 +12,9 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
-from convfuzz.converter.tensor.constants import known, remembered, tracing
+from convfuzz.converter.tensor.constants import known
 from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.mode import remembered, tracing
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, pick, product, require, total
 
 Ints: TypeAlias = Annotated[list[Dim], "ints"]

@@ -6,9 +6,10 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import stored, tracing
+from convfuzz.converter.tensor.constants import stored
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.symbols import Dim, Sym, greatest, product, require, scalar
 
 

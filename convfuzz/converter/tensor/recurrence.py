@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.tensor import control_flow, tensor_ops
-from convfuzz.converter.tensor.constants import tracing
 from convfuzz.converter.tensor.dims import dims
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.ragged import TensorType
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, product
 

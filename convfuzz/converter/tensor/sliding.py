@@ -14,9 +14,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import constant_array, eagerly, tracing
+from convfuzz.converter.tensor.constants import constant_array
 from convfuzz.converter.tensor.dims import dims, is_empty, same_shape
 from convfuzz.converter.tensor.dtypes import array_of, cast
+from convfuzz.converter.tensor.mode import eagerly, tracing
 from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,

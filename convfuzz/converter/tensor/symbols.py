@@ -21,8 +21,9 @@ from paddle import Tensor, _C_ops
 from paddle.base.libpaddle import pir
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
-from convfuzz.converter.tensor.constants import constant, remembered, traced_node
+from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dtypes import DType, cast
+from convfuzz.converter.tensor.mode import remembered, traced_node
 
 Bounds: TypeAlias = tuple[int, int]
 """The least and the greatest value that an integer can have."""

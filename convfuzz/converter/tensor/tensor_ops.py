@@ -14,9 +14,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.frontend.limits import check_size
-from convfuzz.converter.tensor.constants import constant, tracing
+from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims
 from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor
 
-from convfuzz.converter.tensor.constants import tracing
+from convfuzz.converter.tensor.mode import tracing
 
 
 def wants_gradient(*operands: Tensor) -> bool:

@@ -13,7 +13,7 @@ from onnx import helper, numpy_helper
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.runtime.step import Step
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import eagerly
+from convfuzz.converter.tensor.mode import eagerly
 
 MAX_ELEMENTS = 1 << 20
 """A larger result is cheaper to compute when the model runs than to store."""

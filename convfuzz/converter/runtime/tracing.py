@@ -1,0 +1,50 @@
+"""Records the Paddle calls of the lowerings as a static program."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import paddle
+
+from convfuzz.converter.tensor.mode import Trace, current_trace, switched
+
+
+@contextmanager
+def _without_call_stacks() -> Iterator[None]:
+    """Paddle formats the Python stack for each op it adds, which is a third of a trace's time."""
+    previous = vars(sys).get("tracebacklimit")
+    sys.tracebacklimit = 0
+    try:
+        yield
+    finally:
+        if previous is None:
+            del sys.tracebacklimit
+        else:
+            sys.tracebacklimit = previous
+
+
+@contextmanager
+def traced_into(program: Any) -> Iterator[Trace]:
+    """Within this block, Paddle calls add ops to the static `program`."""
+    trace = Trace()
+    with (
+        switched(trace),
+        _without_call_stacks(),
+        paddle.static.program_guard(program, paddle.static.Program()),
+    ):
+        yield trace
+
+
+@contextmanager
+def lowering(node: str) -> Iterator[None]:
+    """Within this block, `traced_node` gives these words for the node."""
+    trace = current_trace.get()
+    assert trace is not None
+    outer, trace.node = trace.node, node
+    try:
+        yield
+    finally:
+        trace.node = outer

@@ -1,0 +1,79 @@
+"""Whether Paddle calls compute at once, or add ops to the program that is being exported."""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Hashable, Iterator, MutableMapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import paddle
+from paddle import Tensor
+
+
+@dataclass
+class Trace:
+    """What has been stored while a static program is built."""
+
+    parameters: dict[str, np.ndarray] = field(default_factory=dict)
+    scope: ChainMap[Hashable, Any] = field(default_factory=ChainMap)
+    node: str = ""
+    made: dict[Hashable, Tensor] = field(default_factory=dict)
+    # The tensor is held so that its id is not reused.
+    values: dict[int, tuple[Tensor, np.ndarray]] = field(default_factory=dict)
+
+
+current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
+
+
+@contextmanager
+def switched(trace: Trace | None) -> Iterator[None]:
+    was_eager, token = paddle.in_dynamic_mode(), current_trace.set(trace)
+    (paddle.disable_static if trace is None else paddle.enable_static)()
+    try:
+        yield
+    finally:
+        (paddle.disable_static if was_eager else paddle.enable_static)()
+        current_trace.reset(token)
+
+
+@contextmanager
+def eagerly() -> Iterator[None]:
+    """Within this block, Paddle calls compute at once, even during a trace."""
+    if paddle.in_dynamic_mode():
+        yield
+    else:
+        with switched(None):
+            yield
+
+
+def tracing() -> bool:
+    """Whether lowerings are building an export, where values and some sizes are unknown."""
+    return current_trace.get() is not None
+
+
+def remembered() -> MutableMapping[Hashable, Any]:
+    """What the export has worked out already, and the block that is being traced can read."""
+    trace = current_trace.get()
+    assert trace is not None
+    return trace.scope
+
+
+@contextmanager
+def nested() -> Iterator[None]:
+    """For tracing a branch or a loop's body, whose values do not exist outside it."""
+    trace = current_trace.get()
+    assert trace is not None
+    trace.scope = trace.scope.new_child()
+    try:
+        yield
+    finally:
+        trace.scope = trace.scope.parents
+
+
+def traced_node() -> str:
+    trace = current_trace.get()
+    return "" if trace is None else trace.node
