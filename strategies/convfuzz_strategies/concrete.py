@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
+from convfuzz_schemas import op_name
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import Slot, attribute_value, opset_of, schema
 from convfuzz_strategies.view import NodeView, Tensor
@@ -38,8 +39,8 @@ def known_tensors(model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> di
 
 
 def view_of(node: onnx.NodeProto, opset: int, tensors: Mapping[str, Tensor]) -> NodeView | None:
-    """None for a node that no default-domain schema describes."""
-    found = None if node.domain not in ("", "ai.onnx") else schema(node.op_type, opset)
+    """None for a node that no schema describes."""
+    found = schema(op_name(node, opset), opset)
     if found is None or (node.input and not found.inputs):
         return None
     inputs = []

@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from convfuzz_schemas import opset_imports
 from convfuzz_strategies import names
 from convfuzz_strategies.choices import Answers, Choice, Chooser
 from convfuzz_strategies.schemas import ir_version, onnx_type, opset_of
@@ -113,7 +114,6 @@ def assembled(
     nodes: Iterable[onnx.NodeProto], tensors: Iterable[Tensor], outputs: Iterable[str], opset: int
 ) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     model = onnx.ModelProto(ir_version=ir_version(opset))
-    model.opset_import.add(domain="", version=opset)
     graph, feeds = model.graph, {}
     graph.name = "case"
     for name, tensor in {tensor.name: tensor for tensor in tensors}.items():
@@ -127,6 +127,7 @@ def assembled(
             value = numpy_helper.from_array(tensor.array)
             graph.node.append(helper.make_node("Constant", [], [name], value=value))
     graph.node.extend(nodes)
+    model.opset_import.extend(opset_imports(graph.node, opset))
     for name in outputs:
         graph.output.add(name=name)
     return model, feeds

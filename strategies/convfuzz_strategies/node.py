@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from convfuzz_schemas import domain_and_type
 from convfuzz_strategies import schemas
 from convfuzz_strategies.choices import Rejected
 from convfuzz_strategies.graph import Fragment, GraphDraw
@@ -191,7 +192,8 @@ class NodeDraw:
                 wanted = wanted[:-1]
         flags = [True] * wanted if isinstance(wanted, int) else wanted
         names = [self.name("y") if flag else "" for flag in flags]
-        self._node = onnx.NodeProto(op_type=self.op, output=names)
+        domain, op_type = domain_and_type(self.op)
+        self._node = onnx.NodeProto(op_type=op_type, domain=domain or None, output=names)
         self._tensors.nodes.append(self._node)
         return names
 

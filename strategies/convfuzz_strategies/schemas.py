@@ -12,6 +12,8 @@ import onnx
 from onnx import TensorProto, helper
 from onnx.defs import OpSchema
 
+from convfuzz_schemas import onnx_schema
+
 OLDEST_OPSET = 7
 NEWEST_OPSET = onnx.defs.onnx_opset_version()
 OPSETS = tuple(range(OLDEST_OPSET, NEWEST_OPSET + 1))
@@ -76,11 +78,8 @@ class Schema:
 @functools.cache
 def schema(op: str, opset: int) -> Schema | None:
     """The schema of `op` in this opset; None if the op is not there yet, or is deprecated."""
-    try:
-        found = onnx.defs.get_schema(op, opset)
-    except onnx.defs.SchemaError:
-        return None
-    if found.deprecated:
+    found = onnx_schema(op, opset)
+    if found is None or found.deprecated:
         return None
     attributes = {
         name: Attribute(a.type, a.required, attribute_value(a.default_value))

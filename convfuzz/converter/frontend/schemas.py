@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import onnx
 from onnx.defs import OpSchema
 
+from convfuzz_schemas import onnx_schema
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -37,9 +39,7 @@ def _type_variables(parameters: Sequence[OpSchema.FormalParameter]) -> tuple[str
 @functools.cache
 def signature(op: str, opset: int) -> Signature | None:
     """The signature of `op` in this opset, or None if it has no such op."""
-    try:
-        schema = onnx.defs.get_schema(op, opset)
-    except onnx.defs.SchemaError:
+    if (schema := onnx_schema(op, opset)) is None:
         return None
     return Signature(
         schema,

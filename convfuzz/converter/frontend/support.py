@@ -11,6 +11,7 @@ from convfuzz.converter import registry
 from convfuzz.converter.errors import UnsupportedError
 from convfuzz.converter.frontend.schemas import signature
 from convfuzz.converter.tensor import dtypes
+from convfuzz_schemas import op_name
 
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 
@@ -31,12 +32,11 @@ def require_support(graph: ir.Graph, opset: int) -> None:
 
 
 def _missing_op(node: ir.Node, opset: int) -> str | None:
-    if node.domain:
-        return f"{node.domain}.{node.op_type}"
-    if (found := signature(node.op_type, opset)) is None:
-        return f"{node.op_type} (not in opset {opset})"
-    if registry.find(node.op_type, found.version) is None:
-        return f"{node.op_type} {found.version}"
+    op = op_name(node, opset)
+    if (found := signature(op, opset)) is None:
+        return op if node.domain else f"{op} (not in opset {opset})"
+    if registry.find(op, found.version) is None:
+        return f"{op} {found.version}"
     return None
 
 

@@ -11,22 +11,23 @@ from onnx.defs import OpSchema
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.schemas import signature
 from convfuzz.converter.tensor import dtypes
+from convfuzz_schemas import op_name
 
 
 def described(node: ir.Node, version: int) -> str:
     name = node.name or next((output.name for output in node.outputs if output.name), "")
-    return f"{node.op_type} {version} node {name!r}"
+    return f"{op_name(node)} {version} node {name!r}"
 
 
 def check_node(node: ir.Node, opset: int) -> None:
     """Refuse a node with the wrong number of inputs, or without an attribute that it needs."""
-    found = signature(node.op_type, opset)
+    found = signature(op_name(node, opset), opset)
     if found and (problem := next(_problems(node, opset), None)):
         raise ModelError(f"{described(node, found.version)} {problem}")
 
 
 def _problems(node: ir.Node, opset: int) -> Iterator[str]:
-    least, most, inputs, attributes = _demands(node.op_type, opset)
+    least, most, inputs, attributes = _demands(op_name(node, opset), opset)
     if not least <= len(node.inputs) <= most:
         yield f"cannot have {len(node.inputs)} inputs"
     yield from (f"needs the input {name}" for i, name in inputs if node.inputs[i] is None)

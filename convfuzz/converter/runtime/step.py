@@ -19,6 +19,7 @@ from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.constants import constant_array, known
 from convfuzz.converter.tensor.dims import int_of, ints_of, only
 from convfuzz.converter.tensor.mode import tracing
+from convfuzz_schemas import op_name
 
 OWN_OPSET = "convfuzz.opset"
 """Marks a node that a pass has made, of an op that the model's opset may lack."""
@@ -32,19 +33,20 @@ class Step:
 
     def __init__(self, node: ir.Node, opset: int) -> None:
         opset = node.meta.get(OWN_OPSET, opset)
-        found = signature(node.op_type, opset)
-        lowering = registry.find(node.op_type, found.version) if found else None
+        op = op_name(node, opset)
+        found = signature(op, opset)
+        lowering = registry.find(op, found.version) if found else None
         if found is None or lowering is None:
-            raise UnsupportedError(f"there is no lowering of {node.op_type} at opset {opset}")
+            raise UnsupportedError(f"there is no lowering of {op} at opset {opset}")
         self.node, self.opset, self.signature, self.lowering = node, opset, found, lowering
         self.attributes = {
             name: _plain(helper.get_attribute_value(default))
             for name, default in found.defaults.items()
         } | {name: _attribute_value(attribute) for name, attribute in node.attributes.items()}
         self.info = registry.Node(
-            node.op_type, found.version, tuple(bool(output.name) for output in node.outputs)
+            op, found.version, tuple(bool(output.name) for output in node.outputs)
         )
-        self._allowed = allowed_dtypes(node.op_type, opset)
+        self._allowed = allowed_dtypes(op, opset)
 
     def __str__(self) -> str:
         return described(self.node, self.info.version)
