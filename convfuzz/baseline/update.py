@@ -15,7 +15,7 @@ from convfuzz.store.records import Summary
 from convfuzz.targets.target import Target
 from convfuzz.triage.finding import Finding, Found
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import replay
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome
 
 
@@ -64,5 +64,7 @@ def outcomes(target: Target, entries: Sequence[Entry]) -> Iterator[tuple[Entry, 
             judge.sandbox.refresh()
             yield (
                 entry,
-                replay(judge, entry.found.finding.trigger.test, entry.found.reproducer).outcome,
+                KINDS[entry.found.finding.trigger.test]
+                .replay(judge, entry.found.reproducer)
+                .outcome,
             )

@@ -12,7 +12,7 @@ from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect, on_t
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.consensus import Answer, Oracles
-from convfuzz.verdicts.kinds import adapted
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Test
 from convfuzz_strategies.cases import Builder, one_node
 from convfuzz_strategies.graph import Case
@@ -40,10 +40,10 @@ def lone_builder(context: Context, subject: Subject, opsets: Sequence[int]) -> B
     if not (name in recipes() or name in PATTERNS) or not opset_groups(name, opsets):
         return None
     if name in recipes():
-        return adapted(one_node(name, opsets, dtypes), subject.test)
+        return KINDS[subject.test].adapted(one_node(name, opsets, dtypes))
     if subject.test == Test.INVALID:  # A pattern breaks the rules of its idiom, not of one node.
         return PATTERNS[name].builder(opsets, dtypes, invalid=True)
-    return adapted(PATTERNS[name].builder(opsets, dtypes), subject.test)
+    return KINDS[subject.test].adapted(PATTERNS[name].builder(opsets, dtypes))
 
 
 def graph_builder(context: Context, subject: Subject, oracles: Oracles, steer: bool) -> Builder:

@@ -19,7 +19,7 @@ from convfuzz.triage.attribution import explanation
 from convfuzz.triage.knowledge import Knowledge, profile_of
 from convfuzz.triage.triage import size_of, unshrunk
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import examine
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Reproducer, Test, Verdict
 from convfuzz_strategies.cases import Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
@@ -130,7 +130,7 @@ class Fuzzing:
         # Samples are whole rounds of the schema versions, or some versions would never be in one.
         turn = (unit.first + result.outcomes.total) // len(self._groups)
         both = turn % _BOTH_ORACLES_EVERY == 0
-        verdict = examine(self._judge, unit.subject.test, case, both=both)
+        verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
         self._count(case, verdict)
         if turn % _TRAITS_EVERY == 1:
             result.traits.update(profile_of(case).traits.items())
@@ -183,7 +183,9 @@ class Fuzzing:
         if alike >= _FAILURES_KEPT:
             return
         # It may be reported as it is, so it must repeat. A hang has taken long enough already.
-        repeats = self._slow or examine(self._judge, subject.test, case).symptom == verdict.symptom
+        repeats = (
+            self._slow or KINDS[subject.test].examine(self._judge, case).symptom == verdict.symptom
+        )
         found = unshrunk(self._plan.target, subject.test, case, verdict) if repeats else None
         result.failures.append(
             Failure(subject, case.answers, profile, verdict.symptom, size_of(case), found)
@@ -206,6 +208,6 @@ class Fuzzing:
             subject = Subject(node.op, self._unit.subject.test)
             builder = lone_builder(self._unit.context, subject, self._plan.opsets)
             if builder and (lone := rebuilt(builder, reduction.lone_answers(case, slot))):
-                outcome = examine(self._judge, subject.test, lone, both=False).outcome
+                outcome = KINDS[subject.test].examine(self._judge, lone, both=False).outcome
                 if outcome != Outcome.UNDECIDED:
                     self._result.support[node.op] = outcome != Outcome.UNSUPPORTED

@@ -16,7 +16,7 @@ from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Target
 from convfuzz.triage.finding import Found, Status
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import replay
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Counts, Outcome, Verdict
 from convfuzz_strategies.schemas import PADDLE_DTYPES
 
@@ -49,7 +49,7 @@ def replayed(
     finding = found.finding
     with Judge(target) as judge:
         started = time.monotonic()
-        verdict = replay(judge, found.finding.trigger.test, found.reproducer)
+        verdict = KINDS[found.finding.trigger.test].replay(judge, found.reproducer)
         seconds, versions = time.monotonic() - started, judge.versions()
     failed = Status.KNOWN if baseline.matching(finding) else Status.NEW
     status = {Outcome.PASS: Status.FIXED, Outcome.FAIL: failed}.get(verdict.outcome)

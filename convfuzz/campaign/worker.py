@@ -12,7 +12,7 @@ from convfuzz.targets.target import Target
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.triage import Bench, OutOfTime, Triage, Unrepeatable
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import examine, replay
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz_strategies.cases import Builder, rebuilt
 
 
@@ -25,7 +25,7 @@ class Worker:
             return Fuzzing(unit, self.judge).run()
         if isinstance(unit, Replay):
             return Replayed(
-                replay(self.judge, unit.found.finding.trigger.test, unit.found.reproducer)
+                KINDS[unit.found.finding.trigger.test].replay(self.judge, unit.found.reproducer)
             )
         return self._shrink(unit)
 
@@ -46,7 +46,7 @@ class Worker:
         bench = Bench(
             self.judge,
             test,
-            lambda case, limit: examine(self.judge, test, case, both=False, timeout=limit),
+            lambda case, limit: KINDS[test].examine(self.judge, case, both=False, timeout=limit),
             builder_for,
             Knowledge(context.known, test),
             plan.opsets,

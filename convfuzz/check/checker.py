@@ -23,8 +23,9 @@ from convfuzz.store.records import Checked, Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Found
 from convfuzz.verdicts.consensus import Answer
-from convfuzz.verdicts.differences import doubles, is_float, layout_difference, relative_error
+from convfuzz.verdicts.differences import layout_difference, relative_error
 from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.tolerance import doubles, is_float
 from convfuzz.verdicts.verdict import Arrays, Outcome
 from convfuzz_strategies.concrete import case_of
 from convfuzz_strategies.graph import Case

@@ -16,8 +16,9 @@ from convfuzz.triage.finding import Found, Trigger
 from convfuzz.triage.knowledge import profile_of
 from convfuzz.triage.triage import found, unshrunk
 from convfuzz.verdicts.consensus import Answer
-from convfuzz.verdicts.differences import Tolerance, difference, distance
+from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.tolerance import Tolerance, distance
 from convfuzz.verdicts.verdict import Kind, Outcome, Test, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result
@@ -129,7 +130,7 @@ class Divergence:
         if isinstance(results, CallError) or len(results) != len(pieces.values):
             return None, False
         actual = dict(zip(pieces.values, results, strict=True))
-        tolerance = Tolerance(True, self._judge.target.tolerances)
+        tolerance = Tolerance("scale", self._judge.target.tolerances)
         for index in pieces.testable:
             node = pieces.nodes[index]
             pairs = [(actual[name], pieces.values[name]) for name in node.output if name in actual]

@@ -12,10 +12,10 @@ from convfuzz.reporting.bug_report import bug_report
 from convfuzz.targets.target import Target
 from convfuzz.triage.finding import Found
 from convfuzz.verdicts.consensus import is_free, is_scaled
-from convfuzz.verdicts.differences import TOLERANCES
 from convfuzz.verdicts.gradients import tolerance_for
 from convfuzz.verdicts.invalid import refusal_pattern
-from convfuzz.verdicts.kinds import stored_case
+from convfuzz.verdicts.reproducers import stored_case
+from convfuzz.verdicts.tolerance import TOLERANCES
 from convfuzz.verdicts.verdict import Kind, Test
 from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
 

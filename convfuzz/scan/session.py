@@ -20,8 +20,8 @@ from convfuzz.store.records import Plan, Progress, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Found
 from convfuzz.triage.knowledge import Knowledge, profile_of
-from convfuzz.verdicts.differences import doubles, is_float
 from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.tolerance import doubles, is_float
 from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES

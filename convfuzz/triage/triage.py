@@ -18,7 +18,8 @@ from convfuzz.triage.knowledge import Knowledge, is_graph, profile_of
 from convfuzz.triage.shrinking import Shrinker, fingerprint
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.verdict import Kind, Outcome, Reproducer, Symptom, Test, Verdict
+from convfuzz.verdicts.reproducers import reproducer_of
+from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
@@ -98,10 +99,7 @@ def found(
         oracles=verdict.oracles,
         lone=verdict.lone,
     )
-    # The folding test's model is the form that failed, in which some inputs are constants.
-    taken = {info.name for info in graph.input} - {tensor.name for tensor in graph.initializer}
-    inputs = [array for name, array in case.feeds.items() if name in taken]
-    return Found(finding, Reproducer(verdict.model, inputs, verdict.expected or [], verdict.actual))
+    return Found(finding, reproducer_of(case, verdict))
 
 
 def unshrunk(target: Target, test: Test, case: Case, verdict: Verdict) -> Found:

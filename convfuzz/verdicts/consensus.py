@@ -17,7 +17,8 @@ from convfuzz.sandbox import wire
 from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
 from convfuzz.targets.target import Target
 from convfuzz.verdicts import rounding
-from convfuzz.verdicts.differences import TOLERANCES, Tolerance, difference, layout_difference
+from convfuzz.verdicts.differences import difference, layout_difference
+from convfuzz.verdicts.tolerance import TOLERANCES, Tolerance
 from convfuzz.verdicts.verdict import Arrays, Kind
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result, rounding_of
@@ -100,7 +101,9 @@ class Oracles:
         errors = _as_coarse_as_inner_types(case, {**TOLERANCES, **self._overrides})
         if any(map(_has_inexact_default, case.nodes)):
             errors["float64"] = max(errors["float64"], 2 * _LAST_BIT["float32"])
-        return Tolerance(is_scaled(case), errors)
+        return Tolerance(
+            "free" if is_free(case) else "scale" if is_scaled(case) else "element", errors
+        )
 
     def ask(
         self,
@@ -205,7 +208,7 @@ class Oracles:
         if rounding.within_own_error(actual, answer.results, precise, [], tolerance):
             return True
         reruns = (
-            self._reruns(case, answer.oracle, _LAST_BIT, [(-1, 1)] * 3) if tolerance.scaled else []
+            self._reruns(case, answer.oracle, _LAST_BIT, [(-1, 1)] * 3) if is_scaled(case) else []
         )
         return rounding.within_own_error(actual, answer.results, precise, reruns, tolerance)
 

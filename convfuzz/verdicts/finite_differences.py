@@ -13,7 +13,8 @@ from convfuzz.converter.frontend.graphs import nodes_of
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect
 from convfuzz.oracles.rewrites import retyping
 from convfuzz.verdicts.consensus import Oracles
-from convfuzz.verdicts.differences import doubles, is_float, layout_difference, scale
+from convfuzz.verdicts.differences import layout_difference
+from convfuzz.verdicts.tolerance import doubles, is_float, scale
 from convfuzz.verdicts.verdict import Arrays
 from convfuzz_strategies.graph import Case
 

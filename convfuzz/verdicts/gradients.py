@@ -16,19 +16,25 @@ from onnx import TensorProto
 from convfuzz.oracles.rewrites import retyping
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.process import CallError
-from convfuzz.targets.target import Mode
+from convfuzz.targets.target import Mode, Target
 from convfuzz.verdicts.consensus import Answer
-from convfuzz.verdicts.differences import TOLERANCES, doubles, is_float, scale
+from convfuzz.verdicts.differences import worst_of
 from convfuzz.verdicts.finite_differences import Slope, Slopes, is_jagged, sources
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.verdict import Arrays, Kind, Outcome, Symptom, Verdict
+from convfuzz.verdicts.tolerance import ELEMENT_FLOOR, TOLERANCES, Tolerance, doubles, is_float
+from convfuzz.verdicts.verdict import (
+    Arrays,
+    Difference,
+    Kind,
+    Outcome,
+    Reproducer,
+    Symptom,
+    Verdict,
+)
 from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import FLOATS, onnx_type
 from convfuzz_strategies.values import limits
-
-FLOOR = 0.1
-"""Near zero, an error counts as relative to this."""
 
 _TIGHTEST = 1e-4
 _ELEMENTS = 24
@@ -64,7 +70,8 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
         return Verdict(Outcome.UNSUPPORTED, "an exported model has no gradients")
     forward = judge.verdict(case, both=both, timeout=timeout)
     if forward.symptom and forward.symptom.kind in (Kind.CRASH, Kind.TIMEOUT):
-        return replace(forward, expected=_unchecked(case))
+        tolerance = _within(tolerance_for(case, judge.target.tolerances))
+        return replace(forward, expected=_unchecked(case), tolerance=tolerance)
     if forward.symptom:
         reason = f"the forward pass fails, as --test values shows: {forward.detail}"
         return Verdict(Outcome.UNDECIDED, reason)
@@ -97,7 +104,8 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
     return replace(verdict, oracles=notes, lone=forward.lone)
 
 
-def replay(judge: Judge, case: Case, stored: Arrays) -> Verdict:
+def replay(judge: Judge, case: Case, reproducer: Reproducer) -> Verdict:
+    stored = reproducer.expected
     if judge.target.mode == Mode.EXPORT:
         return Verdict(Outcome.UNSUPPORTED, "an exported model has no gradients")
     expected = dict(zip(float_leaves(case.model, case.feeds), stored, strict=False))
@@ -111,6 +119,16 @@ def replay(judge: Judge, case: Case, stored: Arrays) -> Verdict:
     if all(np.isnan(array).all() for array in stored) and verdict.outcome == Outcome.UNDECIDED:
         return replace(verdict, outcome=Outcome.PASS, detail="")
     return verdict
+
+
+def script_settings(case: Case, target: Target) -> dict[str, object]:
+    fixed, outputs = fixed_outputs(case.model, case.opset), case.model.graph.output
+    return {
+        "leaves": list(float_leaves(case.model, case.feeds)),
+        "variables": variables(case),
+        "fixed outputs": [i for i, output in enumerate(outputs) if output.name in fixed],
+        "gradient tolerance": tolerance_for(case, target.tolerances),
+    }
 
 
 def _unchecked(case: Case) -> Arrays:
@@ -172,17 +190,17 @@ class _Check:
         """Whether a second oracle is sure of another slope, where the target differs."""
         for name, got in self._actual.items():
             if got.shape == expected[name].shape:
-                for place in np.flatnonzero(wrong_slopes(got, expected[name], self._tolerance)):
+                for place in np.flatnonzero(_within(self._tolerance).wrong(got, expected[name])):
                     slope = slopes.careful(name, int(place), self._cotangents)
                     if self._is_sure(slope) and not self._agrees(slope, expected[name].flat[place]):
                         return True
         return False
 
     def _is_sure(self, slope: Slope) -> bool:
-        return slope.error <= self._tolerance / 2 * max(abs(slope.value), FLOOR)
+        return slope.error <= self._tolerance / 2 * max(abs(slope.value), ELEMENT_FLOOR)
 
     def _agrees(self, slope: Slope, value: float) -> bool:
-        return abs(slope.value - value) <= self._tolerance * max(abs(slope.value), FLOOR)
+        return abs(slope.value - value) <= self._tolerance * max(abs(slope.value), ELEMENT_FLOOR)
 
     def _places(self, got: np.ndarray, tensors: int) -> list[int]:
         """All of a small tensor. Of a larger one, the target's extremes and an even spread."""
@@ -195,37 +213,40 @@ class _Check:
         return sorted({*extremes, *spread})
 
 
-def wrong_slopes(got: np.ndarray, want: np.ndarray, tolerance: float) -> np.ndarray:
-    with np.errstate(invalid="ignore"):
-        close = np.abs(got - want) <= tolerance * max(scale(want), FLOOR)
-    return np.asarray(~close & ~np.isnan(want))
+def _within(error: float) -> Tolerance:
+    return Tolerance("slope", {"float64": error})
 
 
-def _differences(actual: Gradients, expected: Gradients, tolerance: float) -> Iterator[str]:
+def _differences(actual: Gradients, expected: Gradients, error: float) -> Iterator[Difference]:
     for name, got in actual.items():
-        want = expected[name]
+        want, output = expected[name], list(expected).index(name)
         if got.shape != want.shape:
-            yield f"the gradient of {name!r} has shape {list(got.shape)}, not {list(want.shape)}"
-        elif (wrong := wrong_slopes(got, want, tolerance)).any():
-            place = np.unravel_index(np.argmax(wrong), wrong.shape)
-            where = f"at {[int(i) for i in place]} it" if place else "it"
-            yield (
-                f"the gradient of {name!r} differs in {wrong.sum()} of "
-                f"{(~np.isnan(want)).sum()} elements compared: "
-                f"{where} is {got[place]:.7g}, expected {want[place]:.7g}"
+            yield Difference(Kind.GRADIENT, output, shapes=(got.shape, want.shape), variable=name)
+        elif (wrong := _within(error).wrong(got, want)).any():
+            found = worst_of(got, want, wrong, output)
+            yield replace(
+                found,
+                kind=Kind.GRADIENT,
+                actual=f"{got[found.index]:.7g}",
+                expected=f"{want[found.index]:.7g}",
+                size=int((~np.isnan(want)).sum()),
+                variable=name,
             )
 
 
 def _compared(
     judge: Judge, case: Case, model: bytes, actual: Gradients | CallError, expected: Gradients
 ) -> Verdict:
+    error, slopes = tolerance_for(case, judge.target.tolerances), list(expected.values())
     if isinstance(actual, CallError):
-        return judge.compared(case, actual, Answer("", list(expected.values()), model))
+        return judge.compared(case, actual, Answer("", slopes, model), _within(error))
     shown = [actual.get(name, np.full(want.shape, np.nan)) for name, want in expected.items()]
-    verdict = Verdict(Outcome.PASS, model=model, expected=list(expected.values()), actual=shown)
-    tolerance = tolerance_for(case, judge.target.tolerances)
-    if detail := next(_differences(actual, expected, tolerance), None):
-        return replace(verdict, outcome=Outcome.FAIL, symptom=Symptom(Kind.GRADIENT), detail=detail)
+    verdict = Verdict(
+        Outcome.PASS, model=model, expected=slopes, actual=shown, tolerance=_within(error)
+    )
+    if found := next(_differences(actual, expected, error), None):
+        failed = replace(verdict, outcome=Outcome.FAIL, symptom=Symptom(Kind.GRADIENT))
+        return replace(failed, detail=found.message, difference=found)
     if all(np.isnan(expected[name]).all() for name in actual):
         reason = "no element has a sure slope: each is at a kink or a tie, or there are none"
         return replace(verdict, outcome=Outcome.UNDECIDED, detail=reason)

@@ -14,14 +14,14 @@ from convfuzz.sandbox.process import CallError
 from convfuzz.targets.target import Mode, Target
 from convfuzz.verdicts.consensus import Answer
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Verdict
+from convfuzz.verdicts.verdict import Kind, Outcome, Reproducer, Symptom, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.mutations import BROKEN_RULE, Broken
 
 _NO_KERNEL = re.compile(r"not.?implemented|find an implementation|no implementation", re.IGNORECASE)
 
 
-def examine(judge: Judge, case: Case, timeout: float | None) -> Verdict:
+def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verdict:
     valid = case.valid if isinstance(case, Broken) else None
     notes: dict[str, str] = {}
     for oracle in (RUNTIME, REFERENCE):
@@ -51,6 +51,14 @@ def examine(judge: Judge, case: Case, timeout: float | None) -> Verdict:
             outcome = Outcome.UNSUPPORTED if answer.how == "unsupported" else Outcome.UNDECIDED
             verdict = Verdict(outcome, f"the target fails on the valid case too: {answer}")
     return replace(verdict, oracles=notes)
+
+
+def replay(judge: Judge, case: Case, stored: Reproducer) -> Verdict:
+    return refusal(judge, case, case.serialized)
+
+
+def script_settings(case: Case, target: Target) -> dict[str, object]:
+    return {"refusal": refusal_pattern(target)}
 
 
 def refusal(judge: Judge, case: Case, model: bytes, timeout: float | None = None) -> Verdict:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.metadata
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
@@ -17,9 +18,10 @@ from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.consensus import Answer, Oracles, Poll, is_free
-from convfuzz.verdicts.differences import Difference, difference, layout_difference
+from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.signatures import symptom_of
-from convfuzz.verdicts.verdict import Arrays, Kind, Outcome, Symptom, Verdict
+from convfuzz.verdicts.tolerance import Tolerance
+from convfuzz.verdicts.verdict import Arrays, Difference, Kind, Outcome, Symptom, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result
 
@@ -86,6 +88,19 @@ class Judge:
             self._slowest = max(self._slowest or 0, time.monotonic() - started)
         return reply if isinstance(reply, CallError) else [wire.unpacked(item) for item in reply]
 
+    @contextlib.contextmanager
+    def after(self, earlier: Sequence[Case]) -> Iterator[None]:
+        """Within this, the target has run these typed cases in a fresh runner, and no others."""
+        if earlier:
+            self.sandbox.refresh()
+        for case in earlier:
+            self.run(case.serialized, case.feeds)
+        try:
+            yield
+        finally:
+            if earlier:
+                self.sandbox.refresh()
+
     def verdict(self, case: Case, *, both: bool = True, timeout: float | None = None) -> Verdict:
         """Without `both`, a target that matches onnxruntime passes without the reference."""
         poll = self.oracles.first_vote(case)
@@ -106,17 +121,32 @@ class Judge:
             return Verdict(Outcome.UNDECIDED, reason, oracles=poll.notes)
         return replace(verdict, oracles=poll.notes, lone=lone)
 
-    def against(self, case: Case, expected: Arrays, oracle: str = RUNTIME) -> Verdict:
+    def against(
+        self,
+        case: Case,
+        expected: Arrays,
+        oracle: str = RUNTIME,
+        tolerance: Tolerance | None = None,
+    ) -> Verdict:
         """The verdict on a case with typed outputs, whose right results are already known."""
         answer = Answer(oracle, expected, case.serialized)
-        verdict = self.compared(case, self.run(case.serialized, case.feeds), answer)
+        verdict = self.compared(case, self.run(case.serialized, case.feeds), answer, tolerance)
         return (
             self._weighed(case, verdict, [answer]) if verdict.outcome == Outcome.FAIL else verdict
         )
 
-    def compared(self, case: Case, actual: Arrays | CallError, answer: Answer) -> Verdict:
+    def compared(
+        self,
+        case: Case,
+        actual: Arrays | CallError,
+        answer: Answer,
+        tolerance: Tolerance | None = None,
+    ) -> Verdict:
         """The verdict by the tolerances alone."""
-        passed = Verdict(Outcome.PASS, model=answer.model, expected=answer.results)
+        tolerance = tolerance or self.oracles.tolerance(case)
+        passed = Verdict(
+            Outcome.PASS, model=answer.model, expected=answer.results, tolerance=tolerance
+        )
         if isinstance(actual, CallError):
             if actual.how == "unsupported":
                 return replace(passed, outcome=Outcome.UNSUPPORTED, detail=actual.message)
@@ -124,11 +154,11 @@ class Judge:
             symptom = symptom_of(actual, {node.op for node in case.nodes}, names)
             failed = replace(passed, outcome=Outcome.FAIL, symptom=symptom)
             return replace(failed, detail=str(actual), trace=actual.trace)
-        found = self._difference(case, actual, answer.results)
+        found = _difference(case, actual, answer.results, tolerance)
         if found is None:
             return replace(passed, actual=actual)
         failed = replace(passed, outcome=Outcome.FAIL, symptom=Symptom(found.kind))
-        return replace(failed, detail=found.message, actual=actual)
+        return replace(failed, detail=found.message, actual=actual, difference=found)
 
     def _weighed(self, case: Case, failed: Verdict, answers: list[Answer]) -> Verdict:
         """The verdict on a failure, once rounding has had its chance to explain it."""
@@ -136,16 +166,21 @@ class Judge:
         if actual is None or symptom is None or symptom.kind == Kind.DTYPE or is_free(case):
             return failed
         if symptom.kind == Kind.VALUE and (
-            any(self._difference(case, actual, other.results) is None for other in answers[1:])
+            any(
+                not difference(actual, other.results, self.oracles.tolerance(case))
+                for other in answers[1:]
+            )
             or self.oracles.only_rounding(case, actual, answers[0])
         ):
-            return replace(failed, outcome=Outcome.PASS, symptom=None, detail="")
+            return replace(failed, outcome=Outcome.PASS, symptom=None, difference=None, detail="")
         reason = on_threshold(case.nodes) if len(case.nodes) == 1 else None
         if reason is None and self.oracles.unsettled(case, actual, answers[0]):
             reason = "the results that differ hang on the last bits of a computed float"
         if reason is None:
             return failed
-        return replace(failed, outcome=Outcome.UNDECIDED, symptom=None, detail=reason)
+        return replace(
+            failed, outcome=Outcome.UNDECIDED, symptom=None, difference=None, detail=reason
+        )
 
     def _unconfirmed(self, case: Case, failed: Verdict) -> bool:
         """Whether a lone oracle's float64 values lack the backing that they need to fail a case."""
@@ -155,14 +190,14 @@ class Judge:
         doubles = any(array.dtype == np.float64 for array in arrays)
         return doubles and not self.oracles.agree_in_float32(case)
 
-    def _difference(self, case: Case, actual: Arrays, expected: Arrays) -> Difference | None:
-        free = free_result(case.nodes[0]) if len(case.nodes) == 1 else None
-        if free is None:
-            return difference(actual, expected, self.oracles.tolerance(case))
-        if found := layout_difference(actual, expected):
-            return found
-        problem = free.check(case.nodes[0], actual)
-        return Difference(Kind.VALUE, problem) if problem else None
+
+def _difference(
+    case: Case, actual: Arrays, expected: Arrays, tolerance: Tolerance
+) -> Difference | None:
+    found = difference(actual, expected, tolerance)
+    free = free_result(case.nodes[0]) if len(case.nodes) == 1 and not found else None
+    problem = free and free.check(case.nodes[0], actual)
+    return Difference(Kind.VALUE, broken_rule=problem) if problem else found
 
 
 def _undecided(poll: Poll) -> Verdict:
@@ -177,4 +212,5 @@ def _undecided(poll: Poll) -> Verdict:
         actual=runtime.results,
         oracles=poll.notes,
         disputed=True,
+        difference=difference(runtime.results, reference.results),
     )

@@ -1,54 +1,97 @@
-"""What each kind of test asks of a target."""
+"""The kinds of test. Each is one object, with its builder, judge and replay."""
 
 from __future__ import annotations
 
-import onnx
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 
-from convfuzz.verdicts import folding, gradients, invalid
+from convfuzz.targets.target import Target
+from convfuzz.verdicts import folding, gradients, invalid, values
 from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.verdict import Reproducer, Test, Verdict
 from convfuzz_strategies import mutations
 from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.concrete import case_of, fed_inputs
-from convfuzz_strategies.derivatives import differentiable
+from convfuzz_strategies.derivatives import differentiable, float_leaves
 from convfuzz_strategies.forms import foldable
 from convfuzz_strategies.graph import Case
-
-_ADAPTERS = {
-    Test.GRADIENTS: differentiable,
-    Test.INVALID: mutations.invalid,
-    Test.FOLDING: foldable,
-}
+from convfuzz_strategies.patterns.registry import PATTERNS
 
 
-def adapted(builder: Builder, test: Test) -> Builder:
-    """The builder of the cases that a kind of test makes of valid ones."""
-    return _ADAPTERS[test](builder) if test in _ADAPTERS else builder
+@dataclass(frozen=True)
+class TestKind:
+    __test__ = False  # Not for pytest to collect.
+
+    name: Test
+    adapted: Callable[[Builder], Builder]
+    """The builder of the cases that it makes of valid ones."""
+    judged: Callable[[Judge, Case, bool, float | None], Verdict]
+    rejudged: Callable[[Judge, Case, Reproducer], Verdict] = values.replay
+    script_settings: Callable[[Case, Target], Mapping[str, object]] = lambda case, target: {}
+    """What a finding's repro.py must know, besides the tolerance."""
+    result_names: Callable[[Case], list[str]] = values.output_names
+    """What a reproducer's expected and actual arrays belong to."""
+    expected_label: str = "Expected"
+    no_cases: str = "the {name} test applies to none of its cases"
+    valid_models: bool = True
+    """If not, one op's case means nothing for another op, so no fault is tried on control ops."""
+    on_graphs: bool = False
+    on_exports: bool = True
+    in_titles: bool = False
+    """Whether a title must name the test, for a symptom that another test can show too."""
+    asks_ahead: bool = False
+    """Whether the oracles meet each case just as drawn, so that a batch may be asked at once."""
+
+    def pattern_builder(self, name: str, opsets: Sequence[int], dtypes: Sequence[str]) -> Builder:
+        if self.valid_models:
+            return self.adapted(PATTERNS[name].builder(opsets, dtypes))
+        # A pattern breaks the rules of its idiom, not of one node.
+        return PATTERNS[name].builder(opsets, dtypes, invalid=True)
+
+    @property
+    def why_no_cases(self) -> str:
+        return self.no_cases.format(name=self.name)
+
+    def examine(
+        self, judge: Judge, case: Case, *, both: bool = True, timeout: float | None = None
+    ) -> Verdict:
+        """Without `both`, a target that matches onnxruntime passes without the reference."""
+        return self.judged(judge, case, both, timeout)
+
+    def replay(self, judge: Judge, reproducer: Reproducer) -> Verdict:
+        """Run a stored reproducer again, against the results that were stored with it."""
+        with judge.after([stored_case(earlier) for earlier in reproducer.before]):
+            return self.rejudged(judge, stored_case(reproducer), reproducer)
 
 
-def examine(
-    judge: Judge, test: Test, case: Case, *, both: bool = True, timeout: float | None = None
-) -> Verdict:
-    if test == Test.GRADIENTS:
-        return gradients.examine(judge, case, both, timeout)
-    if test == Test.INVALID:
-        return invalid.examine(judge, case, timeout)
-    if test == Test.FOLDING:
-        return folding.examine(judge, case, both, timeout)
-    return judge.verdict(case, both=both, timeout=timeout)
-
-
-def stored_case(reproducer: Reproducer) -> Case:
-    model = onnx.ModelProto.FromString(reproducer.model)
-    names = [info.name for info in fed_inputs(model)]
-    return case_of(model, dict(zip(names, reproducer.inputs, strict=True)))
-
-
-def replay(judge: Judge, test: Test, reproducer: Reproducer) -> Verdict:
-    """Run a stored reproducer again, against the results that were stored with it."""
-    case = stored_case(reproducer)
-    if test == Test.GRADIENTS:
-        return gradients.replay(judge, case, reproducer.expected)
-    if test == Test.INVALID:
-        return invalid.refusal(judge, case, case.serialized)
-    return judge.against(case, reproducer.expected)
+_ALL = (
+    TestKind(
+        Test.VALUES,
+        lambda builder: builder,
+        values.examine,
+        no_cases="no valid case could be drawn with these opsets and dtypes",
+        on_graphs=True,
+        asks_ahead=True,
+    ),
+    TestKind(
+        Test.GRADIENTS,
+        differentiable,
+        gradients.examine,
+        gradients.replay,
+        gradients.script_settings,
+        result_names=lambda case: list(float_leaves(case.model, case.feeds)),
+        expected_label="Expected, nan where not compared",
+        on_exports=False,
+        in_titles=True,
+    ),
+    TestKind(
+        Test.INVALID,
+        mutations.invalid,
+        invalid.examine,
+        invalid.replay,
+        invalid.script_settings,
+        valid_models=False,
+    ),
+    TestKind(Test.FOLDING, foldable, folding.examine, in_titles=True),
+)
+KINDS: Mapping[Test, TestKind] = {kind.name: kind for kind in _ALL}

@@ -6,14 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz.verdicts.differences import (
-    Tolerance,
-    distance,
-    doubles,
-    is_float,
-    scale,
-    wrong_elements,
-)
+from convfuzz.verdicts.tolerance import Tolerance, distance, doubles, is_float, scale
 from convfuzz.verdicts.verdict import Arrays
 
 MANY_TIMES = 16
@@ -44,7 +37,7 @@ def within_own_error(
     results when rounding errors are made to fall differently.
     """
     for index, (got, want) in enumerate(zip(actual, expected, strict=True)):
-        wrong = wrong_elements(got, want, tolerance)
+        wrong = tolerance.wrong(got, want)
         if not wrong.any():
             continue
         if not is_float(want):
@@ -52,11 +45,11 @@ def within_own_error(
         others = [results[index] for results in reruns]
         if precise is not None and precise[index].shape == want.shape:
             with np.errstate(all="ignore"):
-                wrong &= wrong_elements(got, precise[index].astype(want.dtype), tolerance)
+                wrong &= tolerance.wrong(got, precise[index].astype(want.dtype))
             others.append(precise[index])
         own = _spread(want, others)
         own = np.where(np.isfinite(own), np.minimum(own, 1e300), 0)
-        error = MANY_TIMES * (own.max() if tolerance.scaled else own)
+        error = MANY_TIMES * (own.max() if tolerance.rule == "scale" else own)
         error = np.minimum(error, _HOPELESS * scale(doubles(want)))
         if (wrong & (distance(got, want) > tolerance.allowed(want) + error)).any():
             return False
@@ -75,7 +68,7 @@ def unsettled(actual: Arrays, expected: Arrays, reruns: Sequence[Arrays]) -> boo
             if all(other.shape == want.shape for other in others):
                 return False
             continue
-        spread, wrong = _spread(want, others), wrong_elements(got, want, Tolerance(scaled=True))
+        spread, wrong = _spread(want, others), Tolerance("scale").wrong(got, want)
         if not wrong.any():
             continue
         # A few reruns cannot flip every tie, so any element may move as far as one did.

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from convfuzz.verdicts.tolerance import Tolerance
+
 Arrays = list[np.ndarray]
 
 
@@ -56,6 +58,57 @@ class Symptom:
     """For an error or a crash, its message without addresses, sizes or names."""
 
 
+@dataclass(frozen=True)
+class Difference:
+    """How results differ from the expected ones. Each pair is (actual, expected)."""
+
+    kind: Kind
+    output: int = 0
+    index: tuple[int, ...] = ()
+    """Of the element that is furthest off."""
+    actual: str = ""
+    expected: str = ""
+    """That element as its dtype prints it, since JSON has no NaN and rounds large integers."""
+    count: int = 0
+    """How many elements are wrong, of the `size` that were compared."""
+    size: int = 0
+    dtypes: tuple[str, str] | None = None
+    shapes: tuple[tuple[int, ...], tuple[int, ...]] | None = None
+    outputs: tuple[int, int] | None = None
+    """Their numbers, if those differ."""
+    variable: str = ""
+    """The tensor whose gradient differs."""
+    broken_rule: str = ""
+    """For results that the spec does not fix to one value, what is wrong with them."""
+
+    @property
+    def numbers(self) -> tuple[float, float] | None:
+        """The element that is furthest off, if values differ."""
+        if not self.count:
+            return None
+        truths = {"False": 0.0, "True": 1.0}
+        actual, expected = (float(truths.get(x, x)) for x in (self.actual, self.expected))
+        return actual, expected
+
+    @property
+    def message(self) -> str:
+        subject = f"the gradient of {self.variable!r}" if self.variable else f"output {self.output}"
+        if self.broken_rule:
+            return self.broken_rule
+        if self.outputs:
+            return f"{self.outputs[0]} outputs, expected {self.outputs[1]}"
+        if self.shapes:
+            return f"{subject} has shape {list(self.shapes[0])}, expected {list(self.shapes[1])}"
+        if self.dtypes and self.kind == Kind.DTYPE:
+            return f"{subject} is {self.dtypes[0]}, expected {self.dtypes[1]}"
+        elements = "elements compared" if self.variable else "elements"
+        place = f"at {list(self.index)} it" if self.index else "it"
+        return (
+            f"{subject} differs in {self.count} of {self.size} {elements}: "
+            f"{place} is {self.actual}, expected {self.expected}"
+        )
+
+
 @dataclass(frozen=True, eq=False)
 class Verdict:
     outcome: Outcome
@@ -72,6 +125,10 @@ class Verdict:
     lone: bool = False
     """Whether a single oracle stands behind the expected result."""
     disputed: bool = False
+    difference: Difference | None = None
+    """For wrong results, and for a dispute."""
+    tolerance: Tolerance | None = None
+    """What the results were held to, or would have been had the target given any."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +151,8 @@ class Reproducer:
     """Of the same prepared model, in order."""
     before: tuple[Reproducer, ...] = ()
     """Other models that the same process must have run, in order."""
+    tolerance: Tolerance | None = None
+    """None if no results are expected, and in a finding from before tolerances were stored."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal
@@ -16,8 +15,8 @@ from convfuzz.reporting import words
 from convfuzz.triage.finding import Found
 from convfuzz.verdicts import gradients
 from convfuzz.verdicts.consensus import is_scaled
-from convfuzz.verdicts.differences import Tolerance, wrong_elements
-from convfuzz.verdicts.kinds import stored_case
+from convfuzz.verdicts.reproducers import stored_case
+from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.verdict import Reproducer, Test
 from convfuzz_server import schemas
 from convfuzz_strategies.concrete import fed_inputs
@@ -28,7 +27,7 @@ _ROWS, _COLUMNS = 16, 8
 _MOST_NODES = 120
 _MOST_TENSORS = 40
 _LONGEST_ATTRIBUTE = 300
-_POINTWISE = functools.partial(wrong_elements, tolerance=Tolerance())
+_POINTWISE = Tolerance().wrong
 
 Role = Literal["input", "initializer", "constant", "result"]
 Marker = Callable[[np.ndarray, np.ndarray], np.ndarray]
@@ -41,10 +40,10 @@ def finding_view(found: Found, tolerances: Mapping[str, float]) -> schemas.Case:
     if found.finding.trigger.test == Test.GRADIENTS:
         allowed = gradients.tolerance_for(case, tolerances)
         names = [f"gradient of {name}" for name in float_leaves(case.model, case.feeds)]
-        marker = functools.partial(gradients.wrong_slopes, tolerance=allowed)
+        marker = Tolerance("slope", {"float64": allowed}).wrong
         return case_view(found.reproducer, op, marker, names)
-    tolerance = Tolerance(is_scaled(case), tolerances)
-    return case_view(found.reproducer, op, functools.partial(wrong_elements, tolerance=tolerance))
+    tolerance = Tolerance("scale" if is_scaled(case) else "element", tolerances)
+    return case_view(found.reproducer, op, tolerance.wrong)
 
 
 def case_view(

@@ -5,7 +5,8 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import convfuzz
-from convfuzz.verdicts.differences import Tolerance, difference
+from convfuzz.verdicts.differences import difference
+from convfuzz.verdicts.tolerance import Tolerance
 from models import MODES, parsed, results
 
 NORM = """(float[n,4] x) => (float[n,4] y) <float[4] g = {1, 2, 3, 4}, float[4] b = {0, 1, 0, -1}> {
@@ -54,7 +55,7 @@ def test_only_the_true_idiom_is_fused_and_the_results_stay(name, rows, mode):
     feeds = {"x": np.random.default_rng(1).uniform(-3, 3, (rows, width)).astype(np.float32)}
     expected = ReferenceEvaluator(model).run(None, feeds)
 
-    assert difference(results(model, feeds, mode), expected, Tolerance(scaled=True)) is None
+    assert difference(results(model, feeds, mode), expected, Tolerance("scale")) is None
     assert (len(convfuzz.convert(model).prepared.plan.graph) == 1) == fused
 
 

@@ -10,7 +10,7 @@ from convfuzz.campaign.options import Settings
 from convfuzz.reporting.words import model_text
 from convfuzz.store.folders import read
 from convfuzz.triage.shrinking import fingerprint
-from convfuzz.verdicts.kinds import adapted, examine
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome
 from convfuzz.verdicts.verdict import Test as Kind
 from convfuzz_strategies.cases import rebuilt
@@ -27,7 +27,7 @@ def drawn(name, builder, count):
 def outcomes(judge, test, some):
     counts = collections.Counter()
     for case in some:
-        verdict = examine(judge, test, case, both=False)
+        verdict = KINDS[test].examine(judge, case, both=False)
         assert verdict.symptom is None, f"{verdict.detail}\n{model_text(verdict.model)}"
         # An encoding that strays from the idiom would only be undecided.
         assert not any("own result" in note for note in verdict.oracles.values()), verdict.oracles
@@ -48,7 +48,7 @@ def test_numpy_the_oracles_and_the_converter_agree(name, judges):
 @pytest.mark.parametrize("name", PATTERNS)
 @pytest.mark.parametrize("test", [Kind.GRADIENTS, Kind.FOLDING])
 def test_the_converter_passes_the_other_tests(name, test, judges):
-    some = drawn(name, adapted(PATTERNS[name].builder(), test), 8)
+    some = drawn(name, KINDS[test].adapted(PATTERNS[name].builder()), 8)
 
     assert outcomes(judges["eager"], test, some)[Outcome.PASS] >= 4
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cli import convfuzz, environment
 from convfuzz.store.folders import read
-from convfuzz.verdicts.kinds import adapted, examine
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz_strategies.cases import one_node
 from convfuzz_strategies.choices import Chooser, Rejected
 from convfuzz_strategies.concrete import case_of
@@ -37,7 +37,7 @@ def repro(folder, instead=None):
 
 
 def drawn(op, test, count):
-    builder, draws, cases = adapted(one_node(op), test), random.Random(op), []
+    builder, draws, cases = KINDS[test].adapted(one_node(op)), random.Random(op), []
     for _ in range(4 * count):
         try:
             cases.append(builder(Chooser({}, draws.randbytes(256))))
@@ -50,4 +50,4 @@ def drawn(op, test, count):
 
 def verdict_on(judge, test, graph, opset=21, **inputs):
     model = parsed(graph, opset)
-    return examine(judge, test, case_of(model, feeds_for(model, inputs)))
+    return KINDS[test].examine(judge, case_of(model, feeds_for(model, inputs)))

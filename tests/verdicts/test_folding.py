@@ -9,7 +9,7 @@ from cli import TESTS
 from convfuzz.converter.frontend.passes.fold_constants import fold_constants
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import examine, replay
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome, Test
 from convfuzz_strategies.forms import forms
 from convfuzz_strategies.schemas import PADDLE_DTYPES
@@ -28,7 +28,7 @@ def test_a_fault_in_folding_is_one_minimal_finding_that_replays(tmp_path, judges
     assert (found.reproducer.inputs, found.reproducer.expected[0].shape) == ([], (2, 2))
     assert "pass through Identity. As inputs, the result is right" in found.finding.detail
     assert (
-        replay(judges["eager"], found.finding.trigger.test, found.reproducer).outcome
+        KINDS[found.finding.trigger.test].replay(judges["eager"], found.reproducer).outcome
         == Outcome.PASS
     )
     folder = Path(finding["path"])
@@ -59,7 +59,7 @@ def test_cases_cover_every_dtype_empty_operands_and_mixed_forms():
 @pytest.mark.parametrize("mode", MODES)
 def test_the_converter_gives_one_answer(judges, mode):
     cases = [case for op in ("Concat", "Reshape", "Add") for case in drawn(op, FOLDING, 5)]
-    verdicts = [examine(judges[mode], FOLDING, case) for case in cases]
+    verdicts = [KINDS[FOLDING].examine(judges[mode], case) for case in cases]
 
     assert [verdict.detail for verdict in verdicts if verdict.symptom] == []
     assert sum(verdict.outcome == Outcome.PASS for verdict in verdicts) >= 12

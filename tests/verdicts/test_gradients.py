@@ -8,7 +8,7 @@ import pytest
 from cli import TESTS
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import examine, replay
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
 from kinds import drawn, only_finding, repro, verdict_on
 
@@ -31,11 +31,11 @@ def test_a_wrong_gradient_is_one_minimal_finding_that_replays(tmp_path, judges, 
     assert finding["title"].startswith("LeakyRelu 16: wrong gradient when alpha is")
     assert [x.tolist() for x in found.reproducer.inputs] == [[-1]]
     assert (
-        replay(faulty_judge, found.finding.trigger.test, found.reproducer).symptom.kind
+        KINDS[found.finding.trigger.test].replay(faulty_judge, found.reproducer).symptom.kind
         == Kind.GRADIENT
     )
     assert (
-        replay(judges["eager"], found.finding.trigger.test, found.reproducer).outcome
+        KINDS[found.finding.trigger.test].replay(judges["eager"], found.reproducer).outcome
         == Outcome.PASS
     )
     folder = Path(finding["path"])
@@ -86,7 +86,7 @@ def test_no_case_is_drawn_for_an_op_without_gradients(op):
 
 @pytest.mark.parametrize("op", ["Gemm", "Where", "Softmax", "Concat", "Loop"])
 def test_the_converter_has_right_gradients(judges, op):
-    verdicts = [examine(judges["eager"], GRADIENTS, case) for case in drawn(op, GRADIENTS, 6)]
+    verdicts = [KINDS[GRADIENTS].examine(judges["eager"], case) for case in drawn(op, GRADIENTS, 6)]
 
     assert [verdict.detail for verdict in verdicts if verdict.symptom] == []
     assert sum(verdict.outcome == Outcome.PASS for verdict in verdicts) >= 3

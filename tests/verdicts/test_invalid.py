@@ -10,7 +10,7 @@ import convfuzz
 from cli import TESTS
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import examine, replay
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
 from convfuzz_strategies.mutations import BROKEN_RULE, RULES
 from kinds import drawn, only_finding, repro
@@ -27,7 +27,7 @@ def test_a_wrapped_index_is_one_minimal_finding_that_replays(tmp_path, judges):
     assert finding["title"].endswith("an invalid model when broken rule is index out of range")
     assert {x.size for x in found.reproducer.inputs} == {1}
     assert (
-        replay(judges["eager"], found.finding.trigger.test, found.reproducer).outcome
+        KINDS[found.finding.trigger.test].replay(judges["eager"], found.reproducer).outcome
         == Outcome.PASS
     )
     folder = Path(finding["path"])
@@ -48,8 +48,8 @@ def bad_index():
 def test_neither_a_crash_nor_refusing_valid_models_too_passes(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(TESTS))
     with Judge(Target("kind_targets:knows_only_gather")) as judge:
-        crashed = examine(judge, INVALID, bad_index())
-        refused = examine(judge, INVALID, drawn("Sqrt", INVALID, 1)[0])
+        crashed = KINDS[INVALID].examine(judge, bad_index())
+        refused = KINDS[INVALID].examine(judge, drawn("Sqrt", INVALID, 1)[0])
 
     assert crashed.symptom.kind == Kind.CRASH
     assert refused.outcome == Outcome.UNDECIDED
@@ -59,13 +59,13 @@ def test_neither_a_crash_nor_refusing_valid_models_too_passes(monkeypatch):
 def test_a_case_that_no_oracle_refuses_is_undecided(judges):
     harmless = dataclasses.replace(bad_index().valid, traits={BROKEN_RULE: "none, in truth"})
 
-    assert examine(judges["eager"], INVALID, harmless).outcome == Outcome.UNDECIDED
+    assert KINDS[INVALID].examine(judges["eager"], harmless).outcome == Outcome.UNDECIDED
 
 
 def test_the_converter_refuses_every_rule_and_names_the_node(judges):
     ops = "Concat", "Gather", "Unsqueeze", "Transpose", "Reshape", "Sqrt", "Add"
     cases = [case for op in ops for case in drawn(op, INVALID, 25)]
-    verdicts = {case: examine(judges["eager"], INVALID, case) for case in cases}
+    verdicts = {case: KINDS[INVALID].examine(judges["eager"], case) for case in cases}
 
     assert [verdict.detail for verdict in verdicts.values() if verdict.symptom] == []
     refused = {case.traits[BROKEN_RULE] for case, v in verdicts.items() if v.outcome == "pass"}

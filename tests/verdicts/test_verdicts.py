@@ -5,10 +5,11 @@ import pytest
 
 from convfuzz.sandbox.process import CallError
 from convfuzz.targets.target import Target
-from convfuzz.verdicts.differences import Tolerance, difference
+from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.kinds import examine
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.signatures import symptom_of
+from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
 from convfuzz_strategies.concrete import case_of
 from models import feeds_for, parsed
@@ -45,7 +46,7 @@ def test_tolerances(actual, expected, dtype, kind):
 
 def test_a_sum_is_compared_at_the_scale_of_its_tensor():
     assert kind_of([1000, 0.001], [1000, 0]) == Kind.VALUE
-    assert kind_of([1000, 0.001], [1000, 0], scaled=True) is None
+    assert kind_of([1000, 0.001], [1000, 0], rule="scale") is None
 
 
 def verdict(judge, graph, opset=18, **inputs):
@@ -60,7 +61,7 @@ def verdict(judge, graph, opset=18, **inputs):
 def judge_of(request):
     def made(name):
         monkeypatch = pytest.MonkeyPatch()
-        monkeypatch.setenv("PYTHONPATH", str(request.path.parent))
+        monkeypatch.setenv("PYTHONPATH", str(request.path.parents[1] / "support"))
         judge = Judge(Target(f"targets:{name}"))
         monkeypatch.undo()
         request.addfinalizer(judge.close)
@@ -182,7 +183,7 @@ def test_a_magnified_error_of_tanh_near_zero_is_no_fault(judges, opset, x, r, ri
 
     # It is undecided if the smaller noise happens not to move onnxruntime's tanh by a step.
     assert found.outcome in (Outcome.PASS, Outcome.UNDECIDED)
-    assert difference(found.actual, answer.results, Tolerance(scaled=True))
+    assert difference(found.actual, answer.results, Tolerance("scale"))
     assert found.actual[0].ravel()[1] == pytest.approx(right, rel=1e-6)
     far = [answer.results[0] * np.float32(1.5)]
     assert not judge.oracles.only_rounding(case, far, answer)
@@ -216,7 +217,7 @@ def test_a_variance_more_exact_than_the_oracles_passes(judges, dtype, stash, sta
     found = verdict(judges["eager"], graph, 21, x=[start, start + 1, start + 2], s=[1])
 
     assert found.outcome == Outcome.PASS
-    assert difference(found.actual, found.expected, Tolerance(overrides={"float64": 1e-5}))
+    assert difference(found.actual, found.expected, Tolerance(errors={"float64": 1e-5}))
     np.testing.assert_allclose(found.actual[0].ravel(), [-0.2247, 1, 2.2247], atol=4e-3)
 
 
@@ -307,4 +308,7 @@ def test_slopes_are_not_taken_through_a_softmax_in_float32(judges):
     model = parsed(graph, 23)
     feeds = feeds_for(model, {"q": [1], "k": [-2, 4, -6, 8], "v": [3, 6, 9, 12]})
 
-    assert examine(judges["eager"], Test.GRADIENTS, case_of(model, feeds)).outcome == Outcome.PASS
+    assert (
+        KINDS[Test.GRADIENTS].examine(judges["eager"], case_of(model, feeds)).outcome
+        == Outcome.PASS
+    )
