@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from convfuzz_strategies.choices import Answers, Chooser, Rejected
 from convfuzz_strategies.drawing import examples
 from convfuzz_strategies.graph import Case, GraphDraw
-from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES, schema
 
@@ -32,9 +31,7 @@ def one_node(
 
     def build(chooser: Chooser) -> Case:
         graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, grown=False)
-        node = NodeDraw(graph, recipe, NODE)
-        recipe.draw(node)
-        graph.fragments.append(node.finished())
+        graph.fragments.append(recipe.fragment(graph, NODE))
         return graph.case(graph.fragments[0].results)
 
     return build

@@ -9,7 +9,6 @@ import numpy as np
 from convfuzz_strategies.cases import Builder
 from convfuzz_strategies.choices import Chooser, Rejected
 from convfuzz_strategies.graph import Case, Fragment, GraphDraw, alone
-from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.operands import MAX_RANK
 from convfuzz_strategies.registry import free_result, recipes
 from convfuzz_strategies.schemas import FLOATS, schema
@@ -132,9 +131,7 @@ class _Growth:
         graph = self._graph
         undo = graph.checkpoint()
         try:
-            node = NodeDraw(graph, recipes()[op], prefix)
-            recipes()[op].draw(node)
-            fragment = node.finished()
+            fragment = recipes()[op].fragment(graph, prefix)
             nodes = len(fragment.nodes) + sum(
                 tensor.form == "constant" for tensor in fragment.reads
             )

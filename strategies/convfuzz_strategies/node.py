@@ -14,8 +14,8 @@ from convfuzz_strategies import schemas
 from convfuzz_strategies.choices import Rejected
 from convfuzz_strategies.graph import Fragment, GraphDraw
 from convfuzz_strategies.operands import Wanted
-from convfuzz_strategies.registry import Recipe
 from convfuzz_strategies.tensors import TensorDraw
+from convfuzz_strategies.values import Rounding
 from convfuzz_strategies.view import NodeView, Tensor
 
 T = TypeVar("T")
@@ -28,18 +28,13 @@ class NodeDraw:
     decision, and stays the same in every version; the items of a list are labelled `name[i]`.
     """
 
-    def __init__(self, graph: GraphDraw, recipe: Recipe, prefix: str) -> None:
-        found = schemas.schema(recipe.op, graph.opset)
+    def __init__(self, graph: GraphDraw, op: str, rounding: Rounding, prefix: str) -> None:
+        found = schemas.schema(op, graph.opset)
         if found is None:
-            raise Rejected(f"{recipe.op} is not in opset {graph.opset}")
-        self.op, self.opset, self.version, self.schema = (
-            recipe.op,
-            graph.opset,
-            found.version,
-            found,
-        )
+            raise Rejected(f"{op} is not in opset {graph.opset}")
+        self.op, self.opset, self.version, self.schema = op, graph.opset, found.version, found
         self._graph, self._prefix = graph, prefix
-        self._tensors = TensorDraw(graph, prefix, recipe.rounding)
+        self._tensors = TensorDraw(graph, prefix, rounding)
         self._inputs: dict[int, Tensor | str] = {}
         self._attributes: dict[str, Any] = {}
         self._node: onnx.NodeProto | None = None

@@ -7,18 +7,16 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
 from convfuzz_strategies import ops
+from convfuzz_strategies.graph import Fragment, GraphDraw
+from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.values import Rounding
 from convfuzz_strategies.view import NodeView
 
-if TYPE_CHECKING:
-    from convfuzz_strategies.node import NodeDraw
-
-Draw = Callable[["NodeDraw"], None]
-Rounding = Literal["exact", "pointwise", "sums"]
+Draw = Callable[[NodeDraw], None]
 Facts = Callable[[NodeView], Iterable[str]]
 
 
@@ -43,6 +41,11 @@ class Recipe:
     leaves_out: Mapping[str, str]
     free: FreeResult | None
     facts: Facts | None
+
+    def fragment(self, graph: GraphDraw, prefix: str) -> Fragment:
+        node = NodeDraw(graph, self.op, self.rounding, prefix)
+        self.draw(node)
+        return node.finished()
 
 
 _RECIPES: dict[str, Recipe] = {}

@@ -13,7 +13,6 @@ from convfuzz_strategies import values
 from convfuzz_strategies.choices import Rejected
 from convfuzz_strategies.graph import GraphDraw
 from convfuzz_strategies.operands import Wanted
-from convfuzz_strategies.registry import Rounding
 from convfuzz_strategies.schemas import FLOATS, schema
 from convfuzz_strategies.view import Tensor
 
@@ -25,7 +24,7 @@ _PARAMETER_FORMS = {"initializer": 9, "input": 7, "constant": 3, "listed": 1}
 
 
 class TensorDraw:
-    def __init__(self, graph: GraphDraw, prefix: str, rounding: Rounding) -> None:
+    def __init__(self, graph: GraphDraw, prefix: str, rounding: values.Rounding) -> None:
         self._graph, self._chooser, self._prefix = graph, graph.chooser, prefix
         self._rounding = rounding
         self._bound: dict[str, str] = {}

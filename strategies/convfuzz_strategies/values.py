@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Sequence
+from typing import Literal
 
 import ml_dtypes
 import numpy as np
 
 from convfuzz_strategies.schemas import FLOATS, numpy_type
+
+Rounding = Literal["exact", "pointwise", "sums"]
 
 # Each profile with its weight, the plainest first.
 _FLOAT = {

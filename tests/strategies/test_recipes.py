@@ -1,7 +1,5 @@
 """Every recipe draws valid cases in every version, and the builtin converter is right on them."""
 
-import collections
-
 import pytest
 
 from convfuzz.reporting.words import model_text
@@ -14,17 +12,22 @@ from convfuzz_strategies.traits import node_traits
 from seeded import drawn
 
 
+def outcome(judge, case):
+    verdict = judge.verdict(case, both=False)
+    assert verdict.symptom is None, f"{verdict.detail}\n{model_text(verdict.model)}"
+    return verdict.outcome
+
+
 @pytest.mark.parametrize("op", recipes())
 def test_the_converter_is_right_on_drawn_cases(op, judges):
-    outcomes = collections.Counter()
-    for index, case in enumerate(drawn(op, 30)):
-        for mode in ("eager", "export")[: 1 + (index % 8 == 1)]:
-            verdict = judges[mode].verdict(case, both=False)
-            outcomes[verdict.outcome] += 1
-            assert verdict.symptom is None, f"{mode}: {verdict.detail}\n{model_text(verdict.model)}"
+    cases = drawn(op, 30)
+    passed = [case for case in cases if outcome(judges["eager"], case) == Outcome.PASS]
+    assert len(passed) >= len(cases) / 2
+    assert Outcome.PASS in [outcome(judges["export"], case) for case in passed[::7]]
+    for case in cases:
         assert fingerprint(rebuilt(one_node(op), case.answers)) == fingerprint(case)
-        assert node_traits(case.nodes[0])
-    assert outcomes[Outcome.PASS] >= outcomes.total() / 2, outcomes
+    # A trigger can tell two cases apart only by their traits.
+    assert len({repr(node_traits(case.nodes[0])) for case in cases}) > len(cases) / 6
 
 
 def test_every_recipe_gets_the_common_variations_for_free():
