@@ -41,7 +41,7 @@ def _screen(path: Path) -> None:
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     if sys.platform == "linux" and (hard == resource.RLIM_INFINITY or wanted < hard):
         resource.setrlimit(resource.RLIMIT_AS, (wanted, hard))
-    if _has_external_data(loading.parsed_model(path, path.read_bytes())):
+    if _has_external_data(loading.parsed_model(path)):
         raise ModelError(
             f"{path} keeps tensors in other files, which an upload may not read; "
             "save it as one file, or use `convfuzz check`"

@@ -124,13 +124,22 @@ def test_a_wrong_file_names_its_fault(read, content, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "write", [onnx.printer.to_text, text_format.MessageToString, json_format.MessageToJson]
+    ("write", "name"),
+    [
+        (onnx.printer.to_text, "m.txt"),
+        (onnx.printer.to_text, "m.ONNXTXT"),
+        (text_format.MessageToString, "m.textproto"),
+        (json_format.MessageToJson, "m.json"),
+    ],
 )
 @pytest.mark.parametrize("encoding", ENCODINGS[:3])
-def test_a_model_in_a_text_format(write, encoding, tmp_path):
-    (tmp_path / "m.onnx").write_bytes(write(MODEL).encode(encoding))
+def test_a_model_in_a_text_format(write, name, encoding, tmp_path):
+    for file in (name, "m.onnx"):
+        (tmp_path / file).write_bytes(write(MODEL).encode(encoding))
 
-    assert checked_model(tmp_path / "m.onnx").graph.node == MODEL.graph.node
+    assert checked_model(tmp_path / name).graph.node == MODEL.graph.node
+    with pytest.raises(UsageError, match=r"is text .* \.txt for"):
+        checked_model(tmp_path / "m.onnx")
 
 
 def with_missing_data():

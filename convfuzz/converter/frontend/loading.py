@@ -2,24 +2,35 @@
 
 from __future__ import annotations
 
+import contextlib
+import io
 import os
+import re
 import warnings
 from pathlib import Path
 
 import onnx
+from onnx.serialization import registry
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend import limits
 from convfuzz.converter.frontend.graphs import graphs
+from convfuzz.files import decoded
 
 ModelSource = onnx.ModelProto | str | os.PathLike[str]
 
-_NOT_MODELS = {
-    b"version https://git-lfs": "is a Git LFS pointer, not the model; run `git lfs pull`",
-    b"<!doctype html": "is an HTML page, not a model; download the raw file",
-    b"<html": "is an HTML page, not a model; download the raw file",
-    b"pk\x03\x04": "is a zip archive, not an ONNX model; unpack or export it first",
-}
+_NOT_MODELS = (
+    (rb"\Z", "is empty"),
+    (rb"\W*version https://git-lfs", "is a Git LFS pointer, not the model; run `git lfs pull`"),
+    (rb"\W*<(!doctype )?html", "is an HTML page, not a model; download the raw file"),
+    (rb"PK\x03\x04", "is a zip archive, not an ONNX model; unpack or export it first"),
+    (
+        rb"\W{,200}i\0*r\0*(_\0*)?v",  # ir_version, in any text format and encoding
+        "is text that is damaged, or is not in the format that its extension names: "
+        ".txt for ONNX's text format, .textproto for protobuf's, or .json",
+    ),
+    (rb"", "is not an ONNX model, or is damaged or truncated"),
+)
 
 
 def load_model(source: ModelSource) -> onnx.ModelProto:
@@ -28,14 +39,7 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
         limits.check_model(source)
         return source
     path = Path(source)
-    if path.is_dir():
-        raise ModelError(f"{path} is a folder; name the .onnx file in it")
-    try:
-        content = path.read_bytes()
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from error
-    model = parsed_model(path, content)
-    del content
+    model = parsed_model(path)
     limits.check_model(model)
     try:
         onnx.load_external_data_for_model(model, str(path.parent))
@@ -44,24 +48,24 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
     return model
 
 
-def parsed_model(path: Path, content: bytes) -> onnx.ModelProto:
-    if not content:
-        raise ModelError(f"{path} is empty")
-    start = content[:200].removeprefix(b"\xef\xbb\xbf").lstrip().lower()
-    for prefix, problem in _NOT_MODELS.items():
-        if start.startswith(prefix):
-            raise ModelError(f"{path} {problem}")
-    # The content decides the format, since people save text formats under any extension.
-    for name in ("protobuf", "onnxtxt", "textproto", "json"):
-        try:
-            with warnings.catch_warnings(action="ignore"):
-                data = content if name == "protobuf" else _text(content)
-                model = onnx.load_model_from_string(data, name)
-        except Exception:  # Each parser has error types of its own.
-            continue
+def parsed_model(path: Path) -> onnx.ModelProto:
+    """The model in the format that its extension names, without its external data."""
+    if path.is_dir():
+        raise ModelError(f"{path} is a folder; name the .onnx file in it")
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise ModelError(f"cannot read {path}: {error.strerror}") from error
+    suffix = path.suffix.lower()
+    form = "onnxtxt" if suffix == ".txt" else registry.get_format_from_file_extension(suffix)
+    # Each parser has error types of its own.
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        data = content if form in (None, "protobuf") else decoded(content).encode()
+        model = onnx.load(io.BytesIO(data), form, load_external_data=False)
         if model.HasField("graph") and model.opset_import and _is_sound(model):
             return model
-    raise ModelError(f"{path} is not an ONNX model, or is damaged or truncated")
+    problems = (problem for start, problem in _NOT_MODELS if re.match(start, content, re.I))
+    raise ModelError(f"{path} {next(problems)}")
 
 
 def _is_sound(model: onnx.ModelProto) -> bool:
@@ -76,7 +80,3 @@ def _is_sound(model: onnx.ModelProto) -> bool:
             texts += [attribute.name for attribute in node.attribute]
     versions = all(0 <= opset.version < 2**31 for opset in model.opset_import)
     return versions and all(isinstance(text, str) for text in texts)
-
-
-def _text(content: bytes) -> str:
-    return content.decode("utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
