@@ -11,28 +11,13 @@ import sys
 from pathlib import Path
 
 import onnx
-from google.protobuf.message import Message
 
 from convfuzz.campaign.executors import die_with_parent
 from convfuzz.cli.main import main
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend import loading
+from convfuzz.converter.frontend.external_data import all_tensors
 from convfuzz.sandbox.process import MEMORY
-
-
-def _has_external_data(model: onnx.ModelProto) -> bool:
-    """Every message is visited, since tensors also sit in attributes, functions and subgraphs."""
-    messages: list[Message] = [model]
-    while messages:
-        message = messages.pop()
-        if isinstance(message, onnx.TensorProto):
-            if message.external_data or message.data_location == onnx.TensorProto.EXTERNAL:
-                return True
-            continue
-        for field, value in message.ListFields():
-            if field.message_type is not None:
-                messages += [value] if isinstance(value, Message) else value
-    return False
 
 
 def _screen(path: Path) -> None:
@@ -41,7 +26,8 @@ def _screen(path: Path) -> None:
     hard = resource.getrlimit(resource.RLIMIT_AS)[1]
     if sys.platform == "linux" and (hard == resource.RLIM_INFINITY or wanted < hard):
         resource.setrlimit(resource.RLIMIT_AS, (wanted, hard))
-    if _has_external_data(loading.parsed_model(path)):
+    tensors = all_tensors(loading.parsed_model(path))
+    if any(t.external_data or t.data_location == onnx.TensorProto.EXTERNAL for t in tensors):
         raise ModelError(
             f"{path} keeps tensors in other files, which an upload may not read; "
             "save it as one file, or use `convfuzz check`"

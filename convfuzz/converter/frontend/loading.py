@@ -13,7 +13,7 @@ import onnx
 from onnx.serialization import registry
 
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.frontend import limits
+from convfuzz.converter.frontend import external_data, limits
 from convfuzz.converter.frontend.graphs import graphs
 from convfuzz.files import decoded
 
@@ -37,14 +37,12 @@ def load_model(source: ModelSource) -> onnx.ModelProto:
     """The model, with its external data read in."""
     if isinstance(source, onnx.ModelProto):
         limits.check_model(source)
+        external_data.require_loaded(source)
         return source
     path = Path(source)
     model = parsed_model(path)
     limits.check_model(model)
-    try:
-        onnx.load_external_data_for_model(model, str(path.parent))
-    except (OSError, ValueError, onnx.checker.ValidationError) as error:
-        raise ModelError(f"cannot read the external data of {path}: {error}") from error
+    external_data.load_external_data(model, path)
     return model
 
 

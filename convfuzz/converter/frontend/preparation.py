@@ -60,8 +60,6 @@ def prepared(source: ModelSource) -> Prepared:
 
 
 def _inlined(proto: onnx.ModelProto) -> ir.Model:
-    if any(onnx.external_data_helper.uses_external_data(t) for t in proto.graph.initializer):
-        raise ModelError("the model's external data is not loaded; pass the path of the model")
     try:
         model = ir.from_proto(proto)
         if model.functions:
