@@ -8,7 +8,8 @@ from dataclasses import replace
 from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.events import Announced, Listener
 from convfuzz.campaign.units import Sign
-from convfuzz.reporting.finding_files import companions
+from convfuzz.reporting.builder import unstored_report
+from convfuzz.reporting.finding_files import finding_files
 from convfuzz.store.records import Plan, Sighting
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import ANY_OP, Conditions, Finding, Found, Status
@@ -104,7 +105,7 @@ class Ledger:
                 self._store.drop_sighting(self._campaign, other.id)
 
     def _write(self, found: Found, status: Status) -> Sighting:
-        files = companions(found, self._plan.target)
+        files = finding_files(unstored_report(found), found.reproducer, self._plan.target)
         return self._store.add_finding(self._campaign, found, status, files)
 
     def seen(self, name: str, signs: Sequence[Sign]) -> None:

@@ -34,8 +34,8 @@ def update(
     from convfuzz.baseline.update import accept
     from convfuzz.campaign.options import read_settings
     from convfuzz.cli.campaigns import chosen_summary
-    from convfuzz.cli.publishing import warn
     from convfuzz.errors import UsageError
+    from convfuzz.reporting.terminal import warn
     from convfuzz.reporting.words import counted
     from convfuzz.store.store import Store
 
@@ -85,8 +85,8 @@ def prune(
     from convfuzz.campaign.arguments import chosen
     from convfuzz.campaign.options import read_settings
     from convfuzz.cli.campaigns import prepare_target
-    from convfuzz.cli.publishing import warn
     from convfuzz.errors import BrokenError, UsageError
+    from convfuzz.reporting.terminal import warn
     from convfuzz.reporting.words import counted
     from convfuzz.store import database
     from convfuzz.store.store import Store

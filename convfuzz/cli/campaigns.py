@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import json
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NoReturn
 
 import typer
@@ -17,13 +15,12 @@ from convfuzz.campaign.executors import Executor, LocalExecutor, usable_cores
 from convfuzz.cli import publishing
 from convfuzz.errors import UsageError
 from convfuzz.reporting import terminal, words
-from convfuzz.reporting.json_summary import summary_json
-from convfuzz.store.folders import read_reproducer
-from convfuzz.store.records import Sighting, State, Summary
+from convfuzz.reporting.builder import campaign_report, finding_report
+from convfuzz.reporting.model import json_text
+from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
-from convfuzz.verdicts.verdict import Reproducer
 
 
 def prepare_target(target: Target) -> None:
@@ -59,30 +56,25 @@ def conducted(
             if isinstance(event, Progressed):
                 line.update(event.progress, event.findings, event.shrinking)
             elif isinstance(event, Announced):
-                line.announce(event.sighting)
+                line.announce(finding_report(event.sighting))
             else:
                 line.say(f"Campaign {event.campaign}: {words.command_line(event.plan)}")
 
         return Coordinator(store, campaign, baseline, executor, show).run()
 
 
-def _reproducer_of(sighting: Sighting) -> Reproducer:
-    return read_reproducer(Path(sighting.path))
-
-
 def conclude(summary: Summary, as_json: bool, status: int | None = None) -> NoReturn:
-    errors = terminal.console(stderr=True)
-    for note in summary.notes:
-        failed = summary.state == State.FAILED and note == summary.notes[-1]
-        errors.print(words.printable(f"{'error' if failed else 'warning'}: {note}"), style="yellow")
-    publishing.add_to_step_summary(summary)
+    report = campaign_report(summary)
+    for note in report.notes:
+        failed = report.state == State.FAILED and note == report.notes[-1]
+        terminal.say(f"{'error' if failed else 'warning'}: {note}", "yellow", stderr=True)
+    publishing.add_to_step_summary(report)
     if as_json:
-        print(json.dumps(summary_json(summary), indent=2))
-        if summary.exit_status == 3:
-            checked = summary.progress.checked
-            reasons = [checked.message] if checked else list(words.idle_reasons(summary).values())
-            reason = reasons[:1] if summary.state != State.FAILED else []
-            errors.print(words.printable(" ".join([words.conclusion(summary), *reason])))
+        print(json_text(report))
+        if report.exit_status == 3:
+            reasons = [report.check.message] if report.check else list(report.not_tested.values())
+            reason = reasons[:1] if report.state != State.FAILED else []
+            terminal.say(" ".join([report.conclusion, *reason]), stderr=True)
     else:
-        terminal.show_summary(terminal.console(), summary, _reproducer_of)
-    raise typer.Exit(summary.exit_status if status is None else status)
+        terminal.show_campaign(report)
+    raise typer.Exit(report.exit_status if status is None else status)

@@ -20,13 +20,13 @@ def merge(
 ) -> None:
     """Copy other stores into --out, and join the shards of each campaign."""
     import contextlib
-    import json
 
     from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.errors import UsageError
-    from convfuzz.reporting import outline, words
-    from convfuzz.reporting.json_summary import summary_json
+    from convfuzz.reporting import terminal, words
+    from convfuzz.reporting.builder import campaign_report
+    from convfuzz.reporting.model import json_text
     from convfuzz.store import database, merging
     from convfuzz.store.store import Store
 
@@ -40,22 +40,21 @@ def merge(
             sources.append(stack.enter_context(Store(folder.resolve(), create=False)))
         store = stack.enter_context(Store(settings.folder))
         merged = merging.merge(store, sources)
-        summaries = [store.summary(name) for name in merged.campaigns]
-    if not summaries:
+        reports = [campaign_report(store.summary(name)) for name in merged.campaigns]
+    if not reports:
         raise UsageError("these folders hold no campaign")
-    for warning in (*merged.warnings, *(note for summary in summaries for note in summary.notes)):
-        publishing.warn(warning)
-    publishing.publish(summaries, settings.folder / publishing.SUMMARY, junit)
-    for summary in summaries:
-        publishing.add_to_step_summary(summary)
+    for warning in (*merged.warnings, *(note for report in reports for note in report.notes)):
+        terminal.warn(warning)
+    publishing.publish(reports, settings.folder / publishing.SUMMARY, junit)
+    for report in reports:
+        publishing.add_to_step_summary(report)
     if as_json:
-        campaigns = [summary_json(summary) for summary in summaries]
-        print(json.dumps({"copied": merged.copied, "campaigns": campaigns}, indent=2))
+        print(json_text({"copied": merged.copied, "campaigns": reports}))
     else:
-        lines = [f"Copied {words.counted(merged.copied, 'campaign')} into {settings.folder}."]
-        for summary in summaries:
-            lines.append(f"{summary.id} ({outline.subject(summary)}): {words.conclusion(summary)}")
-            lines += [f"  new  {s.finding.id}  {outline.title(s)}" for s in summary.new]
-        print(words.printable("\n".join(lines)))
-    statuses = {summary.exit_status for summary in summaries} - {0}
+        terminal.say(f"Copied {words.counted(merged.copied, 'campaign')} into {settings.folder}.")
+        for report in reports:
+            terminal.say(f"{report.campaign} ({report.subject}): {report.conclusion}")
+            for finding in report.new:
+                terminal.say(f"  new  {finding.id}  {finding.heading}")
+    statuses = {report.exit_status for report in reports} - {0}
     raise typer.Exit((1 if 1 in statuses else 3) if check and statuses else 0)

@@ -2,31 +2,18 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
 from convfuzz.errors import UsageError
 from convfuzz.files import replace_file
-from convfuzz.reporting import terminal, words
+from convfuzz.reporting import terminal
 from convfuzz.reporting.junit import junit
 from convfuzz.reporting.markdown import markdown
-from convfuzz.store.folders import read_reproducer
-from convfuzz.store.records import Sighting, Summary
-from convfuzz.verdicts.verdict import Reproducer
+from convfuzz.reporting.model import CampaignReport
 
 SUMMARY = "summary.md"
-
-
-def warn(text: str) -> None:
-    terminal.console(stderr=True).print(words.printable(f"warning: {text}"), style="yellow")
-
-
-def reproducer_of(sighting: Sighting) -> Reproducer | None:
-    with contextlib.suppress(UsageError):
-        return read_reproducer(Path(sighting.path))
-    return None
 
 
 def require_writable(path: Path | None) -> None:
@@ -54,17 +41,17 @@ def write(path: Path, text: str) -> None:
         raise UsageError(f"cannot write {path}: {error.strerror}") from error
 
 
-def publish(summaries: Sequence[Summary], summary_file: Path | None, xml: Path | None) -> None:
+def publish(reports: Sequence[CampaignReport], summary_file: Path | None, xml: Path | None) -> None:
     if summary_file:
-        write(summary_file, "\n".join(markdown(summary, reproducer_of) for summary in summaries))
+        write(summary_file, "\n".join(map(markdown, reports)))
     if xml:
-        write(xml, junit(summaries, reproducer_of))
+        write(xml, junit(reports))
 
 
-def add_to_step_summary(summary: Summary) -> None:
+def add_to_step_summary(report: CampaignReport) -> None:
     if path := os.environ.get("GITHUB_STEP_SUMMARY"):
         try:
             with open(path, "a", encoding="utf-8", errors="replace") as file:
-                file.write("\n" + markdown(summary, reproducer_of))
+                file.write("\n" + markdown(report))
         except OSError as error:
-            warn(f"cannot write GITHUB_STEP_SUMMARY, {path}: {error.strerror}")
+            terminal.warn(f"cannot write GITHUB_STEP_SUMMARY, {path}: {error.strerror}")

@@ -26,7 +26,8 @@ def replay(
     from convfuzz.campaign.options import read_settings
     from convfuzz.campaign.single import located, replayed
     from convfuzz.cli.campaigns import conclude, prepare_target
-    from convfuzz.reporting import terminal, words
+    from convfuzz.reporting import terminal
+    from convfuzz.reporting.builder import finding_report
     from convfuzz.store import folders
     from convfuzz.verdicts.verdict import Outcome
 
@@ -48,14 +49,13 @@ def replay(
     status = {Outcome.PASS: 0, Outcome.FAIL: 1}.get(verdict.outcome, 3)
     if as_json:
         conclude(summary, as_json, status)
-    output = terminal.console()
     if verdict.outcome == Outcome.FAIL:
         reproducer = replace(found.reproducer, actual=verdict.actual)
-        terminal.show_finding(output, summary.findings[0], reproducer)
+        terminal.show_finding(finding_report(summary.findings[0]), reproducer)
         same = verdict.symptom == found.finding.trigger.symptom
-        output.print(f"\nIt still fails{'' if same else ', but in another way'}.", style="bold red")
+        terminal.say(f"\nIt still fails{'' if same else ', but in another way'}.", style="bold red")
     else:
-        output.print(words.printable(found.finding.title))
+        terminal.say(found.finding.title)
         unknown = f"It could not be tested ({verdict.outcome}): {verdict.detail}"
-        output.print(words.printable(unknown) if status else "It passes now: fixed.", style="bold")
+        terminal.say(unknown if status else "It passes now: fixed.", style="bold")
     raise typer.Exit(status)

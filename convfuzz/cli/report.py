@@ -23,16 +23,17 @@ def report(
     from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import chosen_summary
-    from convfuzz.reporting import words
+    from convfuzz.reporting import terminal
+    from convfuzz.reporting.builder import campaign_report
     from convfuzz.reporting.html_report import html_report
     from convfuzz.store.store import Store
 
     settings = read_settings(config).overridden(out=out)
     with Store(settings.folder, create=False) as store:
-        summary = chosen_summary(store, campaign)
+        chosen = campaign_report(chosen_summary(store, campaign))
     page = output or settings.folder / "report.html"
     for path in (page, markdown, junit):
         publishing.require_writable(path)
-    publishing.write(page, html_report(summary, publishing.reproducer_of))
-    publishing.publish([summary], markdown, junit)
-    print(words.printable(f"Wrote the report of campaign {summary.id} to {page}"))
+    publishing.write(page, html_report(chosen))
+    publishing.publish([chosen], markdown, junit)
+    terminal.say(f"Wrote the report of campaign {chosen.campaign} to {page}")

@@ -22,6 +22,7 @@ def resume(
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import conclude, conducted, executor_for
     from convfuzz.errors import UsageError
+    from convfuzz.reporting.builder import campaign_report
     from convfuzz.store.records import State, Summary
     from convfuzz.store.shards import is_joined
     from convfuzz.store.store import Store
@@ -48,5 +49,5 @@ def resume(
                 raise UsageError(f"campaign {campaign} joins shards; resume those, and merge again")
             with executor_for(summary.plan.target, settings.workers, scheduler) as executor:
                 summary = conducted(store, campaign, known, executor, as_json)
-    publishing.publish([summary], settings.folder / publishing.SUMMARY, junit)
+    publishing.publish([campaign_report(summary)], settings.folder / publishing.SUMMARY, junit)
     conclude(summary, as_json)

@@ -53,6 +53,7 @@ def run(
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import conclude, conducted, executor_for
     from convfuzz.errors import UsageError
+    from convfuzz.reporting.builder import campaign_report
     from convfuzz.store.store import Store
 
     if names and everything:
@@ -84,5 +85,5 @@ def run(
         Store(settings.folder) as store,
     ):
         summary = conducted(store, store.create_campaign(plan), known, executor, as_json)
-    publishing.publish([summary], settings.folder / publishing.SUMMARY, junit)
+    publishing.publish([campaign_report(summary)], settings.folder / publishing.SUMMARY, junit)
     conclude(summary, as_json)

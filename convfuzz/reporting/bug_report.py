@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from convfuzz.reporting import words
-from convfuzz.triage.finding import Found
+from convfuzz.reporting.evidence import tensors_text
+from convfuzz.reporting.model import FindingReport
+from convfuzz.verdicts.verdict import Reproducer
 
 
 def escaped(text: str) -> str:
@@ -19,29 +22,27 @@ def fenced(text: str) -> str:
     return f"{fence}\n{words.printable(text).rstrip()}\n{fence}"
 
 
-def bug_report(found: Found) -> str:
-    finding, reproducer = found.finding, found.reproducer
+def bullets(lines: Iterable[str]) -> str:
+    return "\n".join(f"- {escaped(line[:1000])}" for line in lines)
+
+
+def bug_report(finding: FindingReport, reproducer: Reproducer) -> str:
     agreed = [oracle for oracle, note in finding.oracles.items() if note == "answered"]
     basis = " and ".join("onnx.reference" if name == "reference" else name for name in agreed)
     sections = [
         f"# {escaped(finding.title)}",
-        f"Target: {escaped(finding.target)}, {finding.mode} mode. "
-        f"Seen with {escaped(words.affected(finding))}.",
+        escaped(f"Target: {finding.target}, {finding.mode} mode. {finding.seen_with}"),
         "## What happens",
         fenced(finding.detail),
         "## Model",
         fenced(words.model_text(reproducer.model)),
         "## Inputs and results",
-        fenced("\n".join(f"{label}: {text}" for label, text in words.tensor_lines(reproducer))),
+        fenced(tensors_text(reproducer)),
         f"The expected results come from {basis}{' alone' * (len(agreed) == 1)}." * bool(agreed),
         *(["## Trace", fenced(finding.trace[-3000:])] if finding.trace else []),
         "## To reproduce",
         "Run `python repro.py` in the attached folder. It needs only the converter.",
         "## Versions",
-        "\n".join(
-            f"- {part}: "
-            + escaped(", ".join(f"{k} {v}" for k, v in names.items() if k != "folder"))
-            for part, names in finding.versions.items()
-        ),
+        bullets(f"{part}: {text}" for part, text in words.versions(finding.versions).items()),
     ]
     return "\n\n".join(filter(None, sections)) + "\n"

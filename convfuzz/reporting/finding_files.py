@@ -9,14 +9,14 @@ import onnx
 
 from convfuzz.reporting import words
 from convfuzz.reporting.bug_report import bug_report
+from convfuzz.reporting.model import FindingReport
 from convfuzz.targets.target import Target
-from convfuzz.triage.finding import Found
 from convfuzz.verdicts.consensus import is_free, is_scaled
 from convfuzz.verdicts.gradients import tolerance_for
 from convfuzz.verdicts.invalid import refusal_pattern
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import TOLERANCES
-from convfuzz.verdicts.verdict import Kind, Test
+from convfuzz.verdicts.verdict import Kind, Reproducer, Test
 from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
 
 _SCRIPT = Path(__file__).with_name("repro_script.py")
@@ -26,39 +26,38 @@ _IMPORT_SECONDS = 20
 _WHOLE_TEXT_BYTES = 100_000
 
 
-def companions(found: Found, target: Target) -> dict[str, str]:
-    content = found.reproducer.model
+def finding_files(finding: FindingReport, reproducer: Reproducer, target: Target) -> dict[str, str]:
+    content = reproducer.model
     small = len(content) < _WHOLE_TEXT_BYTES
     text = (
         onnx.printer.to_text(onnx.load_from_string(content)) if small else words.model_text(content)
     )
-    files = {"model.txt": text + "\n", "report.md": bug_report(found)}
+    files = {"model.txt": text + "\n", "report.md": bug_report(finding, reproducer)}
     if target.implementation == "x2paddle":
         files[_X2PADDLE.name] = _X2PADDLE.read_text(encoding="utf-8")
-    return files | {"repro.py": _script(found, target)}
+    return files | {"repro.py": _script(finding, reproducer, target)}
 
 
-def _script(found: Found, target: Target) -> str:
-    finding = found.finding
+def _script(finding: FindingReport, reproducer: Reproducer, target: Target) -> str:
     folder = finding.versions.get("target", {}).get("folder")
     settings = {
         "target": target.implementation,
         "mode": str(target.mode),
-        "test": str(finding.trigger.test),
+        "test": str(finding.test),
         "folders": [folder] if folder else [],
         "timeout": target.timeout + _IMPORT_SECONDS,
         "tolerances": TOLERANCES | dict(target.tolerances),
-    } | _judging(found, target)
+    } | _judging(finding, reproducer, target)
     filled = _EMPTY_SETTINGS.removesuffix("{}") + pprint.pformat(settings, sort_dicts=False)
     return _SCRIPT.read_text(encoding="utf-8").replace(_EMPTY_SETTINGS, filled)
 
 
-def _judging(found: Found, target: Target) -> dict[str, object]:
+def _judging(finding: FindingReport, reproducer: Reproducer, target: Target) -> dict[str, object]:
     """What the script needs to know for the finding's kind of test."""
-    finding, case = found.finding, stored_case(found.reproducer)
-    if finding.trigger.test == Test.INVALID:
+    case = stored_case(reproducer)
+    if finding.test == Test.INVALID:
         return {"refusal": refusal_pattern(target)}
-    if finding.trigger.test == Test.GRADIENTS:
+    if finding.test == Test.GRADIENTS:
         fixed, outputs = fixed_outputs(case.model, case.opset), case.model.graph.output
         return {
             "leaves": list(float_leaves(case.model, case.feeds)),

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from convfuzz.reporting import outline, words
-from convfuzz.reporting.bug_report import escaped, fenced
-from convfuzz.store.records import Summary
+from convfuzz.reporting import words
+from convfuzz.reporting.bug_report import bullets, escaped, fenced
+from convfuzz.reporting.evidence import evidence
+from convfuzz.reporting.model import CampaignReport
 from convfuzz.triage.finding import Status
 
 # GitHub drops a step's summary if it is larger than 1 MB.
@@ -16,32 +17,31 @@ _LONGEST_CELL = 300
 _LONGEST_EVIDENCE = 6000
 
 
-def markdown(summary: Summary, reproducer_of: outline.Reproducers) -> str:
-    return "\n\n".join(filter(None, _blocks(summary, reproducer_of))) + "\n"
+def markdown(report: CampaignReport) -> str:
+    return "\n\n".join(filter(None, _blocks(report))) + "\n"
 
 
-def _blocks(summary: Summary, reproducer_of: outline.Reproducers) -> Iterator[str]:
-    yield f"## convfuzz: {escaped(outline.subject(summary))}"
-    yield f"**{escaped(words.conclusion(summary))}**"
-    yield f"{escaped(outline.shares(summary.progress.outcomes))}."
-    for status, sightings in outline.sections(summary).items():
-        if not sightings:
+def _blocks(report: CampaignReport) -> Iterator[str]:
+    yield f"## convfuzz: {escaped(report.subject)}"
+    yield f"**{escaped(report.conclusion)}**"
+    yield f"{escaped(words.shares(report.outcomes))}."
+    for status, findings in report.sections.items():
+        if not findings:
             continue
-        heading = f"{status.capitalize()} ({len(sightings)})"
-        rows = [(s.finding.id, s.finding.kind, outline.title(s)) for s in sightings]
-        table = _table(("Id", "Kind", "Finding"), rows)
+        heading = f"{status.capitalize()} ({len(findings)})"
+        table = _table(("Id", "Kind", "Finding"), [(f.id, f.kind, f.heading) for f in findings])
         yield _folded(heading, table) if status == Status.KNOWN else f"### {heading}\n\n{table}"
-        for sighting in sightings[:_MOST_SHOWN] if status == Status.NEW else ():
-            text = outline.evidence(sighting, reproducer_of)[:_LONGEST_EVIDENCE]
-            yield _folded(f"Reproducer of {sighting.finding.id}", fenced(text))
-    if idle := outline.idle_reasons(summary):
-        table = _table(("Op", "Why"), list(idle.items()))
-        yield _folded(f"{words.counted(len(idle), 'op')} decided nothing", table)
+        for finding in findings[:_MOST_SHOWN] if status == Status.NEW else ():
+            text = evidence(finding)[:_LONGEST_EVIDENCE]
+            yield _folded(f"Reproducer of {finding.id}", fenced(text))
+    if idle := list(report.not_tested.items()):
+        heading = f"{words.counted(len(idle), 'op')} decided nothing"
+        yield _folded(heading, _table(("Op", "Why"), idle))
     yield "### Campaign"
-    yield "\n".join(f"- {escaped(line[:1000])}" for line in outline.remarks(summary)[:_MOST_ROWS])
-    yield f"{escaped(summary.id)}, {summary.state} after {summary.progress.seconds:.0f} s:"
-    yield fenced(words.command_line(summary.plan))
-    yield _table(("Part", "Versions"), list(outline.versions(summary).items()))
+    yield bullets(report.small_print[:_MOST_ROWS])
+    yield f"{escaped(report.campaign)}, {report.state} after {report.seconds:.0f} s:"
+    yield fenced(report.command)
+    yield _table(("Part", "Versions"), list(words.versions(report.versions).items()))
 
 
 def _folded(heading: str, body: str) -> str:

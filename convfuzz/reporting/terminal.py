@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import textwrap
 import time
-from collections.abc import Callable, Iterable
 from typing import Self
 
 from rich.console import Console
@@ -13,7 +13,9 @@ from rich.table import Table
 from rich.text import Text
 
 from convfuzz.reporting import words
-from convfuzz.store.records import Checked, Progress, Sighting, State, Summary
+from convfuzz.reporting.evidence import evidence
+from convfuzz.reporting.model import CampaignReport, ListedFinding
+from convfuzz.store.records import Progress, State
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer
 from convfuzz_strategies.schemas import versions
@@ -29,6 +31,14 @@ def console(stderr: bool = False) -> Console:
     if not made.is_terminal:
         made.width = 200
     return made
+
+
+def say(text: str = "", style: str = "", stderr: bool = False) -> None:
+    console(stderr).print(words.printable(text), style=style)
+
+
+def warn(text: str) -> None:
+    say(f"warning: {text}", "yellow", stderr=True)
 
 
 class ProgressLine:
@@ -53,9 +63,9 @@ class ProgressLine:
     def say(self, text: str, style: str = "") -> None:
         self._output.print(words.printable(text), style=style)
 
-    def announce(self, sighting: Sighting) -> None:
-        if sighting.status == Status.NEW:
-            self.say(f"found {sighting.finding.id}  {sighting.finding.title}", "red")
+    def announce(self, finding: ListedFinding) -> None:
+        if finding.status == Status.NEW:
+            self.say(f"found {finding.id}  {finding.heading}", "red")
 
     def update(self, progress: Progress, findings: int, shrinking: int) -> None:
         outcomes = progress.outcomes
@@ -76,64 +86,41 @@ def _outcomes(counts: Counts) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.as_json().items())
 
 
-def show_summary(
-    output: Console, summary: Summary, reproducer_of: Callable[[Sighting], Reproducer]
-) -> None:
-    progress = summary.progress
-
-    def say(text: str = "", style: str = "") -> None:
-        output.print(words.printable(text), style=style)
-
-    if progress.checked:
-        _show_checked(say, progress.checked)
-    elif progress.cells:
-        output.print(_table(summary), soft_wrap=False)
-    for sighting in summary.new:
+def show_campaign(report: CampaignReport) -> None:
+    if check := report.check:
+        for name, description in check.inputs.items():
+            say(f"input {name}: {description}")
+        say(f"{check.outcome}: {check.message}", "" if check.outcome == Outcome.PASS else "red")
+    elif report.opsets:
+        console().print(_table(report), soft_wrap=False)
+    for finding in report.new:
         say()
-        show_finding(output, sighting, reproducer_of(sighting))
+        show_finding(finding)
     say()
-    for sighting in (*summary.findings, *summary.fixed):
-        if sighting.status != Status.NEW:
-            say(f"{sighting.status:5}  {sighting.finding.id}  {sighting.finding.title}", "dim")
-    if not progress.checked and summary.state != State.FAILED:
-        for op, reason in words.idle_reasons(summary).items():
-            say(f"{op} decided nothing: {reason}", "yellow")
-    for line in _remarks(summary):
+    for finding in report.sections[Status.KNOWN] + report.fixed:
+        say(finding_line(finding), "dim")
+    for op, reason in report.not_tested.items() if report.state != State.FAILED else ():
+        say(f"{op} decided nothing: {reason}", "yellow")
+    for line in report.remarks:
         say(line, "yellow")
-    if not progress.checked:
-        say(
-            f"{words.counted(progress.outcomes.total, 'case')} of "
-            f"{words.counted(progress.models, 'distinct model')} in {progress.seconds:.1f} s: "
-            f"{_outcomes(progress.outcomes)}."
+    if not check:
+        cases, models = (
+            words.counted(report.checks, "case"),
+            words.counted(report.models, "distinct model"),
         )
-    say(words.conclusion(summary), "bold green" if summary.exit_status == 0 else "bold red")
+        say(f"{cases} of {models} in {report.seconds:.1f} s: {_outcomes(report.outcomes)}.")
+    say(report.conclusion, "bold red" if report.exit_status else "bold green")
 
 
-def _remarks(summary: Summary) -> Iterable[str]:
-    progress = summary.progress
-    if progress.untriaged:
-        cases = words.counted(progress.untriaged, "more failing case")
-        yield f"Time ran out before {cases} could be shrunk; a longer run may find more."
-    if progress.disputes:
-        disputes = words.counted(progress.disputes, "kind")
-        yield f"The oracles disagreed on {disputes} of case, kept in the folder disputes/."
-
-
-def _show_checked(say: Callable[..., None], checked: Checked) -> None:
-    for name, description in checked.inputs.items():
-        say(f"input {name}: {description}")
-    say(f"{checked.outcome}: {checked.message}", "" if checked.outcome == Outcome.PASS else "red")
-
-
-def _table(summary: Summary) -> Table:
+def _table(report: CampaignReport) -> Table:
     table = Table("op", "opsets", box=None, pad_edge=False, header_style="bold")
     for outcome in Outcome:
         table.add_column(outcome, justify="right")
-    cells = summary.progress.cells
+    cells = report.opsets
     if by_op := len(cells) > _ROWS_BY_VERSION:
         table.add_column("failing opsets")
     for op, by_opset in sorted(cells.items()):
-        groups = [] if by_op else list(versions(op, summary.plan.opsets).values())
+        groups = [] if by_op else list(versions(op, report.plan.opsets).values())
         for group in groups or [sorted(by_opset)]:
             counts = sum((by_opset.get(opset, Counts()) for opset in group), Counts())
             numbers = (f"{n:,}" if n else "." for n in counts.as_json().values())
@@ -147,15 +134,12 @@ def _table(summary: Summary) -> Table:
     return table
 
 
-def show_finding(output: Console, sighting: Sighting, reproducer: Reproducer) -> None:
-    finding = sighting.finding
-    label = "back after being fixed" if sighting.returned else sighting.status
-    output.print(words.printable(f"{finding.title}  [{finding.id}, {label}]"), style="bold red")
-    lines = [*words.model_text(reproducer.model).splitlines(), ""]
-    tensors = words.tensor_lines(reproducer)
-    width = max((len(name) for name, _ in tensors), default=0)
-    lines += [f"{name:{width}}  {text}" for name, text in tensors]
-    lines += ["", *finding.detail.strip().splitlines()[:6], f"Seen with {words.affected(finding)}."]
-    lines += ["Only one oracle could answer this case."] * finding.lone
-    for line in (*lines, words.replay_command(sighting.path)):
-        output.print(words.printable(f"  {line}".rstrip()))
+def finding_line(finding: ListedFinding) -> str:
+    return f"{finding.status:5}  {finding.id}  {finding.heading}"
+
+
+def show_finding(finding: ListedFinding, reproducer: Reproducer | None = None) -> None:
+    say(
+        f"{finding.title}  [{finding.id}, {', '.join(finding.marks) or finding.status}]", "bold red"
+    )
+    say(textwrap.indent(evidence(finding, reproducer), "  "))

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import itertools
 import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
 import onnx
 
-from convfuzz.store.records import Plan, State, Summary
+from convfuzz.store.records import Plan
 from convfuzz.targets.target import Mode, Target
-from convfuzz.triage.finding import Finding
-from convfuzz.verdicts.verdict import Reproducer, Test
-from convfuzz_strategies.concrete import fed_inputs
+from convfuzz.verdicts.verdict import Counts, Test
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
 
 _LONGEST_LINE = 400
@@ -58,24 +56,23 @@ def array_text(array: np.ndarray) -> str:
     return f"{array.dtype}{list(array.shape)} {' '.join(text.split())[:_LONGEST_LINE]}"
 
 
-def tensor_lines(reproducer: Reproducer) -> list[tuple[str, str]]:
-    """A label and a text for each input, then for each expected and actual result in turn."""
-    model = onnx.ModelProto.FromString(reproducer.model)
-    inputs = zip(fed_inputs(model), reproducer.inputs, strict=True)
-    lines = [(f"input {info.name}", array_text(array)) for info, array in inputs]
-    pairs = list(itertools.zip_longest(reproducer.expected, reproducer.actual or ()))
-    for index, pair in enumerate(pairs):
-        suffix = f" {index}" if len(pairs) > 1 else ""
-        sides = zip(("expected", "actual"), pair, strict=True)
-        lines += [(side + suffix, array_text(array)) for side, array in sides if array is not None]
-    return lines
+def shares(counts: Counts) -> str:
+    """Such as "200 cases: 150 pass (75%), 0 fail, 50 unsupported (25%), 0 undecided"."""
+
+    def share(count: int) -> str:
+        percent = 100 * count / counts.total
+        rounded = "<1" if percent < 1 else ">99" if 99 < percent < 100 else f"{percent:.0f}"
+        return f" ({rounded}%)"
+
+    parts = (f"{n:,} {name}{share(n) if n else ''}" for name, n in counts.as_json().items())
+    return f"{counted(counts.total, 'case')}: {', '.join(parts)}"
 
 
-def affected(finding: Finding) -> str:
-    parts = [f"opsets {spans(finding.opsets)}"]
-    parts += [", ".join(finding.dtypes)] * bool(finding.dtypes)
-    parts += [f"ops {', '.join(finding.affects)}"] * (len(finding.affects) > 1)
-    return "; ".join(parts)
+def versions(parts: Mapping[str, Mapping[str, str]]) -> dict[str, str]:
+    return {
+        part: ", ".join(f"{name} {version}" for name, version in names.items() if name != "folder")
+        for part, names in parts.items()
+    }
 
 
 def replay_command(path: str) -> str:
@@ -104,34 +101,3 @@ def command_line(plan: Plan) -> str:
     if plan.model:
         subject = ["scan", *plan.scanned] if plan.scanned else ["check", plan.model]
     return shlex.join(["convfuzz", *subject, *given])
-
-
-def conclusion(summary: Summary) -> str:
-    """One line that never lets a run which tested nothing look like a pass."""
-    known, outcomes = len(summary.findings) - len(summary.new), summary.progress.outcomes
-    others = [f"{known} known"] * bool(known) + [f"{len(summary.fixed)} fixed"] * bool(
-        summary.fixed
-    )
-    aside = f" ({', '.join(others)})" if others else ""
-    stopped = summary.state not in (State.DONE, State.FAILED)
-    opening = f"{summary.state.capitalize()}: " if stopped else ""
-    if summary.new:
-        return f"{opening}{counted(len(summary.new), 'new finding')}{aside}."
-    if summary.state == State.FAILED:
-        return "Not tested in full." if summary.plan.scanned else "The campaign could not finish."
-    if not outcomes.decided:
-        return f"{opening}Nothing was tested: no case was decided."
-    if summary.idle_ops and not summary.plan.everything:
-        return f"{opening}Not tested: {', '.join(summary.idle_ops)} decided no case."
-    return f"{opening}No new findings in {counted(outcomes.decided, 'decided case')}{aside}."
-
-
-def idle_reasons(summary: Summary) -> dict[str, str]:
-    """Why each op that decided nothing did not."""
-    progress, reasons = summary.progress, {}
-    for op in summary.idle_ops:
-        counts = progress.of_op(op)
-        state = "unsupported" if counts.unsupported >= counts.undecided else "undecided"
-        reason = progress.reasons.get(op, "")
-        reasons[op] = f"{state}: {reason}" if counts.total else reason or "no time was left for it"
-    return reasons

@@ -8,10 +8,11 @@ import threading
 from convfuzz.campaign.builders import subject_names
 from convfuzz.campaign.options import Settings
 from convfuzz.errors import UsageError
+from convfuzz.reporting.builder import campaign_report
+from convfuzz.reporting.model import CampaignReport
 from convfuzz.store import queries
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
-from convfuzz.verdicts.verdict import Counts
 from convfuzz_server import commands, jobs
 from convfuzz_server.errors import Refusal, refusing
 from convfuzz_server.jobs import Job, Lane
@@ -70,6 +71,10 @@ def state_of(store: Store, campaign: str) -> State:
 def summary_of(store: Store, campaign: str) -> Summary:
     state_of(store, campaign)
     return store.summary(campaign)
+
+
+def report_of(store: Store, campaign: str) -> CampaignReport:
+    return campaign_report(summary_of(store, campaign))
 
 
 def _drawn_plan(store: Store, campaign: str) -> Plan:
@@ -139,10 +144,11 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
             store.rows(update, state, json.dumps([ended.error]), campaign)
 
 
-def share_done(plan: Plan, state: State, seconds: float, outcomes: Counts) -> float:
+def share_done(campaign: CampaignReport | queries.CampaignRow) -> float:
     """From 0 to 1, by whichever budget is nearer its end."""
-    if state == State.DONE:
+    if campaign.state == State.DONE:
         return 1.0
+    plan = campaign.plan
     cases = (plan.max_examples or 0) * len(plan.names) * len(plan.tests) / plan.shard[1]
-    by_cases = outcomes.total / cases if cases else 0
-    return min(max(by_cases, seconds / plan.seconds if plan.seconds else 0), 0.99)
+    by_cases = campaign.outcomes.total / cases if cases else 0
+    return min(max(by_cases, campaign.seconds / plan.seconds if plan.seconds else 0), 0.99)

@@ -12,7 +12,7 @@ from onnx import helper, numpy_helper
 
 from convfuzz.check.pieces import reads
 from convfuzz.reporting import words
-from convfuzz.triage.finding import Found
+from convfuzz.reporting.model import ListedFinding
 from convfuzz.verdicts import gradients
 from convfuzz.verdicts.consensus import is_scaled
 from convfuzz.verdicts.reproducers import stored_case
@@ -34,16 +34,18 @@ Marker = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """From an actual and an expected result to the mask of the elements that differ."""
 
 
-def finding_view(found: Found, tolerances: Mapping[str, float]) -> schemas.Case:
+def finding_view(
+    finding: ListedFinding, reproducer: Reproducer, tolerances: Mapping[str, float]
+) -> schemas.Case:
     """With elements marked by the rule that failed the case."""
-    case, op = stored_case(found.reproducer), found.finding.op
-    if found.finding.trigger.test == Test.GRADIENTS:
+    case, op = stored_case(reproducer), finding.op
+    if finding.test == Test.GRADIENTS:
         allowed = gradients.tolerance_for(case, tolerances)
         names = [f"gradient of {name}" for name in float_leaves(case.model, case.feeds)]
         marker = Tolerance("slope", {"float64": allowed}).wrong
-        return case_view(found.reproducer, op, marker, names)
+        return case_view(reproducer, op, marker, names)
     tolerance = Tolerance("scale" if is_scaled(case) else "element", tolerances)
-    return case_view(found.reproducer, op, tolerance.wrong)
+    return case_view(reproducer, op, tolerance.wrong)
 
 
 def case_view(

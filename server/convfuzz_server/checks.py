@@ -13,7 +13,7 @@ from urllib.parse import quote
 from starlette.datastructures import UploadFile
 
 from convfuzz.campaign import arguments
-from convfuzz.reporting.json_summary import summary_json
+from convfuzz.reporting.builder import campaign_report
 from convfuzz.store import codec
 from convfuzz.store.records import State
 from convfuzz.store.store import Store, now
@@ -65,8 +65,7 @@ def upload_of(store: Store, name: str) -> Upload:
 
 
 def view(store: Store, upload: Upload) -> schemas.Check:
-    summary = store.summary(upload.campaign) if upload.campaign else None
-    result = schemas.Campaign(**summary_json(summary)) if summary else None
+    result = campaign_report(store.summary(upload.campaign)) if upload.campaign else None
     return schemas.Check(**vars(upload), result=result)
 
 

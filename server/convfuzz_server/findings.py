@@ -14,7 +14,8 @@ from convfuzz.baseline.editing import add_entries, obstacle
 from convfuzz.baseline.file import Entry
 from convfuzz.errors import UsageError
 from convfuzz.reporting.bug_report import bug_report
-from convfuzz.reporting.json_summary import finding_json
+from convfuzz.reporting.builder import finding_report
+from convfuzz.reporting.model import FindingReport
 from convfuzz.store import folders, queries
 from convfuzz.store.records import Sighting
 from convfuzz.store.store import Store
@@ -53,38 +54,25 @@ def _reproducer(folder: Path) -> Reproducer:
         return folders.read_reproducer(folder)
 
 
-def _found(sighting: Sighting) -> Found:
-    return Found(sighting.finding, _reproducer(Path(sighting.path)))
-
-
-def row(sighting: Sighting) -> schemas.StoredFinding:
-    return schemas.StoredFinding(
-        **finding_json(sighting),
-        target=sighting.finding.target,
-        mode=sighting.finding.mode,
-        first_seen=sighting.first_seen,
-        last_seen=sighting.last_seen,
-    )
+def report_of(store: Store, name: str) -> FindingReport:
+    return finding_report(sighting_of(store, name))
 
 
 def detail(workspace: Workspace, store: Store, name: str) -> schemas.FindingDetail:
     sighting = sighting_of(store, name)
-    finding, case, hidden, accepted = sighting.finding, None, None, None
+    finding, case, hidden, accepted = finding_report(sighting), None, None, None
     try:
-        found = _found(sighting)
+        reproducer = _reproducer(Path(finding.path))
         tolerances = {str(dtype): error for dtype, error in workspace.settings.tolerances.items()}
-        case, why_not = finding_view(found, tolerances), obstacle(found)
+        case = finding_view(finding, reproducer, tolerances)
+        why_not = obstacle(Found(sighting.finding, reproducer))
     except Refusal as refusal:
         hidden = why_not = refusal.detail
     with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
-        if entry := workspace.baseline().matching(finding):
+        if entry := workspace.baseline().matching(sighting.finding):
             accepted = schemas.Accepted(reason=entry.reason, expires=entry.expires)
     return schemas.FindingDetail(
-        **dict(row(sighting)),
-        trigger=[{trait: list(v) for trait, v in when.items()} for when in finding.trigger.when],
-        trace=finding.trace,
-        oracles=dict(finding.oracles),
-        versions={part: dict(names) for part, names in finding.versions.items()},
+        **dict(finding),
         campaigns=queries.campaigns_that_saw(store, name, _CAMPAIGNS_SHOWN),
         accepted=accepted,
         not_acceptable=why_not,
@@ -94,18 +82,18 @@ def detail(workspace: Workspace, store: Store, name: str) -> schemas.FindingDeta
 
 
 def report(store: Store, name: str) -> str:
-    sighting = sighting_of(store, name)
-    if sighting.finding.shrunk:  # The stored report lacks the ops that were added since.
+    finding = report_of(store, name)
+    if finding.shrunk:  # The stored report lacks the ops that were added since.
         with contextlib.suppress(Refusal):
-            return bug_report(_found(sighting))
+            return bug_report(finding, _reproducer(Path(finding.path)))
     try:
-        return Path(sighting.path, "report.md").read_text(encoding="utf-8", errors="replace")
+        return Path(finding.path, "report.md").read_text(encoding="utf-8", errors="replace")
     except OSError as error:
         raise Refusal(409, f"cannot read its report: {error.strerror}") from None
 
 
 def replay(workspace: Workspace, store: Store, name: str) -> schemas.Replayed:
-    folder = sighting_of(store, name).path
+    folder = report_of(store, name).path
     if not _replays.acquire(blocking=False):
         raise Refusal(429, "two replays are running; try again when one has ended")
     try:
@@ -115,7 +103,7 @@ def replay(workspace: Workspace, store: Store, name: str) -> schemas.Replayed:
         _replays.release()
     if ended.result is None:
         raise Refusal(409, f"it could not be replayed: {ended.error}")
-    checked, status = ended.result["check"], sighting_of(store, name).status
+    checked, status = ended.result["check"], report_of(store, name).status
     return schemas.Replayed(outcome=checked["outcome"], message=checked["message"], status=status)
 
 
@@ -125,7 +113,7 @@ def accept(workspace: Workspace, store: Store, name: str, request: schemas.Accep
         raise Refusal(422, "that day has passed", "expires")
     if sighting.status == Status.FIXED:
         raise Refusal(409, "it is fixed, so there is nothing to accept")
-    found = _found(sighting)
+    found = Found(sighting.finding, _reproducer(Path(sighting.path)))
     if why_not := obstacle(found):
         raise Refusal(409, f"it cannot be accepted: {why_not}")
     path = workspace.settings.baseline_path

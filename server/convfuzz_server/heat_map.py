@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from convfuzz.campaign.builders import opset_groups
+from convfuzz.reporting.model import CellState, cell_state
 from convfuzz.store import queries
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
+from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts
 from convfuzz_server.campaigns import families
-from convfuzz_server.schemas import CellState
 from convfuzz_strategies.schemas import OPSETS
 
 Show = Literal["tried", "failing", "different", "all"]
@@ -39,17 +40,6 @@ def _opsets(op: str) -> list[int]:
     return sorted(opset for group in opset_groups(op, OPSETS) for opset in group)
 
 
-def _state(counts: Counts, has_finding: bool) -> CellState:
-    """A short campaign that missed a fault does not clear it; only a fixed finding does."""
-    if counts.failed or has_finding:
-        return "fail"
-    if counts.passed:
-        return "pass"
-    if counts.unsupported:
-        return "unsupported"
-    return "undecided" if counts.undecided else "untried"
-
-
 def heat_map(store: Store, target: str, mode: Mode) -> Map:
     counted, failing = (
         queries.coverage(store, target, mode),
@@ -59,7 +49,7 @@ def heat_map(store: Store, target: str, mode: Mode) -> Map:
 
     def cell(place: tuple[str, int]) -> Cell:
         counts = counted.get(place, nothing)
-        return Cell(_state(counts, place in failing), counts, place in failing)
+        return Cell(cell_state(counts, [Status.NEW] * (place in failing)), counts, place in failing)
 
     ops = (op for family in families().values() for op in family)
     return {op: {opset: cell((op, opset)) for opset in _opsets(op)} for op in ops}

@@ -5,15 +5,15 @@ from __future__ import annotations
 import datetime
 import json
 import re
-from pathlib import Path, PurePath
+from pathlib import PurePath
 from typing import Any
 from urllib.parse import urlencode
 
-import jinja2
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from convfuzz.reporting import words
+from convfuzz.reporting.html_report import templates
 from convfuzz.store.records import Plan
 from convfuzz_server.errors import Refusal
 
@@ -67,13 +67,7 @@ def link(path: str, *given: Any, **changes: Any) -> str:
     return f"{path}?{query}" if query else path
 
 
-_templates = jinja2.Environment(
-    loader=jinja2.FileSystemLoader(Path(__file__).with_name("templates")),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = templates("convfuzz_server")
 _templates.globals["link"] = link
 _templates.filters.update(
     ago=ago,

@@ -9,6 +9,13 @@ from fastapi import UploadFile
 from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
+from convfuzz.reporting.model import (
+    CampaignReport,
+    CellState,
+    FindingReport,
+    ListedFinding,
+    Outcomes,
+)
 from convfuzz.store.queries import Filter, Order
 from convfuzz.store.records import State
 from convfuzz.targets.target import Mode
@@ -18,7 +25,6 @@ from convfuzz.verdicts.verdict import Kind, Outcome, Test
 Word = Annotated[str, StringConstraints(max_length=200)]
 Seed = Annotated[int, Field(ge=0, lt=1 << 63)]
 Offset = Annotated[int, Field(ge=0, le=1 << 40)]
-CellState = Literal["pass", "fail", "unsupported", "undecided", "untried"]
 
 
 class Blanks(BaseModel):
@@ -86,67 +92,6 @@ class Options(BaseModel):
     most_queued: int
 
 
-class Outcomes(BaseModel):
-    passed: int = Field(alias="pass")
-    failed: int = Field(alias="fail")
-    unsupported: int
-    undecided: int
-
-
-class Finding(BaseModel):
-    id: str
-    title: str
-    op: str = Field(description="The op that is blamed.")
-    ops: list[str] = Field(description="Every op type in the reproducer.")
-    affects: list[str] = Field(description="Every op seen to show this fault.")
-    kind: Kind
-    status: Status
-    nodes: int
-    path: str = Field(description="Its folder on the server.")
-    test: Test
-    opsets: list[int]
-    dtypes: list[str]
-    detail: str
-    shrunk: bool
-    lone_oracle: bool
-    returned: bool = Field(description="Whether it had been fixed, and came back in this campaign.")
-
-
-class Checked(BaseModel):
-    outcome: Outcome
-    message: str
-    inputs: dict[str, str]
-    error: float | None = Field(description="The greatest, as a share of its output's scale.")
-    drift: bool
-    node: str | None = Field(description="The first node that diverges.")
-
-
-class Campaign(BaseModel, extra="allow"):
-    """What `convfuzz run --json` prints."""
-
-    campaign: str
-    state: State
-    target: str
-    mode: Mode
-    seed: int
-    seconds: float
-    checks: int = Field(description="Cases run.")
-    models: int = Field(description="Distinct models among them.")
-    outcomes: Outcomes
-    ops: dict[str, Outcomes]
-    opsets: dict[str, dict[str, Outcomes]]
-    tests: dict[str, dict[str, Outcomes]]
-    findings: list[Finding]
-    fixed: list[Finding]
-    not_tested: dict[str, str] = Field(description="Why each op that decided nothing did not.")
-    lone_oracle: int
-    disputes: int
-    untriaged: int
-    notes: list[str]
-    versions: dict[str, dict[str, str]]
-    check: Checked | None = None
-
-
 class CampaignRow(BaseModel):
     id: str
     created: str
@@ -169,11 +114,6 @@ class Moment(BaseModel):
     findings: int
 
 
-class Progress(Moment):
-    state: State
-    share_done: float = Field(description="From 0 to 1.")
-
-
 # Findings
 
 
@@ -191,15 +131,8 @@ class FindingQuery(Paging):
         return Filter(self.q, self.status, self.kind, self.target, self.mode, self.op, self.opset)
 
 
-class StoredFinding(Finding):
-    target: str
-    mode: Mode
-    first_seen: str
-    last_seen: str
-
-
 class Findings(Listing):
-    items: list[StoredFinding]
+    items: list[ListedFinding]
 
 
 class TensorRow(BaseModel):
@@ -252,11 +185,7 @@ class Accepted(BaseModel):
     expires: datetime.date | None
 
 
-class FindingDetail(StoredFinding):
-    trigger: list[dict[str, list[str]]] = Field(description="A case must meet one of these.")
-    trace: str
-    oracles: dict[str, str]
-    versions: dict[str, dict[str, str]]
+class FindingDetail(FindingReport):
     campaigns: list[str] = Field(description="The latest ten that saw it.")
     accepted: Accepted | None
     not_acceptable: str | None = Field(description="Why it cannot go into the baseline.")
@@ -333,7 +262,7 @@ class Check(BaseModel):
     target: str
     state: State
     error: str | None = Field(description="Why the model could not be checked.")
-    result: Campaign | None
+    result: CampaignReport | None
     converted: bool = Field(description="Whether the Paddle model can be downloaded.")
     conversion_error: str | None
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from convfuzz.reporting.builder import finding_report
 from convfuzz.store import queries
 from convfuzz.store.records import Progress, State
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Found, Status
+from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts, Reproducer, Test
 from convfuzz_server.cases import case_view, finding_view
 from convfuzz_server.graph_layout import drawn
@@ -129,12 +130,12 @@ def test_a_large_tensor_is_shown_around_the_element_that_differs():
 
 def test_only_gradients_that_were_compared_and_are_wrong_are_marked(results):
     with Store(results / "reports") as store:
-        finding = queries.findings(store, queries.Filter(op="Relu"), 1).items[0].finding
-    finding = replace(finding, trigger=replace(finding.trigger, test=Test.GRADIENTS))
+        finding = finding_report(queries.findings(store, queries.Filter(op="Relu"), 1).items[0])
+    finding.test = Test.GRADIENTS
     model = parsed("(float[3] x) => (float[3] y) { y = Relu(x) }").SerializeToString()
     expected, actual = np.array([[np.nan, 1, 1], [5, 1 + 1e-7, 2]])
     reproducer = Reproducer(model, [np.float32([0, 1, 2])], [expected], [actual])
-    (result,) = finding_view(Found(finding, reproducer), {}).results
+    (result,) = finding_view(finding, reproducer, {}).results
     assert (result.name, result.actual.rows[0].differs) == ("gradient of x", [False, False, True])
 
 

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Form, Query
 from fastapi.responses import PlainTextResponse, Response, StreamingResponse
 
-from convfuzz.reporting.json_summary import summary_json
+from convfuzz.reporting.builder import finding_report
+from convfuzz.reporting.model import CampaignReport, ListedFinding
 from convfuzz.store import queries
 from convfuzz.targets.target import Mode
 from convfuzz.verdicts.verdict import Test
@@ -80,12 +81,7 @@ def list_campaigns(workspace: Here, query: Annotated[schemas.Paging, Query()]) -
         page = queries.campaigns(store, query.limit, query.offset)
     items = [
         schemas.CampaignRow(
-            id=row.id,
-            created=row.created,
-            state=row.state,
-            seconds=row.seconds,
-            outcomes=schemas.Outcomes(**row.outcomes.as_json()),
-            findings=row.findings,
+            **vars(row),
             target=row.plan.target.name,
             mode=row.plan.target.mode,
             command=workspace.command_line(row.plan),
@@ -95,13 +91,11 @@ def list_campaigns(workspace: Here, query: Annotated[schemas.Paging, Query()]) -
     return schemas.Campaigns(items=items, next_offset=page.next_offset)
 
 
-@router.get(
-    "/campaigns/{id}", tags=["Campaigns"], responses=_NO_SUCH, response_model_exclude_unset=True
-)
-def read_campaign(workspace: Here, id: str) -> schemas.Campaign:
+@router.get("/campaigns/{id}", tags=["Campaigns"], responses=_NO_SUCH)
+def read_campaign(workspace: Here, id: str) -> CampaignReport:
     """A campaign as it stands."""
     with workspace.store() as store:
-        return schemas.Campaign(**summary_json(campaigns.summary_of(store, id)))
+        return campaigns.report_of(store, id)
 
 
 @router.get("/campaigns/{id}/timeline", tags=["Campaigns"], responses=_NO_SUCH)
@@ -110,7 +104,7 @@ def read_timeline(workspace: Here, id: str) -> list[schemas.Moment]:
     with workspace.store() as store:
         timeline = campaigns.summary_of(store, id).progress.timeline
     return [
-        schemas.Moment(seconds=seconds, outcomes=schemas.Outcomes(**counts.as_json()), findings=n)
+        schemas.Moment(seconds=seconds, outcomes=counts, findings=n)
         for seconds, counts, n in timeline
     ]
 
@@ -151,7 +145,9 @@ def list_findings(
     """Search the findings of all campaigns. By severity, the silent kinds come first."""
     with workspace.store() as store:
         page = queries.findings(store, query.filter(), query.limit, query.offset, query.order)
-    return schemas.Findings(items=list(map(findings.row, page.items)), next_offset=page.next_offset)
+    return schemas.Findings(
+        items=list(map(finding_report, page.items)), next_offset=page.next_offset
+    )
 
 
 @router.get("/findings/{id}", tags=["Findings"], responses=_NO_SUCH)
@@ -169,11 +165,11 @@ def replay_finding(workspace: Here, id: str) -> schemas.Replayed:
 
 
 @router.post("/findings/{id}/accept", tags=["Findings"], responses=problems(400, 404, 409, 413))
-def accept_finding(workspace: Here, id: str, request: schemas.Acceptance) -> schemas.StoredFinding:
+def accept_finding(workspace: Here, id: str, request: schemas.Acceptance) -> ListedFinding:
     """Add a finding to the baseline, which makes it known."""
     with workspace.store() as store:
         findings.accept(workspace, store, id, request)
-        return findings.row(findings.sighting_of(store, id))
+        return findings.report_of(store, id)
 
 
 @router.get(
@@ -192,7 +188,7 @@ def read_report(workspace: Here, id: str) -> Response:
 def download_finding(workspace: Here, id: str) -> Response:
     """A finding's folder."""
     with workspace.store() as store:
-        return _download(Path(findings.sighting_of(store, id).path), f"finding-{id}")
+        return _download(Path(findings.report_of(store, id).path), f"finding-{id}")
 
 
 @router.get("/coverage", tags=["Coverage"])
@@ -204,7 +200,7 @@ def read_coverage(
     with workspace.store() as store:
         ops = {
             op: {
-                opset: schemas.Cell(state=state, outcomes=schemas.Outcomes(**counts.as_json()))
+                opset: schemas.Cell(state=state, outcomes=counts)
                 for opset, (state, counts, _) in cells.items()
             }
             for op, cells in heat_map(store, target, mode).items()

@@ -10,9 +10,8 @@ from fastapi import APIRouter, Depends
 from fastapi.sse import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 
-from convfuzz.reporting.json_summary import finding_json
-from convfuzz.store.records import Summary
-from convfuzz_server import campaigns, schemas
+from convfuzz.reporting.model import CampaignReport
+from convfuzz_server import campaigns
 from convfuzz_server.errors import problems
 from convfuzz_server.workspace import Here, Workspace
 
@@ -30,9 +29,9 @@ async def _revisions(workspace: Workspace) -> AsyncIterator[str]:
         await asyncio.sleep(_GLANCE_SECONDS)
 
 
-def _summary(workspace: Here, id: str) -> Summary:
+def _report(workspace: Here, id: str) -> CampaignReport:
     with workspace.store() as store:
-        return campaigns.summary_of(store, id)
+        return campaigns.report_of(store, id)
 
 
 @router.get("/events", response_class=EventSourceResponse)
@@ -46,31 +45,21 @@ async def follow_store(workspace: Here) -> AsyncIterable[ServerSentEvent]:
     "/campaigns/{id}/events", response_class=EventSourceResponse, responses=problems(404, 422)
 )
 async def follow_campaign(
-    workspace: Here, summary: Annotated[Summary, Depends(_summary)]
+    workspace: Here, report: Annotated[CampaignReport, Depends(_report)]
 ) -> AsyncIterable[ServerSentEvent]:
     """A `finding` event for each finding, and `progress` events, of which the last is `end`."""
     announced, last = set(), None
     async for _ in _revisions(workspace):
-        summary = await run_in_threadpool(_summary, workspace, summary.id)
-        for sighting in summary.findings:
-            if sighting.finding.id not in announced:
-                announced.add(sighting.finding.id)
-                yield ServerSentEvent(event="finding", data=finding_json(sighting))
-        state, seconds, outcomes = (
-            summary.state,
-            summary.progress.seconds,
-            summary.progress.outcomes,
-        )
-        progress = schemas.Progress(
-            state=state,
-            seconds=seconds,
-            outcomes=schemas.Outcomes(**outcomes.as_json()),
-            findings=len(summary.findings),
-            share_done=campaigns.share_done(summary.plan, state, seconds, outcomes),
-        ).model_dump(mode="json", by_alias=True)
+        report = await run_in_threadpool(_report, workspace, report.campaign)
+        for finding in report.model_dump(mode="json", include={"findings"})["findings"]:
+            if finding["id"] not in announced:
+                announced.add(finding["id"])
+                yield ServerSentEvent(event="finding", data=finding)
+        progress = report.model_dump(mode="json", include={"state", "seconds", "outcomes"})
+        progress |= {"findings": len(report.findings), "share_done": campaigns.share_done(report)}
         if progress != last:
             last = progress
             yield ServerSentEvent(event="progress", data=progress)
-        if state not in campaigns.ACTIVE:
+        if report.state not in campaigns.ACTIVE:
             yield ServerSentEvent(event="end", data=progress)
             return

@@ -11,6 +11,7 @@ from fastapi import APIRouter, Query, Request, Response
 from convfuzz.campaign import arguments
 from convfuzz.campaign.options import DEFAULT_EXAMPLES
 from convfuzz.reporting import words
+from convfuzz.reporting.builder import campaign_report
 from convfuzz.store import queries
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
@@ -20,6 +21,7 @@ from convfuzz_server import campaigns, checks, findings, heat_map, jobs, schemas
 from convfuzz_server.graph_layout import drawn
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.rendering import rendered
+from convfuzz_server.routes import api
 from convfuzz_server.workspace import Here, Workspace
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
 
@@ -85,25 +87,26 @@ def new_campaign(workspace: Here, request: Request) -> Response:
 def campaign(workspace: Here, id: str) -> Response:
     with workspace.store() as store:
         summary = campaigns.summary_of(store, id)
-        plan, progress = summary.plan, summary.progress
+        plan, report = summary.plan, campaign_report(summary)
         queue = [job.item for job in jobs.listed(store, jobs.Lane.CAMPAIGNS)]
-        ops = {op: progress.of_op(op) for op in (*plan.names, *progress.cells)}
         return _page(
             workspace,
             store,
             "campaign.html",
-            summary=summary,
-            active=summary.state in campaigns.ACTIVE,
-            resumable=summary.state in campaigns.RESUMABLE and not plan.model,
+            report=report,
+            active=report.state in campaigns.ACTIVE,
+            resumable=report.state in campaigns.RESUMABLE and not plan.model,
             cancelling=store.cancel_requested(id),
             ahead=queue.index(id) if id in queue else 0,
-            conclusion=words.conclusion(summary),
             command=workspace.command_line(plan),
-            share=campaigns.share_done(plan, summary.state, progress.seconds, progress.outcomes),
-            timeline=[[t, *n.as_json().values(), found] for t, n, found in progress.timeline],
+            share=campaigns.share_done(report),
+            timeline=[
+                [t, *n.as_json().values(), found] for t, n, found in summary.progress.timeline
+            ],
             present=queries.present_statuses(store, id),
-            ops=sorted(ops.items(), key=lambda item: (not item[1].failed, item[1].decided > 0)),
-            idle=words.idle_reasons(summary),
+            ops=sorted(
+                report.ops.items(), key=lambda item: (not item[1].failed, item[1].decided > 0)
+            ),
             similar={
                 "ops": "all" if plan.everything else ",".join(plan.names),
                 "target": plan.target.name,
@@ -125,7 +128,7 @@ def finding_list(workspace: Here, query: Annotated[schemas.FindingQuery, Query()
             workspace,
             store,
             "findings.html",
-            page=queries.findings(store, query.filter(), query.limit, query.offset, query.order),
+            page=api.list_findings(workspace, query),
             query=query,
             filtered=query.filter() != queries.Filter(),
             counts={status: queries.finding_count(store, status) for status in Status},

@@ -1,0 +1,96 @@
+"""Makes the report model from what is stored. No other file here reads the store's records."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from convfuzz.errors import UsageError
+from convfuzz.reporting import words
+from convfuzz.reporting.model import CampaignReport, FindingReport, ListedFinding
+from convfuzz.store.folders import read_reproducer
+from convfuzz.store.records import Sighting, State, Summary
+from convfuzz.triage.finding import Found, Status
+from convfuzz.verdicts.verdict import Reproducer
+
+
+def finding_report(sighting: Sighting) -> FindingReport:
+    finding = sighting.finding
+    worded = {
+        "kind": finding.kind,
+        "test": finding.trigger.test,
+        "trigger": finding.trigger.when,
+        "lone_oracle": finding.lone,
+    }
+    return FindingReport.model_validate(vars(sighting) | vars(finding) | worded)
+
+
+def unstored_report(found: Found) -> FindingReport:
+    return finding_report(Sighting(found.finding, Status.NEW, ""))
+
+
+def reproducer_of(finding: ListedFinding) -> Reproducer | None:
+    """None if its folder is gone."""
+    try:
+        return read_reproducer(Path(finding.path))
+    except UsageError:
+        return None
+
+
+def campaign_report(summary: Summary) -> CampaignReport:
+    plan, progress, check = summary.plan, summary.progress, summary.progress.checked
+    if check and not math.isfinite(check.error or 0):
+        check = replace(check, error=None)
+    return CampaignReport(
+        campaign=summary.id,
+        target=plan.target.name,
+        seconds=round(progress.seconds, 3),
+        checks=progress.outcomes.total,
+        models=progress.models,
+        outcomes=progress.outcomes,
+        ops={op: progress.of_op(op) for op in (*plan.names, *progress.cells)},
+        findings=list(map(finding_report, summary.findings)),
+        fixed=list(map(finding_report, summary.fixed)),
+        state=summary.state,
+        mode=plan.target.mode,
+        seed=plan.seed,
+        opsets={op: dict(sorted(cells.items())) for op, cells in progress.cells.items()},
+        tests=progress.tests,
+        not_tested={} if check else {op: _why_idle(summary, op) for op in summary.idle_ops},
+        lone_oracle=progress.lone,
+        disputes=progress.disputes,
+        untriaged=progress.untriaged,
+        notes=list(summary.notes),
+        versions=summary.versions,
+        created=summary.created,
+        command=words.command_line(plan),
+        conclusion=_conclusion(summary),
+        exit_status=summary.exit_status,
+        check=check,
+        plan=plan,
+    )
+
+
+def _why_idle(summary: Summary, op: str) -> str:
+    counts, reason = summary.progress.of_op(op), summary.progress.reasons.get(op, "")
+    state = "unsupported" if counts.unsupported >= counts.undecided else "undecided"
+    return f"{state}: {reason}" if counts.total else reason or "no time was left for it"
+
+
+def _conclusion(summary: Summary) -> str:
+    """One line that never lets a run which tested nothing look like a pass."""
+    others = {"known": len(summary.findings) - len(summary.new), "fixed": len(summary.fixed)}
+    aside = ", ".join(f"{count} {status}" for status, count in others.items() if count)
+    aside, decided = aside and f" ({aside})", summary.progress.outcomes.decided
+    stopped = summary.state not in (State.DONE, State.FAILED)
+    opening = f"{summary.state.capitalize()}: " if stopped else ""
+    if summary.new:
+        return f"{opening}{words.counted(len(summary.new), 'new finding')}{aside}."
+    if summary.state == State.FAILED:
+        return "Not tested in full." if summary.plan.scanned else "The campaign could not finish."
+    if not decided:
+        return f"{opening}Nothing was tested: no case was decided."
+    if summary.idle_ops and not summary.plan.everything:
+        return f"{opening}Not tested: {', '.join(summary.idle_ops)} decided no case."
+    return f"{opening}No new findings in {words.counted(decided, 'decided case')}{aside}."

@@ -1,0 +1,39 @@
+"""A finding's model, inputs and results as plain text."""
+
+from __future__ import annotations
+
+import itertools
+
+import onnx
+
+from convfuzz.reporting import words
+from convfuzz.reporting.builder import reproducer_of
+from convfuzz.reporting.model import ListedFinding
+from convfuzz.verdicts.verdict import Reproducer
+from convfuzz_strategies.concrete import fed_inputs
+
+_DETAIL_LINES = 12
+
+
+def evidence(finding: ListedFinding, reproducer: Reproducer | None = None) -> str:
+    """All that shows the fault, and how to see it again. By default, from the finding's folder."""
+    reproducer = reproducer or reproducer_of(finding)
+    parts = [words.model_text(reproducer.model), tensors_text(reproducer)] if reproducer else []
+    lines = [*finding.detail.strip()[:2000].splitlines()[:_DETAIL_LINES], finding.seen_with]
+    lines += ["Only one oracle could answer this case."] * finding.lone_oracle
+    parts.append("\n".join([*lines, words.replay_command(finding.path)]))
+    return "\n\n".join(filter(None, parts))
+
+
+def tensors_text(reproducer: Reproducer) -> str:
+    """A line for each input, then for each expected and actual result in turn."""
+    model = onnx.ModelProto.FromString(reproducer.model)
+    labels = (f"input {info.name}" for info in fed_inputs(model))
+    rows = list(zip(labels, reproducer.inputs, strict=True))
+    pairs = list(itertools.zip_longest(reproducer.expected, reproducer.actual or ()))
+    for index, pair in enumerate(pairs):
+        suffix = f" {index}" if len(pairs) > 1 else ""
+        sides = zip(("expected", "actual"), pair, strict=True)
+        rows += [(side + suffix, array) for side, array in sides if array is not None]
+    width = max((len(label) for label, _ in rows), default=0)
+    return "\n".join(f"{label:{width}}  {words.array_text(array)}" for label, array in rows)

@@ -1,0 +1,148 @@
+"""What every report says. As JSON, it is what `--json` prints and what the HTTP API returns."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, Field, InstanceOf, PlainSerializer
+
+from convfuzz.reporting import words
+from convfuzz.store.records import Checked, Plan, State
+from convfuzz.targets.target import Mode
+from convfuzz.triage.finding import Status
+from convfuzz.verdicts.verdict import Counts, Kind, Test
+
+Outcomes = Annotated[Counts, PlainSerializer(Counts.as_json, dict[str, int])]
+"""In JSON, by `pass`, `fail`, `unsupported` and `undecided`."""
+Versions = Mapping[str, Mapping[str, str]]
+"""By part of the system, its packages and their versions."""
+
+CellState = Literal["pass", "fail", "unsupported", "undecided", "untried"]
+
+
+def cell_state(counts: Counts, findings: Collection[Status]) -> CellState:
+    """The rule of every heat map. A short campaign that missed a fault does not clear it."""
+    if counts.failed or {*findings} - {Status.FIXED}:
+        return "fail"
+    if counts.passed:
+        return "pass"
+    if counts.unsupported:
+        return "unsupported"
+    return "undecided" if counts.undecided else "untried"
+
+
+class ListedFinding(BaseModel):
+    id: str
+    title: str
+    op: str = Field(description="The op that is blamed.")
+    ops: list[str] = Field(description="Every op type in the reproducer.")
+    affects: list[str] = Field(description="Every op seen to show this fault.")
+    kind: Kind
+    status: Status
+    nodes: int
+    path: str = Field(description="Its folder.")
+    target: str
+    mode: Mode
+    test: Test
+    opsets: list[int]
+    dtypes: list[str]
+    detail: str
+    shrunk: bool
+    lone_oracle: bool
+    returned: bool = Field(description="Whether it had been fixed, and came back.")
+    first_seen: str
+    last_seen: str
+
+    @property
+    def marks(self) -> list[str]:
+        """What sets it apart from other findings of its status."""
+        return ["back after being fixed"] * self.returned
+
+    @property
+    def heading(self) -> str:
+        return self.title + "".join(f" ({mark})" for mark in self.marks)
+
+    @property
+    def seen_with(self) -> str:
+        parts = [f"opsets {words.spans(self.opsets)}", ", ".join(self.dtypes)]
+        parts += [f"ops {', '.join(self.affects)}"] * (len(self.affects) > 1)
+        return f"Seen with {'; '.join(filter(None, parts))}."
+
+
+class FindingReport(ListedFinding):
+    trigger: list[Mapping[str, list[str]]] = Field(description="A case must meet one of these.")
+    trace: str
+    oracles: Mapping[str, str]
+    versions: Versions
+
+
+class CampaignReport(BaseModel):
+    """What `convfuzz run --json` prints."""
+
+    campaign: str
+    target: str
+    seconds: float
+    checks: int = Field(description="Cases run.")
+    models: int = Field(description="Distinct models among them.")
+    outcomes: Outcomes
+    ops: Mapping[str, Outcomes]
+    findings: list[ListedFinding] = Field(description="New and known, the silent ones first.")
+    fixed: list[ListedFinding]
+    state: State
+    mode: Mode
+    seed: int
+    opsets: Mapping[str, Mapping[int, Outcomes]]
+    tests: Mapping[str, Mapping[str, Outcomes]]
+    not_tested: Mapping[str, str] = Field(description="Why each op that decided nothing did not.")
+    lone_oracle: int
+    disputes: int
+    untriaged: int
+    notes: list[str]
+    versions: Versions
+    created: str
+    command: str = Field(description="The command line that repeats it.")
+    conclusion: str
+    exit_status: int
+    check: Checked | None = Field(None, exclude_if=lambda check: check is None)
+    plan: InstanceOf[Plan] = Field(exclude=True)
+
+    @property
+    def subject(self) -> str:
+        return f"{self.target}, {self.mode} mode"
+
+    @property
+    def new(self) -> list[ListedFinding]:
+        return self.sections[Status.NEW]
+
+    @property
+    def sections(self) -> dict[Status, list[ListedFinding]]:
+        """What changed comes first."""
+        return {
+            status: [finding for finding in self.findings + self.fixed if finding.status == status]
+            for status in (Status.NEW, Status.FIXED, Status.KNOWN)
+        }
+
+    @property
+    def remarks(self) -> list[str]:
+        lines = []
+        if self.untriaged:
+            cases = words.counted(self.untriaged, "more failing case")
+            lines += [f"Time ran out before {cases} could be shrunk; a longer run may find more."]
+        if self.disputes:
+            kinds = words.counted(self.disputes, "kind")
+            lines += [f"The oracles disagreed on {kinds} of case, kept in the folder disputes/."]
+        return lines
+
+    @property
+    def small_print(self) -> list[str]:
+        """The remarks, and all else that a report which is read on its own must say."""
+        lone = f"One oracle alone decided {words.counted(self.lone_oracle, 'case')}."
+        checked = [self.check.message] if self.check else []
+        return [*self.notes, *checked, *self.remarks, *[lone] * bool(self.lone_oracle)]
+
+
+def json_text(value: object) -> str:
+    """Of a report, or of lists and dicts that hold some."""
+    return json.dumps(value, indent=2, default=lambda report: report.model_dump(mode="json"))
