@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import json
 import secrets
 import shutil
@@ -52,15 +53,48 @@ def replacing_files(folder: Path, stale: Collection[str] = ()) -> Iterator[Path]
 
     The files named in `stale` are removed unless they were written again. All others stay.
     """
-    with _scratch(folder) as fresh:
+    with _scratch(folder) as scratch:
+        (fresh := scratch / "new").mkdir()
         yield fresh
         written = {path.name for path in fresh.iterdir()}
-        for name in written:
+        names = written | {*stale}
+        for name in names:
+            if (folder / name).is_dir():
+                raise IsADirectoryError(errno.EISDIR, f"{name} is a folder")
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(folder / name, fresh / name)
-            (fresh / name).replace(folder / name)
-        for name in {*stale} - written:
-            (folder / name).unlink(missing_ok=True)
+
+        def move_in() -> None:
+            for path in list(fresh.iterdir()):
+                path.replace(folder / path.name)
+            for name in names - written:
+                (folder / name).unlink(missing_ok=True)
+
+        try:
+            if len(names) > 1:
+                with contextlib.suppress(OSError):  # The file system has no links.
+                    _switch_by_links(folder, scratch, names)
+            move_in()
+        except KeyboardInterrupt:
+            move_in()
+            raise
+
+
+def _switch_by_links(folder: Path, scratch: Path, names: Collection[str]) -> None:
+    """Show all new files by one rename, so that not even a kill leaves a mix of old and new."""
+
+    def point(path: Path, target: str) -> None:
+        (scratch / "link").symlink_to(target)
+        (scratch / "link").replace(path)
+
+    (scratch / "old").mkdir()
+    for name in names:
+        with contextlib.suppress(FileNotFoundError):
+            (scratch / "old" / name).hardlink_to((folder / name).resolve())
+    point(scratch / "shown", "old")
+    for name in names:
+        point(folder / name, f"{scratch.name}/shown/{name}")
+    point(scratch / "shown", "new")
 
 
 def replace_file(path: Path, content: bytes) -> None:

@@ -22,10 +22,8 @@ def convert(
         warnings.filterwarnings("ignore", "No ccache found")
         logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # Our own error names the cause.
         from convfuzz.converter.export import export
-        from convfuzz.converter.run_script import write_run_script
 
         export(proto, output)
-        write_run_script(proto, output)
     except (ModelError, UnsupportedError) as error:
         raise UsageError(str(error)) from error
     except OSError as error:

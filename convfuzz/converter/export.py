@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 from collections.abc import Sequence
@@ -18,9 +19,11 @@ from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.frontend.passes.share_sizes import share_sizes
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
+from convfuzz.converter.run_script import may_replace, run_script
 from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.runtime.tracing import traced_into
 from convfuzz.converter.tensor import dtypes
+from convfuzz.files import replacing_files
 
 NAMES_FORMAT = 1
 
@@ -28,8 +31,9 @@ NAMES_FORMAT = 1
 @blaming_the_model()
 @without_collections()
 def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str]) -> None:
-    """Write model.json, names.json and, if there are weights, model.pdiparams into `directory`.
+    """Write model.json, names.json, run.py and, if there are weights, model.pdiparams.
 
+    They replace an earlier export in `directory` all at once, and its other files stay.
     `model` is a `ModelProto`, a path, or a layer from `convert`, whose current weights are saved.
     """
     if isinstance(model, ConvertedModel):
@@ -51,17 +55,18 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
     share_sizes(program.global_block())
     used = _prune(program.global_block())
 
-    folder = Path(directory)
-    folder.mkdir(parents=True, exist_ok=True)
-    paddle.core.serialize_pir_program(program, str(folder / "model.json"), True, False, True)
-    _save_parameters({name: trace.parameters[name] for name in used}, folder / "model.pdiparams")
     mapping = {
         "format": NAMES_FORMAT,
         "inputs": _pairs(graph.inputs, input_names),
         "outputs": _pairs(graph.outputs, output_names),
     }
-    text = json.dumps(mapping, indent=2, ensure_ascii=False)
-    (folder / "names.json").write_text(text + "\n", encoding="utf-8")
+    with replacing_files(Path(directory), stale=["model.pdiparams"]) as folder:
+        _save_program(program, folder / "model.json")
+        _save_parameters([trace.parameters[name] for name in used], folder / "model.pdiparams")
+        text = json.dumps(mapping, indent=2, ensure_ascii=False)
+        (folder / "names.json").write_text(text + "\n", encoding="utf-8")
+        if may_replace(Path(directory, "run.py")):
+            (folder / "run.py").write_text(run_script(graph), encoding="ascii")
 
 
 def _viewed(x: Tensor) -> np.ndarray:
@@ -122,11 +127,23 @@ def _prune(block: Any) -> list[str]:
     return sorted(parameters)
 
 
-def _save_parameters(parameters: dict[str, np.ndarray], path: Path) -> None:
-    if not parameters:
-        path.unlink(missing_ok=True)
+def _save_program(program: Any, path: Path) -> None:
+    paddle.core.serialize_pir_program(program, str(path), True, False, True)
+    # Paddle reports no failed write. One more byte meets the same limit, and names it.
+    with path.open("ab") as file:
+        file.write(b"\n")
+    try:
+        json.loads(path.read_bytes())
+    except ValueError:
+        raise OSError(errno.EIO, f"Paddle wrote only a part of {path.name}") from None
+
+
+def _save_parameters(arrays: Sequence[np.ndarray], path: Path) -> None:
+    """The file that Paddle's save_combine writes, which reports no failed write either."""
+    if not arrays:
         return
-    tensors = [paddle.base.core.DenseTensor() for _ in parameters]
-    for tensor, array in zip(tensors, parameters.values(), strict=True):
-        tensor.set(array, paddle.CPUPlace(), True)  # Without a copy.
-    paddle.base.core.save_combine_func(tensors, list(parameters), str(path), True, False, False)
+    with path.open("wb") as file:
+        for array in arrays:
+            tensor = paddle.base.core.DenseTensor()
+            tensor.set(array, paddle.CPUPlace(), True)  # Without a copy.
+            file.write(paddle.base.core.save_dense_tensor_to_memory(tensor))

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-import onnx
-from onnx import helper
+import onnx_ir as ir
 
 _SCRIPT = '''\
 """Runs the model in this folder on Paddle Inference. It does not need convfuzz."""
@@ -53,20 +52,16 @@ if __name__ == "__main__":
 '''
 
 
-def write_run_script(model: onnx.ModelProto, folder: Path) -> None:
-    weights = {tensor.name for tensor in model.graph.initializer}
+def may_replace(path: Path) -> bool:
+    """A run.py that no export wrote is the user's own program."""
+    return not path.is_file() or _SCRIPT.partition("\n")[0].encode() in path.read_bytes()
+
+
+def run_script(graph: ir.Graph) -> str:
     lines = []
-    for info in model.graph.input:
-        if info.name not in weights:
-            declared = info.type.tensor_type
-            dtype = helper.tensor_dtype_to_np_dtype(declared.elem_type).name
-            shape = [
-                dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-                for dim in declared.shape.dim
-            ]
-            lines.append(
-                f"    {info.name!a}: ({dtype.replace('bfloat16', 'uint16')!r}, {shape}),\n"
-            )
-    outputs = [info.name for info in model.graph.output]
-    text = _SCRIPT.format(inputs="".join(lines), outputs=outputs)
-    (folder / "run.py").write_text(text, encoding="ascii")
+    for value in graph.inputs:
+        assert value.dtype is not None and value.shape is not None
+        dtype = value.dtype.numpy().name.replace("bfloat16", "uint16")
+        shape = [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
+        lines.append(f"    {value.name!a}: ({dtype!r}, {shape}),\n")
+    return _SCRIPT.format(inputs="".join(lines), outputs=[value.name for value in graph.outputs])
