@@ -28,6 +28,7 @@ from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Finding, Found, Status, Trigger
 from convfuzz.verdicts.verdict import Counts, Kind, Reproducer, Symptom, Test
+from convfuzz_strategies.traits import GREATEST_RANK
 
 SIZES = (100, 1000)
 FINDINGS_A_CAMPAIGN = 10
@@ -63,7 +64,7 @@ def made_up_finding(draw: random.Random, target: str, op: str) -> Finding:
         op=op,
         ops=(op,),
         nodes=1,
-        trigger=Trigger(op, Test.VALUES, Symptom(kind), ({"rank": (rank,)},)),
+        trigger=Trigger(op, Test.VALUES, Symptom(kind), ({GREATEST_RANK: (rank,)},)),
         detail=f"output 0 differs in 1 of 4 elements: at [2] it is {draw.random()}, expected 0.0",
         traits={f"trait {index}": "yes" for index in range(30)},
         affects=(op,),

@@ -23,6 +23,7 @@ from convfuzz.baseline.file import FORMAT, Entry, parsed_entries
 from convfuzz.baseline.model_text import exact_text
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
+from convfuzz.store import codec
 from convfuzz.triage.finding import Found
 from convfuzz.verdicts.verdict import Test
 
@@ -139,7 +140,7 @@ def rendered(entry: Entry) -> str:
         "signature": trigger.symptom.signature or None,
     }
     lines = ["[[finding]]", *(f"{key} = {_toml(value)}" for key, value in fields.items() if value)]
-    lines.append(_listed("traits", trigger.when))
+    lines.append(_listed("traits", codec.plain(trigger)["when"]))
     lines.append(_model_line(reproducer.model))
     for key, arrays in (("inputs", reproducer.inputs), ("expected", reproducer.expected)):
         lines.append(_listed(key, [_table(array) for array in arrays]))
@@ -179,5 +180,7 @@ def _toml(value: Any) -> str:
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(_toml, value))}]"
     keys = {key: key if re.fullmatch(r"\w+", key, re.ASCII) else _toml(key) for key in value}
-    pairs = ", ".join(f"{keys[key]} = {_toml(item)}" for key, item in value.items())
+    pairs = ", ".join(
+        f"{keys[key]} = {_toml(item)}" for key, item in value.items() if item is not None
+    )
     return f"{{ {pairs} }}" if pairs else "{}"

@@ -20,9 +20,9 @@ from convfuzz.baseline.model_text import from_text
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.targets.target import Mode, Target
-from convfuzz.triage.finding import ANY_OP, Finding, Found, Trigger
-from convfuzz.triage.knowledge import profile_of
-from convfuzz.triage.naming import finding_id
+from convfuzz.triage.conditions import Conditions
+from convfuzz.triage.finding import ANY_OP, Finding, Found, Trigger, finding_id
+from convfuzz.triage.profiles import profile_of
 from convfuzz.verdicts.verdict import Kind, Reproducer, Symptom, Test
 from convfuzz_strategies.concrete import case_of, fed_inputs
 from convfuzz_strategies.schemas import DTYPES, numpy_type, opset_of
@@ -61,7 +61,7 @@ class _Entry(_Strict):
     dtypes: list[str] = []
     kind: Kind
     signature: str = ""
-    traits: Annotated[list[dict[str, tuple[str, ...]]], pydantic.Field(min_length=1)]
+    traits: Annotated[list[Conditions], pydantic.Field(min_length=1)]
     model: str | None = None
     model_base64: str | None = None
     inputs: list[_Array] = []

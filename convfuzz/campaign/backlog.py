@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from convfuzz.campaign.units import Failure, Subject
 from convfuzz.triage.finding import Finding
-from convfuzz.triage.knowledge import Knowledge, accounts_for
+from convfuzz.triage.knowledge import Knowledge
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
 
 _KEPT = 6
@@ -57,7 +57,7 @@ class Backlog:
             self._piles.setdefault((name, trigger.test, trigger.symptom), _Pile()).findings += 1
             self._kinds.add((name, finding.kind))
         for (_, test, symptom), pile in self._waiting.items():
-            if test == trigger.test and accounts_for(trigger, symptom):
+            if test == trigger.test and trigger.accounts_for(symptom):
                 gone = [f for f in pile.failures if known.explaining(f.profile, symptom)]
                 pile.failures = [failed for failed in pile.failures if failed not in gone]
                 explained += gone

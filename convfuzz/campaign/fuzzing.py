@@ -16,14 +16,15 @@ from convfuzz.errors import BrokenError
 from convfuzz.store.records import Dispute
 from convfuzz.triage import reduction
 from convfuzz.triage.attribution import explanation
-from convfuzz.triage.knowledge import Knowledge, profile_of
+from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.profiles import profile_of
 from convfuzz.triage.triage import size_of, unshrunk
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Reproducer, Test, Verdict
 from convfuzz_strategies.cases import Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
-from convfuzz_strategies.traits import DTYPE, NAMES_COLLIDE, NAMING
+from convfuzz_strategies.traits import NAMES_COLLIDE, NAMING
 
 _BATCH = 48
 _BOTH_ORACLES_EVERY = 8
@@ -133,7 +134,8 @@ class Fuzzing:
         verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
         self._count(case, verdict)
         if turn % _TRAITS_EVERY == 1:
-            result.traits.update(profile_of(case).traits.items())
+            traits = profile_of(case).traits.items()
+            result.traits.update((t.key, v) for t, v in traits if isinstance(v, str))
         if verdict.symptom and not verdict.symptom.kind.silent:
             result.raised += 1
         elif verdict.actual is not None and not verdict.disputed and not self._plan.graphs:
@@ -174,10 +176,10 @@ class Fuzzing:
         assert verdict.symptom is not None
         subject, result, profile = self._unit.subject, self._result, profile_of(case)
         self._slow = verdict.symptom.kind == Kind.TIMEOUT
-        if finding := explanation(self._known, self._judge.oracles, case, verdict.symptom):
-            result.explained.add(
-                (finding.id, Sign(subject.name, case.opset, profile.traits.get(DTYPE)))
-            )
+        if finding := explanation(
+            self._known.explaining, self._judge.oracles, case, verdict.symptom
+        ):
+            result.explained.add((finding.id, Sign(subject.name, case.opset, profile.dtype)))
             return
         alike = sum(failed.symptom == verdict.symptom for failed in result.failures)
         if alike >= _FAILURES_KEPT:

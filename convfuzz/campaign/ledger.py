@@ -12,7 +12,8 @@ from convfuzz.reporting.builder import unstored_report
 from convfuzz.reporting.finding_files import finding_files
 from convfuzz.store.records import Plan, Sighting
 from convfuzz.store.store import Store
-from convfuzz.triage.finding import ANY_OP, Conditions, Finding, Found, Status
+from convfuzz.triage.conditions import Conditions
+from convfuzz.triage.finding import ANY_OP, Finding, Found, Status
 from convfuzz.verdicts.verdict import Outcome, Verdict
 from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.schemas import DTYPES

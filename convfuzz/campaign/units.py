@@ -8,10 +8,9 @@ from typing import Any
 
 from convfuzz.store.records import Dispute, Plan
 from convfuzz.triage.finding import Finding, Found
-from convfuzz.triage.knowledge import Profile
+from convfuzz.triage.profiles import Profile
 from convfuzz.triage.triage import Duplicate, Unrepeatable
 from convfuzz.verdicts.verdict import Counts, Symptom, Test, Verdict
-from convfuzz_strategies.traits import DTYPE
 
 
 @dataclass(frozen=True)
@@ -73,7 +72,7 @@ class Failure:
 
     @property
     def sign(self) -> Sign:
-        return Sign(self.subject.name, self.answers["opset"], self.profile.traits.get(DTYPE))
+        return Sign(self.subject.name, self.answers["opset"], self.profile.dtype)
 
 
 @dataclass

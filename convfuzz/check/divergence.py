@@ -12,9 +12,8 @@ from convfuzz.check import shrinking
 from convfuzz.check.pieces import Pieces, returning, tensor_results
 from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz.sandbox.process import CallError
-from convfuzz.triage.finding import Found, Trigger
-from convfuzz.triage.knowledge import profile_of
-from convfuzz.triage.triage import found, unshrunk
+from convfuzz.triage.finding import Found
+from convfuzz.triage.triage import found, graph_trigger, unshrunk
 from convfuzz.verdicts.consensus import Answer
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
@@ -177,9 +176,7 @@ class Divergence:
         if len(kept) > _MOST_NAMED_NODES or len(case.nodes) < 2:
             finding = unshrunk(self._judge.target, Test.VALUES, case, verdict)
         else:
-            profile = profile_of(case)
-            links = {name: (value,) for name, value in sorted(profile.traits.items())}
-            trigger = Trigger(profile.scope, Test.VALUES, verdict.symptom, (links,))
+            trigger = graph_trigger(case, Test.VALUES, verdict.symptom)
             finding = found(self._judge.target, case, verdict, trigger)
         node = described(pieces.nodes[kept[-1]])
         message = f"{right}, but {len(kept)} of them fail together, ending in {node}"

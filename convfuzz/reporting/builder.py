@@ -12,6 +12,7 @@ from convfuzz.reporting.model import CampaignReport, FindingReport, ListedFindin
 from convfuzz.store.folders import read_reproducer
 from convfuzz.store.records import Sighting, State, Summary
 from convfuzz.triage.finding import Found, Status
+from convfuzz.triage.titles import described
 from convfuzz.verdicts.verdict import Reproducer
 
 
@@ -20,7 +21,7 @@ def finding_report(sighting: Sighting) -> FindingReport:
     worded = {
         "kind": finding.kind,
         "test": finding.trigger.test,
-        "trigger": finding.trigger.when,
+        "trigger": list(map(described, finding.trigger.when)),
         "lone_oracle": finding.lone,
     }
     return FindingReport.model_validate(vars(sighting) | vars(finding) | worded)

@@ -19,7 +19,8 @@ from convfuzz.check.shrinking import shrunk_node
 from convfuzz.store.records import Plan, Progress, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Found
-from convfuzz.triage.knowledge import Knowledge, profile_of
+from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.profiles import profile_of
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import doubles, is_float
 from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Symptom, Test, Verdict

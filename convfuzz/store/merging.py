@@ -12,7 +12,8 @@ from convfuzz.store import codec, folders, shards
 from convfuzz.store.records import Plan, Sighting, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Finding, Status
-from convfuzz.triage.knowledge import Knowledge, Profile
+from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.profiles import Profile
 
 _NAME = re.compile(r"\w[\w.+-]*")
 _SET_STATUS_UNLESS_SEEN_LATER = """UPDATE findings SET status = ? WHERE id = ? AND NOT EXISTS (

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from convfuzz.triage.finding import Conditions
+from convfuzz.triage.conditions import Bounds, Condition, Conditions
 from convfuzz.triage.shrinking import answering, fingerprint
 from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.choices import Choice
 from convfuzz_strategies.graph import Case
-
-Traits = Mapping[str, str]
+from convfuzz_strategies.predicates import NO, Predicate, Role, Trait, Traits
+from convfuzz_strategies.traits import is_general
 
 _MOST_OPTIONS = 12
+_OF_SETTINGS = (Predicate.NUMBER, Predicate.ITEM, Predicate.LEAST_ITEM)
 
 
 @dataclass
@@ -29,7 +30,10 @@ def neighbours(builder: Builder, case: Case, fails: Callable[[Case], bool | None
         if choice.label == "seed":
             continue
         failures = passes = 0
-        for option in [o for o in choice.options[:_MOST_OPTIONS] if o != choice.value]:
+        # The option just before a far one shows the boundary at which shrinking stopped.
+        place = choice.options.index(choice.value)
+        edge = [choice.options[place - 1]] if place > _MOST_OPTIONS else []
+        for option in [o for o in (*edge, *choice.options[:_MOST_OPTIONS]) if o != choice.value]:
             other = rebuilt(builder, answering(case.answers, choice.label, option))
             if other is None or fingerprint(other) in seen:
                 continue
@@ -52,25 +56,46 @@ def _worth_listing(choice: Choice) -> bool:
 def separating(failing: Sequence[Traits], passing: Sequence[Traits]) -> Conditions:
     """The fewest traits of the first failing case that tell failing cases from passing ones.
 
-    Of equally good traits, the earlier wins.
+    Of equally good traits, the earlier wins. Measures come in only for what no other tells apart.
     """
-    allowed = {name: {traits.get(name, "") for traits in failing} for name in failing[0]}
-    excludes = {
-        name: {i for i, traits in enumerate(passing) if traits.get(name, "") not in values}
-        for name, values in allowed.items()
-        if "" not in values
+    common = [trait for trait in failing[0] if all(trait in traits for traits in failing)]
+    stated: dict[Trait, Condition] = {
+        trait: tuple(sorted({str(traits[trait]) for traits in failing}))
+        for trait in common
+        if trait.predicate.role is not Role.MEASURE
     }
-    chosen: list[str] = []
+    measures = sorted((trait for trait in common if trait not in stated), key=is_general)
+    allowed = stated | {trait: _bounds(trait, failing, passing) for trait in measures}
+    excludes = {
+        trait: {i for i, traits in enumerate(passing) if _excludes(values, trait, traits)}
+        for trait, values in allowed.items()
+    }
+    chosen: list[Trait] = []
     left = set(range(len(passing)))
-    while excludes and (best := max(excludes, key=lambda name: len(excludes[name] & left))):
-        if not excludes[best] & left:
-            break
-        chosen.append(best)
-        left -= excludes[best]
-    for name in list(chosen):  # An early, broad choice may have become redundant.
-        if excludes[name] <= set().union(*(excludes[other] for other in chosen if other != name)):
-            chosen.remove(name)
+    for candidates in (list(stated), measures):
+        while best := max(candidates, key=lambda t: len(excludes[t] & left), default=None):
+            if not excludes[best] & left:
+                break
+            chosen.append(best)
+            left -= excludes[best]
+    for trait in list(chosen):  # An early, broad choice may have become redundant.
+        if excludes[trait] <= set().union(*(excludes[other] for other in chosen if other != trait)):
+            chosen.remove(trait)
     if left and not chosen and len(failing) > 1:
         # Neighbours that fail for a like reason, such as NaN beside inf, hide what this case needs.
         return separating(failing[:1], passing)
-    return {name: tuple(sorted(allowed[name])) for name in allowed if name in chosen}
+    return {trait: values for trait, values in allowed.items() if trait in chosen}
+
+
+def _excludes(values: Condition, trait: Trait, traits: Mapping[Trait, object]) -> bool:
+    return traits.get(trait, NO) not in values
+
+
+def _bounds(trait: Trait, failing: Sequence[Traits], passing: Sequence[Traits]) -> Bounds:
+    """A shrunk case is the smallest that fails, so only a setting can have an upper bound."""
+    ours = [number for traits in failing if not isinstance(number := traits[trait], str)]
+    theirs = [number for traits in passing if not isinstance(number := traits.get(trait, NO), str)]
+    below, above = sum(n < min(ours) for n in theirs), sum(n > max(ours) for n in theirs)
+    if trait.predicate in _OF_SETTINGS and above > below:
+        return Bounds(most=max(ours))
+    return Bounds(least=min(ours))

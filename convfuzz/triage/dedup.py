@@ -8,17 +8,17 @@ from __future__ import annotations
 
 import difflib
 import math
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from convfuzz.triage.finding import Conditions, Finding, Trigger
-from convfuzz.verdicts.verdict import Kind
-from convfuzz_strategies.traits import VERSION, Traits, circumstance_of, is_setting, subject_of
+from convfuzz.triage.conditions import Condition, Conditions, overlap
+from convfuzz.triage.finding import Finding, Trigger
+from convfuzz.verdicts.verdict import Difference, Kind
+from convfuzz_strategies.predicates import Predicate, Role, Trait, Traits, Value
+from convfuzz_strategies.traits import VERSION, is_setting, role_of
 from convfuzz_strategies.view import NodeView
 
-_WORST_ELEMENT = re.compile(r"it is (-?[\d.]+(?:e[+-]\d+)?), expected (-?(?:inf|[\d.e+-]+))$")
-_WRONG_DTYPE = re.compile(r"output \d+ is (\w+), expected")
+_NOT_ODDITIES = (Predicate.VALUE, Predicate.IS, Predicate.OMITTED)
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Evidence:
     passing: Sequence[Traits]
     imitated: Sequence[Traits]
     """The passing cases whose right results are what the target gave for the shrunk one."""
-    detail: str = ""
+    difference: Difference | None = None
     echoes: Sequence[Traits] = ()
     """The other failing cases for which the target gave what it gave for the shrunk one."""
 
@@ -55,13 +55,13 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     one_crash_site = symptom.kind == Kind.CRASH and " in " in symptom.signature
     if one_crash_site or _asks_for_less(ours, theirs):
         return ours
-    details = evidence.detail, known.detail
-    if _one_bound(*details) or all(map(_is_rounded, details)):
-        return ours
-    if symptom.kind == Kind.DTYPE and not _dtype_sources(
-        evidence.detail, evidence.failing[0]
-    ).isdisjoint(_dtype_sources(known.detail, known.traits)):
-        return ours
+    if evidence.difference and known.difference:
+        first, second = evidence.difference.numbers, known.difference.numbers
+        if first and second and (_one_bound(first, second) or _are_rounded(first, second)):
+            return ours
+        sources = _dtype_sources(evidence.difference, evidence.failing[0])
+        if sources & _dtype_sources(known.difference, known.traits):
+            return ours
     causes, known_causes = _causes(ours, evidence.node), _causes(theirs, evidence.node)
     if symptom.signature:
         # One message from one function is one fault, unless each has a cause that the other lacks.
@@ -71,8 +71,8 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
         evidence, causes.keys() & known_causes.keys(), known
     ):
         return ours
-    subjects, known_subjects = (set(map(subject_of, names)) for names in (causes, known_causes))
-    ignored = {subject_of(n) for n, values in causes.items() if _is_ignored(evidence, n, values)}
+    subjects, known_subjects = ({n.subject for n in names} for names in (causes, known_causes))
+    ignored = {n.subject for n, values in causes.items() if _is_ignored(evidence, n, values)}
     if len(subjects) == 1 and subjects == known_subjects == ignored:
         return ours  # Another value of the one setting that the known fault needs.
     # Wrong results are one fault if both need a setting that the target ignores, or if both need
@@ -83,7 +83,7 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     unheeded = any(_is_ignored(evidence, name, values) for name, values in shared.items())
     same = (unheeded and nested and ignored <= known_subjects) or (
         shared
-        and set(map(subject_of, shared)) == subjects | known_subjects
+        and {name.subject for name in shared} == subjects | known_subjects
         and _circumstances(ours, evidence.node) <= _circumstances(theirs, evidence.node)
     )
     return {**shared, **ours} if same else None
@@ -101,30 +101,28 @@ def _is_reworded(ours: Trigger, theirs: Trigger) -> bool:
 
 
 def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:
-    shared = all(not set(ours[name]).isdisjoint(theirs.get(name, ())) for name in ours)
+    shared = all(overlap(ours[name], theirs.get(name, ())) for name in ours)
     return shared and bool(ours.keys() - {VERSION})
 
 
-def _one_bound(ours: str, theirs: str) -> bool:
+def _one_bound(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
     """Whether two different results were cut off at the same number, and not at a small one."""
-    first, second = _WORST_ELEMENT.search(ours), _WORST_ELEMENT.search(theirs)
-    if not first or not second or first[1] != second[1] or first[2] == second[2]:
-        return False
-    bound = float(first[1])
-    return abs(bound) > 10 and all(float(right) / bound > 1 for right in (first[2], second[2]))
+    bound, rights = ours[0], {ours[1], theirs[1]}
+    cut_off = bound == theirs[0] and 10 < abs(bound) < math.inf
+    return cut_off and len(rights) == 2 and all(right / bound > 1 for right in rights)
 
 
-def _is_rounded(detail: str) -> bool:
-    """Whether a result is right to float32's precision, as one computed in that type is."""
-    worst = _WORST_ELEMENT.search(detail)
-    return worst is not None and math.isclose(float(worst[1]), float(worst[2]), rel_tol=2**-22)
+def _are_rounded(*results: tuple[float, float]) -> bool:
+    """Whether they are right to float32's precision, as results computed in that type are."""
+    return all(math.isclose(actual, expected, rel_tol=2**-22) for actual, expected in results)
 
 
-def _dtype_sources(detail: str, traits: Mapping[str, str]) -> set[str]:
+def _dtype_sources(difference: Difference, traits: Mapping[Trait, Value]) -> set[Trait]:
     """The operands whose dtype a result has wrongly taken."""
-    taken = _WRONG_DTYPE.match(detail)
-    operands = (name for name in traits if name.startswith("dtype of "))
-    return {name for name in operands if taken and traits[name] == taken[1]}
+    if difference.kind != Kind.DTYPE or difference.dtypes is None:
+        return set()
+    operands = (trait for trait in traits if trait.predicate is Predicate.DTYPE)
+    return {trait for trait in operands if traits[trait] == difference.dtypes[0]}
 
 
 def _is_kept_by(known: Finding, evidence: Evidence) -> bool:
@@ -133,11 +131,14 @@ def _is_kept_by(known: Finding, evidence: Evidence) -> bool:
     Shrinking would have removed them from it, unless the known fault needs them too.
     """
     names, node = evidence.conditions, evidence.node
-    odd = (" has " in n and is_setting(n, node) and not circumstance_of(n, node) for n in names)
+    odd = (
+        n.predicate not in _NOT_ODDITIES and is_setting(n, node) and role_of(n, node) is Role.CAUSE
+        for n in names
+    )
     return bool(names) and all(odd) and evidence.trigger.holds(known.traits)
 
 
-def _is_echoed(evidence: Evidence, names: Collection[str], known: Finding) -> bool:
+def _is_echoed(evidence: Evidence, names: Collection[Trait], known: Finding) -> bool:
     """Whether another value of one of these settings gives the same results, as the known fault."""
     ours = evidence.failing[0]
     settings = [name for name in names if is_setting(name, evidence.node)]
@@ -148,20 +149,20 @@ def _is_echoed(evidence: Evidence, names: Collection[str], known: Finding) -> bo
 
 
 def _causes(conditions: Conditions, node: NodeView) -> Conditions:
-    return {name: v for name, v in conditions.items() if circumstance_of(name, node) is None}
+    return {name: v for name, v in conditions.items() if role_of(name, node) is Role.CAUSE}
 
 
-def _circumstances(conditions: Conditions, node: NodeView) -> set[str]:
-    return {kind for name in conditions if (kind := circumstance_of(name, node))}
+def _circumstances(conditions: Conditions, node: NodeView) -> set[Role]:
+    return {role_of(name, node) for name in conditions} - {Role.CAUSE, Role.SLIGHT}
 
 
-def _needs(evidence: Evidence, name: str, values: Sequence[str]) -> bool:
+def _needs(evidence: Evidence, name: Trait, values: Condition) -> bool:
     """Whether the failure was never seen without a trait, and was seen to go with it."""
     always = all(traits.get(name) in values for traits in evidence.unexplained)
     return always and any(traits.get(name) not in values for traits in evidence.passing)
 
 
-def _is_ignored(evidence: Evidence, name: str, values: Sequence[str]) -> bool:
+def _is_ignored(evidence: Evidence, name: Trait, values: Condition) -> bool:
     """Whether the target answers as if an attribute or a parameter had another value."""
     lacking = any(traits.get(name) not in values for traits in evidence.imitated)
     return lacking and is_setting(name, evidence.node)
@@ -184,5 +185,5 @@ def may_shrink_into(evidence: Evidence, known: Finding) -> bool:
     settings = replace(known.trigger, when=(theirs,))
     if theirs and not ours and all(map(settings.holds, evidence.failing)):
         return True
-    shared = [name for name in ours if not set(ours[name]).isdisjoint(theirs.get(name, ()))]
+    shared = [name for name in ours if overlap(ours[name], theirs.get(name, ()))]
     return 2 * len(shared) > max(min(len(ours), len(theirs)), 1)

@@ -10,11 +10,13 @@ import numpy as np
 import onnx
 
 from convfuzz.targets.target import Target
-from convfuzz.triage import dedup, naming, reduction
+from convfuzz.triage import dedup, reduction, titles
 from convfuzz.triage.attribution import explanation
+from convfuzz.triage.conditions import Conditions
 from convfuzz.triage.contrast import Neighbours, neighbours, separating
-from convfuzz.triage.finding import ANY_OP, Conditions, Finding, Found, Trigger
-from convfuzz.triage.knowledge import Knowledge, is_graph, profile_of
+from convfuzz.triage.finding import ANY_OP, Finding, Found, Trigger, finding_id
+from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.profiles import is_graph, profile_of
 from convfuzz.triage.shrinking import Shrinker, fingerprint
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
@@ -23,8 +25,9 @@ from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import NEUTRAL
+from convfuzz_strategies.predicates import YES, Predicate
 from convfuzz_strategies.schemas import DTYPES, versions
-from convfuzz_strategies.traits import ANY, DTYPE, NAMES_COLLIDE, NAMING, YES, is_general
+from convfuzz_strategies.traits import ANY, DTYPE, NAMES_COLLIDE, NAMING, graph_traits, is_general
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -81,8 +84,10 @@ def found(
     )
     version = blamed.version if blamed and trigger.scope == blamed.op else None
     finding = Finding(
-        id=naming.finding_id(target, trigger, profile.traits if shrunk else None),
-        title=naming.title(trigger, version, verdict.detail, shrunk),
+        id=finding_id(target, trigger, profile.traits if shrunk else None),
+        title=titles.title(
+            trigger, version, verdict.detail, profile.traits, "" if shrunk else "not shrunk"
+        ),
         target=target.name,
         mode=target.mode,
         op=op,
@@ -91,6 +96,7 @@ def found(
         trigger=trigger,
         detail=verdict.detail,
         traits=profile.traits,
+        difference=verdict.difference,
         affects=(op,),
         opsets=(case.opset,),
         dtypes=tuple(array.dtype.name for array in (blamed.arrays[:1] if blamed else ())),
@@ -107,6 +113,11 @@ def unshrunk(target: Target, test: Test, case: Case, verdict: Verdict) -> Found:
     assert verdict.symptom is not None
     trigger = Trigger(profile_of(case).scope, test, verdict.symptom, ({},))
     return found(target, case, verdict, trigger, shrunk=False)
+
+
+def graph_trigger(case: Case, test: Test, symptom: Symptom) -> Trigger:
+    links = sorted(graph_traits(case.nodes), key=lambda link: link.key)
+    return Trigger(profile_of(case).scope, test, symptom, (dict.fromkeys(links, (YES,)),))
 
 
 class Triage:
@@ -146,7 +157,10 @@ class Triage:
         return self._verdict(case).symptom == self._symptom
 
     def _explained(self, case: Case) -> Finding | None:
-        return explanation(self._bench.known, self._bench.judge.oracles, case, self._symptom)
+        known, oracles = self._bench.known, self._bench.judge.oracles
+        return (
+            explanation(known.explaining, oracles, case, self._symptom) if known.findings else None
+        )
 
     def _merge_if_known(self, case: Case) -> None:
         if finding := self._explained(case):
@@ -189,9 +203,7 @@ class Triage:
         return None
 
     def _graph_trigger(self, case: Case) -> Trigger:
-        profile = profile_of(case)
-        links = {name: (value,) for name, value in sorted(profile.traits.items())}
-        return Trigger(profile.scope, self._bench.test, self._symptom, (links,))
+        return graph_trigger(case, self._bench.test, self._symptom)
 
     def _telling(self, case: Case) -> bool | None:
         """Whether a neighbour fails in the same way; None if it cannot say."""
@@ -216,7 +228,11 @@ class Triage:
             return {NAMES_COLLIDE: (YES,)}
         if self._symptom.kind.silent and not passing:
             # Likewise for an operand's form. With no traits, it would cover every wrong result.
-            forms = (name for name in failing[0] if name.startswith(f"{ANY} is "))
+            forms = (
+                name
+                for name in failing[0]
+                if name[:2] in ((ANY, Predicate.IS), (ANY, Predicate.EMPTY))
+            )
             return {name: (YES,) for name in forms if all(name in traits for traits in failing)}
         return separating(failing, passing)
 
@@ -236,7 +252,7 @@ class Triage:
             [profile_of(other).traits for other in near.failing if not self._explained(other)],
             [profile_of(other).traits for other in near.passing],
             [profile_of(other).traits for other in near.passing if self._imitates(case, other)],
-            self._verdict(case).detail,
+            self._verdict(case).difference,
             [profile_of(other).traits for other in near.failing[1:] if self._echoes(case, other)],
         )
         for finding in self._bench.known.findings:
@@ -279,9 +295,7 @@ class Triage:
                 result = self._confirmed(case, trigger, near)
                 if isinstance(result, Unrepeatable):
                     return result
-                name = naming.finding_id(
-                    self._bench.judge.target, trigger, profile_of(control).traits
-                )
+                name = finding_id(self._bench.judge.target, trigger, profile_of(control).traits)
                 return replace(result, finding=replace(result.finding, id=name))
         return None
 

@@ -14,6 +14,7 @@ from onnx import helper, numpy_helper
 from convfuzz_schemas import opset_imports
 from convfuzz_strategies import names
 from convfuzz_strategies.choices import Answers, Choice, Chooser
+from convfuzz_strategies.predicates import Trait, Value
 from convfuzz_strategies.schemas import ir_version, onnx_type, opset_of
 from convfuzz_strategies.view import NodeView, Tensor
 
@@ -36,7 +37,7 @@ class Case:
     """The name of the idiom, if the nodes are one."""
     expected: Sequence[np.ndarray] | None = None
     """A pattern's results, computed from what the idiom means."""
-    traits: Mapping[str, str] = field(default_factory=dict)
+    traits: Mapping[Trait, Value] = field(default_factory=dict)
     """Traits that its builder knows, and that cannot be read from its nodes."""
 
     @functools.cached_property

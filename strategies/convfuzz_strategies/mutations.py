@@ -19,11 +19,12 @@ from convfuzz_strategies.choices import Chooser, Rejected
 from convfuzz_strategies.concrete import known_tensors
 from convfuzz_strategies.forms import has_constant_node
 from convfuzz_strategies.graph import Case, assembled
+from convfuzz_strategies.predicates import Trait
 from convfuzz_strategies.schemas import FLOATS, PADDLE_DTYPES
 from convfuzz_strategies.values import fitted
 from convfuzz_strategies.view import NodeView, Tensor
 
-BROKEN_RULE = "broken rule"
+BROKEN_RULE = Trait("broken rule")
 """The trait that marks an invalid case, and names what is wrong with it."""
 
 

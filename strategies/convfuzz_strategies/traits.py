@@ -1,162 +1,172 @@
-"""Traits: the facts about a case that a fault may depend on, such as "rank of X": "0".
+"""Traits: the facts about a case that a fault may depend on, such as the rank of X.
 
-They are read from the model and its inputs, never from how it was drawn. Baseline files hold
-these names and values, so one that has been released keeps its meaning.
+They are read from the model and its inputs, never from how it was drawn. Baseline files hold their
+keys and values, so one that has been released keeps its meaning.
 
-A trait whose name has a verb is a statement, with the value "yes". Statements about values are
-present only when true, since a fault needs a NaN far more often than it needs the lack of one.
+Statements about values are present only when true, since a fault needs a NaN far more often than it
+needs the lack of one.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import onnx
 
+from convfuzz_strategies.predicates import NO, YES, Role, Trait, Traits, Value, from_key
+from convfuzz_strategies.predicates import Predicate as P
 from convfuzz_strategies.registry import facts_of
 from convfuzz_strategies.schemas import FLOATS
 from convfuzz_strategies.view import NodeView, Tensor
 
-Traits = dict[str, str]
-
-YES = "yes"
-VERSION = "version"
-DTYPE = "dtype"
 ANY = "an operand"
-NAMING = "naming"
-NAMES_COLLIDE = "a name is like another but for punctuation"
+VERSION = Trait("version")
+DTYPE = Trait("dtype")
+GREATEST_RANK = Trait("greatest rank")
+BROADCASTING = Trait("broadcasting")
+NAMING = Trait("naming")
+NAMES_COLLIDE = P.IS.of("a name", "like another but for punctuation")
+RUN_TIME_INPUT = "a run-time input"
+
+GENERAL_SUBJECTS = {ANY, *(t.subject for t in (DTYPE, GREATEST_RANK, NAMING, NAMES_COLLIDE))}
+"""A trait of one of these means the same for every op."""
+
+Pairs = Iterator[tuple[Trait, Value]]
 
 _PLAIN_NAME = re.compile(r"[a-z]+\d+")
 _PUNCTUATION = re.compile(r"\W")
-_ORDINARY_VALUES = re.compile(
-    r" has (a (negative|positive) value|a zero|a fraction|equal values|a value (past 10|under .*))$"
-)
-_ORDINARY_SHAPES = re.compile(r"rank|^broadcasting| (several long|a long|an axis longer) ")
-_ORDINARY_LISTS = re.compile(r"^length of | has unequal values$|^axes has a (zero|non-|value)")
 _FORMS = {
-    "input": "a run-time input",
-    "computed": "a run-time input",
+    "input": RUN_TIME_INPUT,
+    "computed": RUN_TIME_INPUT,
     "initializer": "an initializer",
     "constant": "a Constant",
     "listed": "an initializer listed as an input",
 }
+_PLACES = (0, 1, 2, 3, -2, -1)
+"""The axes of an operand, and the items of a list, that are measured one by one."""
 
 
-def is_general(name: str) -> bool:
-    """Whether a trait means the same for every op."""
-    return name.startswith(ANY) or name in (DTYPE, NAMING, NAMES_COLLIDE, "greatest rank")
+def is_general(trait: Trait) -> bool:
+    return trait.subject in GENERAL_SUBJECTS
 
 
-def subject_of(name: str) -> str:
-    """The attribute or operand that a trait is about."""
-    return re.sub(r"^\w+ of | (is|has) .*", "", name)
-
-
-def is_setting(name: str, node: NodeView) -> bool:
+def is_setting(trait: Trait, node: NodeView) -> bool:
     """Whether a trait is about how the node is configured, rather than about its data."""
-    subject = subject_of(name)
-    index = node.schema.input_index(subject)
+    index = node.schema.input_index(trait.subject)
     tensor = node.inputs[index] if index is not None and index < len(node.inputs) else None
     steers = tensor is not None and tensor.parameter
-    return subject in node.schema.attributes or steers or name.endswith(" is omitted")
+    return trait.subject in node.schema.attributes or steers or trait.predicate is P.OMITTED
 
 
-def circumstance_of(name: str, node: NodeView) -> str | None:
-    """For a trait that most data has, and that may only make a fault visible, what it is about.
-
-    That is "values", "shapes", "forms", or "" for one that says little. None for any other trait.
-    """
-    if name == VERSION or name.endswith(" has several elements"):
-        return ""
-    if name.startswith("form of "):
-        return "forms"
-    if is_setting(name, node):
-        return "shapes" if _ORDINARY_LISTS.search(name) else None
-    if _ORDINARY_VALUES.search(name):
-        return "values"
-    return "shapes" if _ORDINARY_SHAPES.search(name) else None
+def role_of(trait: Trait, node: NodeView) -> Role:
+    """What is ordinary in data, such as a negative value, is a cause in a setting."""
+    predicate = trait.predicate
+    if trait == VERSION:
+        return Role.SLIGHT
+    if predicate.role in (Role.SLIGHT, Role.FORM):
+        return predicate.role
+    if is_setting(trait, node):
+        any_axes = trait.subject == "axes" and predicate in (P.ZERO, P.NON_ZERO, P.PAST_1)
+        ordinary = any_axes or predicate in (P.LENGTH, P.UNEQUAL_VALUES)
+        return Role.ORDINARY_SHAPES if ordinary else Role.CAUSE
+    ordinary = trait in (GREATEST_RANK, BROADCASTING) or predicate.role is Role.MEASURE
+    return Role.ORDINARY_SHAPES if ordinary else predicate.role
 
 
 def node_traits(node: NodeView) -> Traits:
     """The traits of one node, those that explain a fault best coming first."""
     traits: Traits = {}
-    rank = node.x.ndim if node.arrays else 0
+    arrays = node.arrays
+    shape = arrays[0].shape if arrays else ()
     operands: dict[str, Tensor] = {}
     for name, attribute in sorted(node.schema.attributes.items()):
         if (value := node.get(name)) is not None:
-            traits.update(_setting(name, value, rank, attribute.default))
+            traits.update(_setting(name, value, shape, attribute.default))
         if not attribute.required:
-            traits[f"{name} is omitted"] = _answer(name not in node.attributes)
+            traits[P.OMITTED.of(name)] = _answer(name not in node.attributes)
     for index, slot in enumerate(node.schema.inputs):
         tensor = node.inputs[index] if index < len(node.inputs) else None
         if slot.optional:
-            traits[f"{slot.name} is omitted"] = _answer(tensor is None)
+            traits[P.OMITTED.of(slot.name)] = _answer(tensor is None)
         if slot.variadic:
-            traits[f"number of {slot.name}"] = _count(len(node.inputs) - index)
+            traits[P.COUNT.of(slot.name)] = _count(len(node.inputs) - index)
+            traits[P.EXACT_COUNT.of(slot.name)] = len(node.inputs) - index
             rest = enumerate(node.inputs[index:][:3])
             operands |= {f"{slot.name}[{i}]": item for i, item in rest if item}
         elif tensor is not None:
             operands[slot.name] = tensor
             if tensor.parameter and tensor.array.size <= 32:
-                values = (
-                    tensor.array.tolist() if tensor.rank == 0 else tensor.array.ravel().tolist()
-                )
-                traits.update(_setting(slot.name, values, rank, None))
+                array = tensor.array
+                values = array.tolist() if tensor.rank == 0 else array.ravel().tolist()
+                traits.update(_setting(slot.name, values, shape, None))
                 if isinstance(values, float) and values % 1 > 0:
-                    traits[f"{slot.name} has a fraction"] = YES
+                    traits[P.FRACTION.of(slot.name)] = YES
     if len(node.schema.outputs) > 1 or node.schema.outputs[0].variadic:
-        traits["set of outputs"] = "+".join(str(i) for i, name in enumerate(node.outputs) if name)
-    traits.update((fact, YES) for fact in facts_of(node))
+        named = [str(i) for i, name in enumerate(node.outputs) if name]
+        traits[Trait("set of outputs")] = "+".join(named)
+        traits[P.EXACT_COUNT.of("outputs")] = len(named)
+    traits.update((from_key(fact), YES) for fact in facts_of(node))
     data = [tensor for tensor in (*node.inputs, *node.extras) if tensor and not tensor.parameter]
-    facts = {tensor.name: list(_value_facts(tensor.array)) for tensor in data}
+    facts = {tensor.name: _value_facts(tensor.array) for tensor in data}
     traits.update(_general(node, data, facts))
     for name, tensor in operands.items():
-        traits[f"form of {name}"] = _FORMS[tensor.form]
+        traits[P.FORM.of(name)] = _FORMS[tensor.form]
         if not data or tensor.dtype != data[0].dtype:
-            traits[f"dtype of {name}"] = tensor.dtype
+            traits[P.DTYPE.of(name)] = tensor.dtype
         if not tensor.parameter:
             traits.update(_shape_traits(name, tensor))
-            traits.update((f"{name} has {fact}", YES) for fact in facts[tensor.name])
+            traits.update((fact.of(name), YES) for fact in facts[tensor.name])
     traits[VERSION] = str(node.version)
     return traits
 
 
 def _answer(true: bool) -> str:
-    return YES if true else "no"
+    return YES if true else NO
 
 
 def _count(number: int) -> str:
     return str(number) if number < 3 else "3 or more"
 
 
-def _general(
-    node: NodeView, data: Sequence[Tensor], facts: dict[str, list[str]]
-) -> Iterator[tuple[str, str]]:
+def _true(statements: Mapping[Trait, object]) -> Pairs:
+    return ((trait, YES) for trait, true in statements.items() if true)
+
+
+def _by_place(predicate: P, name: str, items: Sequence[float]) -> Pairs:
+    places = (place for place in _PLACES if -len(items) <= place < len(items))
+    return ((predicate.of(name, str(place)), items[place]) for place in places)
+
+
+def _general(node: NodeView, data: Sequence[Tensor], facts: Mapping[str, list[P]]) -> Pairs:
     given = [tensor for tensor in (*node.inputs, *node.extras) if tensor]
     names = [*(tensor.name for tensor in given), *filter(None, node.outputs)]
     if data:
         yield DTYPE, data[0].dtype
     yield NAMING, "plain" if all(map(_PLAIN_NAME.fullmatch, names)) else "unusual"
-    if len({_PUNCTUATION.sub("_", name) for name in names}) < len(set(names)):
-        yield NAMES_COLLIDE, YES
-    statements = {
-        "is a scalar": any(tensor.rank == 0 for tensor in data),
-        "is empty": any(tensor.array.size == 0 for tensor in data),
-        "has a symbolic dimension": any(tensor.symbolic for tensor in data),
-        "is repeated": len({tensor.name for tensor in given}) < len(given),
-        "is a constant": any(t.form not in ("input", "computed") for t in data),
-        **{f"is {_FORMS[f]}": any(t.form == f for t in given) for f in ("constant", "listed")},
-    }
-    yield from ((f"{ANY} {statement}", YES) for statement, true in statements.items() if true)
-    yield from ((f"{ANY} has {fact}", YES) for fact in itertools.chain(*facts.values()))
+    forms = {tensor.form for tensor in given}
+    yield from _true(
+        {
+            NAMES_COLLIDE: len({_PUNCTUATION.sub("_", name) for name in names}) < len(set(names)),
+            P.IS.of(ANY, "a scalar"): any(tensor.rank == 0 for tensor in data),
+            P.EMPTY.of(ANY): any(tensor.array.size == 0 for tensor in data),
+            P.SYMBOLIC.of(ANY): any(tensor.symbolic for tensor in data),
+            P.IS.of(ANY, "repeated"): len({tensor.name for tensor in given}) < len(given),
+            P.IS.of(ANY, "a constant"): any(_FORMS[t.form] != RUN_TIME_INPUT for t in data),
+            **{P.IS.of(ANY, _FORMS[form]): form in forms for form in ("constant", "listed")},
+        }
+    )
+    yield from ((fact.of(ANY), YES) for fact in itertools.chain(*facts.values()))
     if len(data) > 1 and (mode := _broadcasting(data[0].shape, data[1].shape)):
-        yield "broadcasting", mode
+        yield BROADCASTING, mode
     if data:
-        yield "greatest rank", str(max(tensor.rank for tensor in data))
+        yield GREATEST_RANK, str(max(tensor.rank for tensor in data))
+        yield P.ELEMENTS.of(ANY), max(tensor.array.size for tensor in data)
+        yield P.LONGEST_AXIS.of(ANY), max((n for tensor in data for n in tensor.shape), default=1)
 
 
 def _broadcasting(first: Sequence[int], second: Sequence[int]) -> str | None:
@@ -171,68 +181,82 @@ def _broadcasting(first: Sequence[int], second: Sequence[int]) -> str | None:
     )
 
 
-def _shape_traits(name: str, tensor: Tensor) -> Iterator[tuple[str, str]]:
-    size = tensor.array.size
-    yield f"rank of {name}", str(tensor.rank)
-    yield f"{name} has several elements", _answer(size > 1)
+def _shape_traits(name: str, tensor: Tensor) -> Pairs:
+    size, shape = tensor.array.size, tensor.shape
+    yield P.RANK.of(name), str(tensor.rank)
+    yield P.SEVERAL_ELEMENTS.of(name), _answer(size > 1)
     statements = {
-        "is empty": size == 0,
-        "has a symbolic dimension": bool(tensor.symbolic),
-        "has several long axes": sum(n > 1 for n in tensor.shape) > 1,
-        "has a long first axis": tensor.rank > 1 and tensor.shape[0] > 1,
-        "has a long second axis": tensor.rank > 2 and tensor.shape[1] > 1,
-        "has an axis longer than 8": max(tensor.shape, default=0) > 8,
+        P.EMPTY: size == 0,
+        P.SYMBOLIC: bool(tensor.symbolic),
+        P.SEVERAL_LONG_AXES: sum(n > 1 for n in shape) > 1,
+        P.LONG_FIRST_AXIS: tensor.rank > 1 and shape[0] > 1,
+        P.LONG_SECOND_AXIS: tensor.rank > 2 and shape[1] > 1,
+        P.AXIS_PAST_8: max(shape, default=0) > 8,
     }
-    yield from ((f"{name} {statement}", YES) for statement, true in statements.items() if true)
+    yield from ((statement.of(name), YES) for statement, true in statements.items() if true)
+    yield from _by_place(P.SIZE, name, shape)
+    yield P.ELEMENTS.of(name), size
 
 
-def _value_facts(array: np.ndarray) -> Iterator[str]:
+def _value_facts(array: np.ndarray) -> list[P]:
     if array.size == 0:
-        return
+        return []
     floats = array.dtype.name in FLOATS
     with np.errstate(invalid="ignore"):
         values = np.unique(array.astype(np.float64))
     finite = values[np.isfinite(values)]
     sizes = np.abs(finite)
-    largest = sizes.max(initial=0)
-    if floats:
-        yield from ["NaN"] * bool(np.isnan(values[-1]))
-        yield from ["an infinity"] * bool(np.isinf(values).any())
-        yield from ["a value halfway between integers"] * bool((sizes % 1 == 0.5).any())
+    largest, fractions = sizes.max(initial=0), sizes % 1
     facts = {
-        "a negative value": values[0] < 0,
-        "a zero": (finite == 0).any(),
-        "equal values": values.size < array.size,
-        "a value past 2**53": largest >= 2**53,
-        "a value past 2**24": largest >= 2**24,
-        "a value past 10": largest > 10,
-        "a value under 0.01": floats and ((sizes > 0) & (sizes < 0.01)).any(),
-        "a fraction": floats and (sizes % 1 != 0).any(),
-        "a positive value": (values > 0).any(),
+        P.NAN: floats and np.isnan(values[-1]),
+        P.INFINITY: finite.size < values.size and np.isinf(values).any(),
+        P.HALFWAY: floats and (fractions == 0.5).any(),
+        P.NEGATIVE_VALUE: values[0] < 0,
+        P.ZERO: not finite.all(),
+        P.EQUAL_VALUES: values.size < array.size,
+        P.PAST_2_53: largest >= 2**53,
+        P.PAST_2_24: largest >= 2**24,
+        P.PAST_10: largest > 10,
+        P.TINY: floats and ((sizes > 0) & (sizes < 0.01)).any(),
+        P.FRACTION: floats and fractions.any(),
+        P.POSITIVE_VALUE: (values > 0).any(),
     }
-    yield from (fact for fact, true in facts.items() if true)
+    return [fact for fact, true in facts.items() if true]
 
 
-def _setting(name: str, value: Any, rank: int, default: Any) -> Iterator[tuple[str, str]]:
-    """The traits of an attribute or of an input that steers the op."""
+def _setting(name: str, value: Any, shape: Sequence[int], default: Any) -> Pairs:
+    """The traits of an attribute or of an input that steers the op. `shape` is that of its data."""
     if isinstance(value, str):
-        yield name, value
+        yield Trait(name), value
     elif isinstance(value, np.ndarray):
-        yield f"dtype of {name}", value.dtype.name
-        yield f"rank of {name}", str(value.ndim)
-        yield from ((f"{name} has {fact}", YES) for fact in _value_facts(value))
+        yield P.DTYPE.of(name), value.dtype.name
+        yield P.RANK.of(name), str(value.ndim)
+        yield from ((fact.of(name), YES) for fact in _value_facts(value))
     elif isinstance(value, onnx.GraphProto):
-        yield f"number of outputs of {name}", _count(len(value.output))
+        yield P.OUTPUT_COUNT.of(name), _count(len(value.output))
     elif name in ("to", "dtype", "output_dtype", "output_datatype") and isinstance(value, int):
-        yield name, onnx.TensorProto.DataType.Name(value).lower()
+        yield Trait(name), onnx.TensorProto.DataType.Name(value).lower()
     elif isinstance(value, int) and name.endswith("axis"):
-        yield f"{name} is negative", _answer(value < 0)
-        yield f"{name} is the last", _answer(value in (-1, rank - 1))
-        yield f"{name} is the first", _answer(value in (0, -rank))
+        rank = len(shape)
+        yield P.IS.of(name, "negative"), _answer(value < 0)
+        yield P.IS.of(name, "the last"), _answer(value in (-1, rank - 1))
+        yield P.IS.of(name, "the first"), _answer(value in (0, -rank))
+        yield P.NUMBER.of(name), value
+        if -rank <= value < rank:
+            yield P.SIZE_ALONG.of(name), shape[value]
+            yield P.ELEMENTS_BEFORE.of(name), math.prod(shape[:value])
+            yield P.ELEMENTS_AFTER.of(name), math.prod(shape[value:][1:])
     elif isinstance(value, int | float):
-        yield name, _number(value, default)
+        yield Trait(name), _number(value, default)
+        if math.isfinite(value):
+            yield P.NUMBER.of(name), _measure(value)
     elif isinstance(value, list):
         yield from _list_traits(name, value)
+
+
+def _measure(value: float) -> float:
+    """Short enough to be read in a title, and exact in JSON."""
+    return int(value) if abs(value) < 1e9 and value == int(value) else float(f"{value:.4g}")
 
 
 def _number(value: float, default: Any) -> str:
@@ -247,24 +271,30 @@ def _number(value: float, default: Any) -> str:
     return "negative" if value < 0 else "0" if value == 0 else "positive"
 
 
-def _list_traits(name: str, items: list[Any]) -> Iterator[tuple[str, str]]:
+def _list_traits(name: str, items: list[Any]) -> Pairs:
     if any(isinstance(item, str) for item in items):
-        yield from ((f"{name} has {item}", YES) for item in sorted(set(items)))
+        yield from ((P.HAS.of(name, item), YES) for item in sorted(set(items)))
     else:
         half = len(items) // 2
-        statements = {
-            "is asymmetric": name == "pads" and items[:half] != items[half:],
-            "has a negative value": any(item < 0 for item in items),
-            "is unsorted": name in ("axes", "perm") and items != sorted(items),
-            "has a value past 1": any(item > 1 for item in items),
-            "has a non-zero value": any(items),
-            "has a zero": 0 in items,
-            "has a fraction": any(item % 1 for item in items),
-            "has a value past 2**24": any(abs(item) >= 2**24 for item in items),
-            "has unequal values": len(set(items)) > 1,
-        }
-        yield from ((f"{name} {statement}", YES) for statement, true in statements.items() if true)
-    yield f"length of {name}", _count(len(items))
+        yield from _true(
+            {
+                P.IS.of(name, "asymmetric"): name == "pads" and items[:half] != items[half:],
+                P.NEGATIVE_VALUE.of(name): any(item < 0 for item in items),
+                P.IS.of(name, "unsorted"): name in ("axes", "perm") and items != sorted(items),
+                P.PAST_1.of(name): any(item > 1 for item in items),
+                P.NON_ZERO.of(name): any(items),
+                P.ZERO.of(name): 0 in items,
+                P.FRACTION.of(name): any(item % 1 for item in items),
+                P.PAST_2_24.of(name): any(abs(item) >= 2**24 for item in items),
+                P.UNEQUAL_VALUES.of(name): len(set(items)) > 1,
+            }
+        )
+        if items and all(map(math.isfinite, items)):
+            measures = [_measure(item) for item in items]
+            yield from _by_place(P.ITEM, name, measures)
+            yield P.LEAST_ITEM.of(name), min(measures)
+            yield P.GREATEST_ITEM.of(name), max(measures)
+    yield P.LENGTH.of(name), _count(len(items))
 
 
 def graph_traits(nodes: Sequence[NodeView], wildcard: str | None = None) -> Traits:
@@ -276,11 +306,11 @@ def graph_traits(nodes: Sequence[NodeView], wildcard: str | None = None) -> Trai
         for tensor in filter(None, (*node.inputs, *node.extras)):
             first = readers.setdefault(tensor.name, node)
             if first is not node:
-                traits[f"{first.op} has an operand in common with {node.op}"] = YES
+                traits[P.SHARES_OPERAND.of(first.op, node.op)] = YES
             if tensor.form != "computed":
                 continue
             # A computed parameter comes from a shape, and other results from an added node.
             source = "a shape" if tensor.parameter else producers.get(tensor.name)
             links = [(source, node.op), (wildcard, node.op), (source, wildcard)]
-            traits.update((f"{a} feeds {b}", YES) for a, b in links if a and b)
+            traits.update((P.FEEDS.of(a, b), YES) for a, b in links if a and b)
     return traits

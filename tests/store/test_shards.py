@@ -11,6 +11,7 @@ from convfuzz.campaign.schedule import Schedule
 from convfuzz.store import folders
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Found, Status
+from convfuzz_strategies.traits import GREATEST_RANK
 from nightly import campaign, command, contents, ids
 
 OPS, FAULTS = "LeakyRelu Neg Abs", "alpha dtype"
@@ -81,7 +82,7 @@ def test_merging_again_changes_nothing(folder, again):
 def test_a_finding_that_another_shards_explains_is_merged_into_it(night, folder, shrunk):
     sighting = night[1][1].new[0]
     finding, reproducer = sighting.finding, folders.read_reproducer(Path(sighting.path))
-    narrow = replace(finding.trigger, when=({**finding.trigger.when[0], "rank": ("1",)},))
+    narrow = replace(finding.trigger, when=({**finding.trigger.when[0], GREATEST_RANK: ("1",)},))
     other = replace(finding, id="another", trigger=narrow, shrunk=shrunk)
     with Store(folder / "2") as store:
         store.add_finding(night[1][1].id, Found(other, reproducer), Status.NEW, {})

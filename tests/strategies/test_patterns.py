@@ -15,6 +15,7 @@ from convfuzz.verdicts.verdict import Outcome
 from convfuzz.verdicts.verdict import Test as Kind
 from convfuzz_strategies.cases import rebuilt
 from convfuzz_strategies.patterns.registry import PATTERNS
+from convfuzz_strategies.predicates import from_key
 from convfuzz_strategies.schemas import OPSETS
 from seeded import drawn_by
 
@@ -58,7 +59,7 @@ def test_invalid_cases_are_refused_by_an_oracle_and_the_converter(name, rules, j
     some = drawn(name, PATTERNS[name].builder(dtypes=["float32", "int64"], invalid=True), 25)
 
     assert outcomes(judges["eager"], Kind.INVALID, some) == {Outcome.PASS: 25}
-    assert len({case.traits["broken rule"] for case in some}) == rules
+    assert len({case.traits[from_key("broken rule")] for case in some}) == rules
     assert all(case.expected is None for case in some)
 
 
@@ -87,7 +88,7 @@ VARIETY = {
 def test_every_form_of_the_idiom_is_drawn(name):
     some = drawn(name, PATTERNS[name].builder(), 300)
 
-    seen = {trait: {case.traits.get(trait) for case in some} for trait in VARIETY[name]}
+    seen = {trait: {case.traits.get(from_key(trait)) for case in some} for trait in VARIETY[name]}
     assert seen == VARIETY[name]
 
 

@@ -156,7 +156,9 @@ def draw(sketch: Sketch) -> Case:
     expected = None if rule else meaning(batches, level, axis)
     case = sketch.case(result, expected, operands, facts, rank)
     # The size of one batch mixes up facts that those above tell apart.
-    return replace(case, traits={k: v for k, v in case.traits.items() if not k.startswith("X[")})
+    return replace(
+        case, traits={k: v for k, v in case.traits.items() if not k.subject.startswith("X[")}
+    )
 
 
 def _break(sketch: Sketch, rule: str, lengths: list[int], shape: list[int], axis: int) -> None:

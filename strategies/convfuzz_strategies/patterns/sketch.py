@@ -15,9 +15,10 @@ from convfuzz_strategies.concrete import view_of
 from convfuzz_strategies.graph import Case, GraphDraw, assembled
 from convfuzz_strategies.mutations import BROKEN_RULE
 from convfuzz_strategies.operands import Wanted
+from convfuzz_strategies.predicates import Traits, stated
 from convfuzz_strategies.schemas import OPSETS, Schema, Slot, numpy_type, onnx_type, schema
 from convfuzz_strategies.tensors import TensorDraw
-from convfuzz_strategies.traits import YES, node_traits
+from convfuzz_strategies.traits import node_traits
 from convfuzz_strategies.view import NodeView, Tensor
 
 T = TypeVar("T")
@@ -162,10 +163,10 @@ class Sketch:
 
     def _traits(
         self, result: str, operands: Mapping[str, Tensor], facts: Mapping[str, str | bool]
-    ) -> dict[str, str]:
+    ) -> Traits:
         """The idiom's own facts, then those that it would have if it were one op."""
         own = {
-            BROKEN_RULE: self._rule or False,
+            BROKEN_RULE.key: self._rule or False,
             **facts,
             "a parameter is a run-time input": any(t.form == "input" for t in self._parameters),
         }
@@ -174,7 +175,4 @@ class Sketch:
         whole = Schema(self._idiom.name, version, tuple(inputs), (output,), {})
         tensors, parameters = tuple(operands.values()), tuple(self._parameters)
         view = NodeView(whole, self.opset, {}, tensors, (result,), parameters)
-        stated = {
-            name: value if isinstance(value, str) else YES for name, value in own.items() if value
-        }
-        return stated | node_traits(view)
+        return stated(own) | node_traits(view)

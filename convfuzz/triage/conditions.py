@@ -1,0 +1,50 @@
+"""Conditions on a case's traits."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated
+
+import pydantic
+
+from convfuzz_strategies.predicates import NO, Trait, Value, from_key
+
+StoredTrait = Annotated[
+    Trait,
+    pydantic.PlainValidator(lambda key: key if isinstance(key, Trait) else from_key(key)),
+    pydantic.PlainSerializer(lambda trait: trait.key, return_type=str),
+]
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """On a measure, both included. A case that lacks the measure is outside."""
+
+    __pydantic_config__ = pydantic.ConfigDict(extra="forbid")
+
+    least: int | float | None = None
+    most: int | float | None = None
+
+    def __contains__(self, value: object) -> bool:
+        if not isinstance(value, int | float):
+            return False
+        above = self.least is None or value >= self.least
+        return above and (self.most is None or value <= self.most)
+
+
+Condition = tuple[str, ...] | Bounds
+"""The values that a trait may have."""
+
+Conditions = Mapping[StoredTrait, Condition]
+
+
+def meets(traits: Mapping[Trait, Value], conditions: Conditions) -> bool:
+    return all(traits.get(trait, NO) in allowed for trait, allowed in conditions.items())
+
+
+def overlap(first: Condition, second: Condition) -> bool:
+    if isinstance(first, Bounds) and isinstance(second, Bounds):
+        ends = ((a, b) for a, b in ((first, second), (second, first)))
+        return any(a.least in b or a.most in b for a, b in ends)
+    return not isinstance(first, Bounds) and any(value in second for value in first)
