@@ -145,7 +145,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--units", type=int, default=5000)
     units = parser.parse_args().units
-    plan = Settings(seed=1, time="1h").plan(everything=True)
+    plan = Settings(ops="all", seed=1, time="1h").plan()
     results, case_seconds = recorded(plan)
     answers = Answers(results)
     print(f"{len(plan.names)} ops; a case takes a worker {1000 * case_seconds:.2f} ms")

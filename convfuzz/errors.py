@@ -4,7 +4,10 @@ from __future__ import annotations
 
 
 class UsageError(Exception):
-    """The command or its input is wrong. The message says how, in a line. Exit status 2."""
+    """The command or its input is wrong. Each argument gives a cause, in a line. Exit status 2."""
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.args))
 
 
 class BrokenError(Exception):

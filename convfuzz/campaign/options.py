@@ -1,13 +1,18 @@
-"""Settings from convfuzz.toml or `[tool.convfuzz]`, and the plan that they give with the flags."""
+"""The options of the settings file and of whoever asked, and the plan that they give."""
 
 from __future__ import annotations
 
+import contextlib
+import datetime
+import operator
 import os
 import re
 import secrets
+import shlex
 import shutil
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -16,23 +21,40 @@ import pydantic
 from convfuzz.baseline.file import FILE, Baseline, read_baseline
 from convfuzz.campaign import arguments
 from convfuzz.campaign.builders import opset_groups, subject_names
+from convfuzz.campaign.parameters import FOR_A_TARGET, OPTIONS, Parameters, Side, as_flag
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
+from convfuzz.reporting.builder import campaign_report
+from convfuzz.reporting.model import CampaignReport
 from convfuzz.reporting.words import spans
-from convfuzz.store.records import Plan
+from convfuzz.store.records import Plan, Summary
 from convfuzz.targets.target import Mode, Target
 from convfuzz.triage.finding import Finding
-from convfuzz.verdicts.verdict import Test
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
 
 DEFAULT_EXAMPLES = 500
 CONVERTERS = ("builtin", "x2paddle")
 
 _PLUGIN = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
+_USUAL = Plan((), Target(), OPSETS, PADDLE_DTYPES, seed=0)
 
-Positive = Annotated[int, pydantic.Field(strict=True, gt=0)]
-Duration = str | pydantic.StrictFloat
-Words = str | list[str]
+Problems = dict[str, str]
+"""What is wrong, by option."""
+
+
+class WrongOptions(UsageError):
+    def __init__(self, problems: Problems, settings: Settings) -> None:
+        super().__init__(*(f"{settings.called(name)}: {text}" for name, text in problems.items()))
+        self.problems = problems
+
+
+@contextlib.contextmanager
+def _blaming(problems: Problems, name: str) -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        problems.setdefault(name, str(error))
 
 
 class NamedTarget(pydantic.BaseModel, extra="forbid"):
@@ -41,130 +63,194 @@ class NamedTarget(pydantic.BaseModel, extra="forbid"):
     mode: str | None = None
 
 
-class Settings(pydantic.BaseModel, extra="forbid"):
-    """Each field has the meaning of the flag of the same name. None is not set."""
-
-    format: Literal[1] = 1
-    target: str | None = None
-    target_python: str | None = None
-    mode: str | None = None
-    case_timeout: Duration | None = None
-    ops: Words | None = None
-    opset: str | pydantic.StrictInt | list[pydantic.StrictInt] | None = None
-    dtypes: Words | None = None
-    test: Words | None = None
-    graphs: pydantic.StrictBool | None = None
-    max_examples: Positive | None = None
-    time: Duration | None = None
-    seed: pydantic.StrictInt | None = None
-    workers: Positive | None = None
-    out: Path | None = None
-    baseline: Path | None = None
-    tolerances: dict[
-        Literal["float64", "float32", "float16", "bfloat16"],
-        Annotated[float, pydantic.Field(gt=0, lt=1)],
-    ] = {}
-    targets: dict[str, NamedTarget] = {}
+@dataclass(frozen=True)
+class Settings(Parameters):
+    tolerances: Mapping[str, float] = field(default_factory=dict)
+    targets: Mapping[str, NamedTarget] = field(default_factory=dict)
+    config: Path | None = None
+    """The file, if it was named."""
+    file: Path | None = None
+    in_file: Collection[str] = ()
+    """The options that it sets."""
+    asked: Mapping[str, Any] = field(default_factory=dict)
+    """What overrides the file."""
+    side: Side = as_flag
 
     def overridden(self, **flags: Any) -> Settings:
         """Flags win. A budget flag replaces the whole budget, and a target its interpreter."""
         given = {name: value for name, value in flags.items() if value is not None}
-        if given.keys() & {"time", "max_examples"}:
-            given = {"time": None, "max_examples": None} | given
-        if given.get("target", self.target) != self.target:
-            given = {"target_python": None} | given
-        return self.model_copy(update=given)
+        cleared = ["time", "max_examples"] if given.keys() & {"time", "max_examples"} else []
+        cleared += ["target_python"] * (given.get("target", self.target) != self.target)
+        changes: dict[str, Any] = dict.fromkeys(cleared) | given
+        return replace(self, **changes, asked={**self.asked, **given})
+
+    def called(self, name: str) -> str:
+        """An option, in the words of the side that set it."""
+        from_file = name in self.in_file and name not in self.asked
+        return f"{name} in {self.file}" if from_file else self.side(name)
+
+    def values(self, problems: Problems) -> dict[str, Any]:
+        """Of the options that are set, and that can be read."""
+        values = {}
+        for name, option in OPTIONS.items():
+            if (typed := getattr(self, name)) is not None:
+                with _blaming(problems, name):
+                    values[name] = option.notation.read(typed)
+        return values
+
+    def value(self, name: str) -> Any:
+        with self._checking() as problems:
+            return self.values(problems).get(name)
+
+    @contextlib.contextmanager
+    def _checking(self, refused: Problems | None = None) -> Iterator[Problems]:
+        problems = dict(refused or {})
+        yield problems
+        if problems:
+            raise WrongOptions(problems, self)
 
     @property
     def folder(self) -> Path:
-        return (self.out or Path("reports")).expanduser()
+        return Path(self.out or "reports").expanduser()
 
     @property
     def baseline_path(self) -> Path:
-        return self.baseline.expanduser() if self.baseline else self.folder / FILE
+        return Path(self.baseline).expanduser() if self.baseline else self.folder / FILE
 
     def read_baseline(self) -> Baseline:
         """A file that was asked for must exist; the default one need not."""
         return read_baseline(self.baseline_path, required=self.baseline is not None)
 
-    def chosen_target(self, default_timeout: float = Target.timeout) -> Target:
-        name = (self.target or "builtin").strip()
-        name = name.lower() if name.lower() in CONVERTERS and name not in self.targets else name
-        named = self.targets.get(name, NamedTarget(target=name))
-        if named.target not in CONVERTERS and not _PLUGIN.fullmatch(named.target):
-            hint = arguments.suggestion(named.target, [*CONVERTERS, *self.targets])
-            choices = ", ".join([*CONVERTERS, *self.targets])
-            raise UsageError(
-                f"unknown target {named.target!r}{hint or f'; give {choices} or module:callable'}"
-            )
-        modes = arguments.chosen(self.mode or named.mode or "eager", list(Mode), "mode")
-        if len(modes) != 1:
-            raise UsageError("give one mode: eager or export")
-        if modes[0] == Mode.EXPORT and named.target not in CONVERTERS:
-            raise UsageError(f"{name} is a plugin, which has one mode; leave out --mode export")
-        python = self.target_python or named.python
-        if python and named.target == "builtin":
-            raise UsageError("the builtin converter runs in this Python; leave out --target-python")
-        timeout = default_timeout if self.case_timeout is None else self.case_timeout
-        return Target(
-            name,
-            Mode(modes[0]),
-            python and _interpreter(python),
-            arguments.seconds(timeout),
-            {str(dtype): error for dtype, error in self.tolerances.items()},
-            None if named.target == name else named.target,
-        )
+    def chosen_seed(self) -> int:
+        return _seed(self.values({}))
 
-    def replaying(self, finding: Finding, target: str | None, mode: str | None) -> Settings:
+    def chosen_target(
+        self, default_timeout: float = Target.timeout, refused: Problems | None = None
+    ) -> Target:
+        with self._checking(refused) as problems:
+            return self._target({"case_timeout": default_timeout} | self.values(problems), problems)
+
+    def _target(self, values: dict[str, Any], problems: Problems) -> Target:
+        name = values.get("target") or "builtin"
+        name = name.lower() if name.lower() in CONVERTERS and name not in self.targets else name
+        named, known = (
+            self.targets.get(name, NamedTarget(target=name)),
+            [*CONVERTERS, *self.targets],
+        )
+        mode, python = Mode.EAGER, values.get("target_python", named.python) or None
+        with _blaming(problems, "mode"):
+            mode = arguments.one_of(list(Mode), "mode", values.get("mode") or named.mode or mode)
+        if named.target not in CONVERTERS and not _PLUGIN.fullmatch(named.target):
+            hint = arguments.suggestion(named.target, known)
+            hint = hint or f"; give {', '.join(known)} or module:callable"
+            problems.setdefault("target", f"unknown target {named.target!r}{hint}")
+        elif named.target not in CONVERTERS and mode != Mode.EAGER:
+            problems["mode"] = f"{name} is a plugin, which has one mode; choose eager"
+        if python and named.target == "builtin":
+            problems["target_python"] = "the builtin converter runs in this Python; leave this out"
+        with _blaming(problems, "target_python"):
+            python = python and _interpreter(python)
+        source, timeout = None if named.target == name else named.target, values.get("case_timeout")
+        return Target(name, mode, python, timeout or Target.timeout, self.tolerances, source)
+
+    def replaying(self, finding: Finding) -> Settings:
         """The settings for running a finding again: on its own target, unless another is named."""
-        if target not in (None, finding.target):
-            return self.model_copy(update={"mode": mode}).overridden(target=target)
+        if self.asked.get("target", finding.target) != finding.target:
+            return replace(self, mode=self.asked.get("mode"))
         python = finding.python if finding.python and os.path.exists(finding.python) else None
         own = NamedTarget(target=finding.source or finding.target, python=python)
-        targets = {finding.target: own} | self.targets
-        return self.overridden(target=finding.target, mode=mode or finding.mode, targets=targets)
+        settings = replace(self, targets={finding.target: own, **self.targets})
+        return settings.overridden(**{"target": finding.target, "mode": finding.mode, **self.asked})
 
-    def chosen_seed(self) -> int:
-        return secrets.randbelow(1 << 31) if self.seed is None else self.seed
+    def plan(self, refused: Problems | None = None) -> Plan:
+        """Raises `WrongOptions` with all that is wrong, after what the caller has `refused`."""
+        with self._checking(refused) as problems:
+            values = self.values(problems)
+            values = {"max_examples": None if "time" in values else DEFAULT_EXAMPLES} | values
+            planned = {OPTIONS[name].into: value for name, value in values.items()}
+            planned = {into: value for into, value in planned.items() if into.isidentifier()}
+            planned |= {"seed": _seed(values), "target": self._target(values, problems)}
+            plan = replace(_USUAL, **planned)
+            for kind in (KINDS[test] for test in plan.tests):
+                if plan.graphs and not kind.on_graphs:
+                    other = self.called("graphs")
+                    problems["test"] = f"graphs have no {kind.name} test; change this or {other}"
+                if plan.target.mode == Mode.EXPORT and not kind.on_exports:
+                    other = self.called("mode")
+                    problems["test"] = f"an export has no {kind.name}; change this or {other}"
+            with _blaming(problems, "ops"):
+                plan = self._with_names(plan, values.get("ops", []))
+        return plan
 
-    def plan(self, everything: bool = False, shard: str | None = None) -> Plan:
-        opsets = OPSETS
-        if self.opset is not None:
-            listed = self.opset if isinstance(self.opset, list) else [self.opset]
-            opsets = arguments.opsets(",".join(map(str, listed)))
-        everything = everything or [w.lower() for w in arguments.words(self.ops or [])] == ["all"]
-        tests = arguments.chosen(self.test or "values", list(Test), "kind of test")
-        if self.graphs and tests != [Test.VALUES]:
-            raise UsageError("graphs are tested for values only; leave out --graphs or --test")
-        if Test.GRADIENTS in tests and self.chosen_target().mode == Mode.EXPORT:
-            raise UsageError("an export has no gradients; leave out --mode export or that test")
-        untimed = DEFAULT_EXAMPLES if self.time is None else None
-        return Plan(
-            names=self._names(opsets, everything),
-            target=self.chosen_target(),
-            opsets=opsets,
-            dtypes=PADDLE_DTYPES if self.dtypes is None else arguments.dtypes(self.dtypes),
-            seed=self.chosen_seed(),
-            max_examples=self.max_examples or untimed,
-            seconds=None if self.time is None else arguments.seconds(self.time),
-            everything=everything,
-            graphs=bool(self.graphs),
-            tests=tuple(map(Test, tests)) or (Test.VALUES,),
-            shard=(1, 1) if shard is None else arguments.shard(shard),
-        )
+    def _with_names(self, plan: Plan, typed: list[str]) -> Plan:
+        known, in_a_shell = subject_names(plan.graphs), self.side is as_flag
+        if [word.lower() for word in typed] == ["all"]:
+            present = tuple(name for name in known if opset_groups(name, plan.opsets))
+            return replace(plan, names=present, everything=True)
+        hint = "; `convfuzz ops` lists them" if in_a_shell else "; see /api/options"
+        if not (names := arguments.chosen(typed, known, "op", hint)):
+            advice = "name the ops to fuzz, as in `convfuzz run Unsqueeze`, or give --all"
+            raise UsageError(advice if in_a_shell else "choose at least one op")
+        lacking = [
+            f"{name} is not in opset {spans(plan.opsets)}; it is in "
+            + spans(opset for group in opset_groups(name, OPSETS) for opset in group)
+            for name in names
+            if not opset_groups(name, plan.opsets)
+        ]
+        if lacking:
+            raise UsageError(". ".join(lacking))
+        return replace(plan, names=tuple(names))
 
-    def _names(self, opsets: Sequence[int], everything: bool) -> tuple[str, ...]:
-        known = subject_names(bool(self.graphs))
-        if everything:
-            return tuple(name for name in known if opset_groups(name, opsets))
-        names = arguments.chosen(self.ops or [], known, "op", "; `convfuzz ops` lists them")
-        if not names:
-            raise UsageError("name the ops to fuzz, as in `convfuzz run Unsqueeze`, or give --all")
-        for name in names:
-            if not opset_groups(name, opsets):
-                exists = spans(opset for group in opset_groups(name, OPSETS) for opset in group)
-                raise UsageError(f"{name} is not in opset {spans(opsets)}; it is in {exists}")
-        return tuple(names)
+    @property
+    def place_flags(self) -> list[str]:
+        """Those that make another command work on the same files."""
+        places = {"config": self.config} | {
+            name: self.asked.get(name) for name in ("out", "baseline")
+        }
+        return [word for name, path in places.items() if path for word in (f"--{name}", str(path))]
+
+    def command_line(self, plan: Plan) -> str:
+        """The command that repeats a campaign. It leaves out what nothing here would change."""
+        typed, usual = typed_options(plan), typed_options(_USUAL) | {"seed": None}
+        named = self.targets.get(plan.target.name)
+        for name in (*self.in_file, *["mode"] * bool(named and named.mode)):
+            usual[name] = None
+        if "target_python" in self.in_file:
+            typed.setdefault("target_python", "")
+        words = ["run", *(["--all"] if plan.everything else plan.names)]
+        if plan.model:
+            command = "scan" if plan.scanned else "replay" if os.path.isdir(plan.model) else "check"
+            words = [command, *(plan.scanned or [plan.model]), *plan.input_flags]
+            typed = {name: value for name, value in typed.items() if name in FOR_A_TARGET}
+            usual["case_timeout"] = None  # Each of these commands has its own.
+        for name, value in typed.items():
+            if name != "ops" and value != usual.get(name):
+                words += _flag_words(as_flag(name), value)
+        return shlex.join(["convfuzz", *words, *self.place_flags])
+
+    def report(self, summary: Summary) -> CampaignReport:
+        return campaign_report(summary, self.command_line(summary.plan))
+
+
+def typed_options(plan: Plan) -> dict[str, Any]:
+    """A plan as one would type it."""
+    typed = {"ops": "all" if plan.everything else ",".join(plan.names)}
+    for name, option in OPTIONS.items():
+        if option.into and (value := operator.attrgetter(option.into)(plan)) is not None:
+            typed[name] = option.notation.show(value)
+    return typed
+
+
+def _flag_words(flag: str, value: bool | str | list[str]) -> list[str]:
+    if isinstance(value, bool):
+        return [flag if value else flag.replace("--", "--no-")]
+    return [word for one in ([value] if isinstance(value, str) else value) for word in (flag, one)]
+
+
+def _seed(values: Mapping[str, Any]) -> int:
+    # Shards must agree on the seed, and cannot ask each other.
+    today = int(f"{datetime.datetime.now(datetime.UTC):%Y%m%d}")
+    return int(values.get("seed", today if "shard" in values else secrets.randbelow(1 << 31)))
 
 
 def _interpreter(python: str) -> str:
@@ -175,15 +261,69 @@ def _interpreter(python: str) -> str:
     return os.path.abspath(found)  # Not resolved: a link is what makes it a virtual environment.
 
 
-def read_settings(path: Path | None = None) -> Settings:
-    """From `path`, or else from convfuzz.toml or pyproject.toml in the current folder."""
+class _Tables(pydantic.BaseModel):
+    """What only the file can say."""
+
+    format: Literal[1] = 1
+    tolerances: dict[
+        Literal["float64", "float32", "float16", "bfloat16"],
+        Annotated[float, pydantic.Field(gt=0, lt=1)],
+    ] = {}
+    targets: dict[str, NamedTarget] = {}
+
+
+def read_settings(config: Path | None = None) -> Settings:
+    """From `config`, or else from convfuzz.toml or pyproject.toml in the current folder."""
+    path = config or next(
+        filter(Path.is_file, map(Path, ["convfuzz.toml", "pyproject.toml"])), None
+    )
     if path is None:
-        candidates = (Path("convfuzz.toml"), Path("pyproject.toml"))
-        path = next((candidate for candidate in candidates if candidate.is_file()), None)
-        if path is None or (path == candidates[1] and b"convfuzz" not in _ascii(path)):
-            return Settings()
+        return Settings()
+    table, folder = (
+        _table(path, ours=bool(config) or path.stem == "convfuzz"),
+        path.expanduser().parent,
+    )
+    keys, problems, tables = [*OPTIONS, *_Tables.model_fields], [], _Tables()
     try:
+        tables = _Tables.model_validate(table)
+    except pydantic.ValidationError as invalid:
+        for error in invalid.errors():
+            key = ".".join(map(str, error["loc"])).removesuffix(".[key]")
+            unknown = error["type"] == "extra_forbidden"
+            problems.append(
+                _unknown(key, [*NamedTarget.model_fields])
+                if unknown
+                else f"{key}: {error['msg'].lower()}"
+            )
+    problems += [_unknown(key, keys) for key in table if key not in keys]
+    given, unread = {key: table[key] for key in table if key in OPTIONS}, Problems()
+    Settings(**given).values(unread)
+    if problems := problems + [f"{key}: {text}" for key, text in unread.items()]:
+        raise UsageError(*(f"{path}: {problem}" for problem in problems))
+
+    def anchored(place: str | None, always: bool = False) -> str | None:
+        """Paths in a file count from that file."""
+        return (
+            str(folder / os.path.expanduser(place)) if place and (always or "/" in place) else place
+        )
+
+    for named in tables.targets.values():
+        named.python = anchored(named.python)
+    for key in given.keys() & {"target_python", "out", "baseline"}:
+        given[key] = anchored(given[key], always=key != "target_python")
+    tolerances = {str(dtype): error for dtype, error in tables.tolerances.items()}
+    settings = Settings(**given, tolerances=tolerances, targets=tables.targets)
+    return replace(settings, file=path, in_file=[*given], config=config)
+
+
+def _table(path: Path, ours: bool) -> dict[str, Any]:
+    try:
+        # Another tool's file is none of our business, whatever its encoding or its faults.
+        if not ours and b"convfuzz" not in path.read_bytes().replace(b"\0", b""):
+            return {}
         table = tomllib.loads(read_text(path.expanduser()))
+    except OSError:
+        return {}
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
     if path.name == "pyproject.toml" or isinstance(table.get("tool"), dict):
@@ -191,41 +331,9 @@ def read_settings(path: Path | None = None) -> Settings:
         table = tools.get("convfuzz", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise UsageError(f"{path}: tool.convfuzz must be a table")
-    try:
-        settings = Settings.model_validate({k.replace("-", "_"): v for k, v in table.items()})
-    except pydantic.ValidationError as invalid:
-        raise UsageError(f"{path}: {_problem(invalid)}") from None
-    return _anchored(settings, path.expanduser().parent)
+    return {key.replace("-", "_"): value for key, value in table.items()}
 
 
-def _ascii(path: Path) -> bytes:
-    """Enough of another tool's file to tell whether it speaks of us, whatever its encoding."""
-    try:
-        return path.read_bytes().replace(b"\0", b"")
-    except OSError:
-        return b""
-
-
-def _problem(invalid: pydantic.ValidationError) -> str:
-    error = invalid.errors()[0]
-    place = [str(part) for part in error["loc"]]
-    if error["type"] != "extra_forbidden":
-        key = ".".join(place if place[0] in ("targets", "tolerances") else place[:1])
-        return f"{key.removesuffix('.[key]')}: {error['msg'].lower()}"
-    known = NamedTarget.model_fields if len(place) > 1 else Settings.model_fields
-    hint = arguments.suggestion(place[-1], known) or f"; the keys are {', '.join(known)}"
-    return f"unknown key {'.'.join(place)!r}{hint}"
-
-
-def _anchored(settings: Settings, folder: Path) -> Settings:
-    """Paths in a file count from that file."""
-
-    def program(python: str | None) -> str | None:
-        return str(folder / os.path.expanduser(python)) if python and "/" in python else python
-
-    for named in settings.targets.values():
-        named.python = program(named.python)
-    settings.target_python = program(settings.target_python)
-    settings.out = settings.out and folder / settings.out.expanduser()
-    settings.baseline = settings.baseline and folder / settings.baseline.expanduser()
-    return settings
+def _unknown(key: str, known: list[str]) -> str:
+    hint = arguments.suggestion(key.rpartition(".")[2], known)
+    return f"unknown key {key!r}{hint or '; the keys are ' + ', '.join(known)}"

@@ -9,6 +9,7 @@ import typer
 from convfuzz.cli import options
 
 if TYPE_CHECKING:
+    from convfuzz.campaign.options import Settings
     from convfuzz.triage.finding import Finding
 
 baseline = typer.Typer(
@@ -17,7 +18,9 @@ baseline = typer.Typer(
 
 
 @baseline.command()
+@options.taking("out", "baseline")
 def update(
+    settings: Settings,
     campaign: Annotated[str | None, typer.Argument(help="Its id. Default: the latest.")] = None,
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Why these findings are accepted.")
@@ -26,13 +29,9 @@ def update(
         str | None, typer.Option(metavar="YYYY-MM-DD", help="The last day on which they are.")
     ] = None,
     as_json: options.Json = False,
-    config: options.Config = None,
-    out: options.Out = None,
-    baseline: options.Baseline = None,
 ) -> None:
     """Accept the findings of a campaign, so that they no longer fail a run."""
     from convfuzz.baseline.update import accept
-    from convfuzz.campaign.options import read_settings
     from convfuzz.cli.campaigns import chosen_summary
     from convfuzz.errors import UsageError
     from convfuzz.reporting.terminal import warn
@@ -42,7 +41,6 @@ def update(
     if reason is not None and not reason.strip():
         raise UsageError("the reason is empty; say why, or leave out --reason")
     last_day = None if expires is None else _date(expires)
-    settings = read_settings(config).overridden(out=out, baseline=baseline)
     with Store(settings.folder, create=False) as store:
         summary = chosen_summary(store, campaign)
     path = settings.baseline_path
@@ -59,22 +57,16 @@ def update(
 
 
 @baseline.command()
+@options.taking("target_python", "seed", "case_timeout", "out", "baseline")
 def prune(
+    settings: Settings,
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only the entries of this target.")
     ] = None,
-    target_python: options.TargetPython = None,
     mode: Annotated[
         str | None, typer.Option(metavar="eager|export", help="Only the entries of this mode.")
     ] = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Unused: the inputs are stored.")
-    ] = None,
-    case_timeout: options.CaseTimeout = None,
     as_json: options.Json = False,
-    config: options.Config = None,
-    out: options.Out = None,
-    baseline: options.Baseline = None,
 ) -> None:
     """Replay the entries, each on its own target, and remove those that pass."""
     import contextlib
@@ -83,7 +75,6 @@ def prune(
     from convfuzz.baseline.file import Entry, read_baseline
     from convfuzz.baseline.update import outcomes
     from convfuzz.campaign.arguments import chosen
-    from convfuzz.campaign.options import read_settings
     from convfuzz.cli.campaigns import prepare_target
     from convfuzz.errors import BrokenError, UsageError
     from convfuzz.reporting.terminal import warn
@@ -94,9 +85,8 @@ def prune(
     from convfuzz.triage.finding import Status
     from convfuzz.verdicts.verdict import Outcome
 
-    settings = read_settings(config).overridden(out=out, baseline=baseline)
     path, modes = settings.baseline_path, chosen(mode or list(Mode), list(Mode), "mode")
-    name = target and settings.model_copy(update={"target": target, "mode": None}).chosen_target()
+    name = target and settings.overridden(target=target, mode="eager").chosen_target()
     groups: dict[tuple[str, Mode], list[Entry]] = {}
     for entry in read_baseline(path, required=True).entries:
         finding = entry.found.finding
@@ -111,9 +101,7 @@ def prune(
             sightings = [s for e in entries if store and (s := store.sighting(e.found.finding.id))]
             latest = max(sightings, key=lambda sighting: sighting.last_seen, default=None)
             sample = latest.finding if latest else entries[0].found.finding
-            own = settings.replaying(sample, None, None).overridden(
-                target_python=target_python, case_timeout=case_timeout
-            )
+            own = settings.replaying(sample)
             try:
                 prepare_target(runner := own.chosen_target(sample.timeout))
                 replayed = list(outcomes(runner, entries))

@@ -12,11 +12,12 @@ from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.coordinator import Coordinator
 from convfuzz.campaign.events import Announced, Event, Progressed
 from convfuzz.campaign.executors import Executor, LocalExecutor, usable_cores
+from convfuzz.campaign.options import Settings
 from convfuzz.cli import publishing
 from convfuzz.errors import UsageError
-from convfuzz.reporting import terminal, words
-from convfuzz.reporting.builder import campaign_report, finding_report
-from convfuzz.reporting.model import json_text
+from convfuzz.reporting import terminal
+from convfuzz.reporting.builder import finding_report
+from convfuzz.reporting.model import CampaignReport, json_text
 from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store
 from convfuzz.targets.environments import interpreter_for
@@ -29,10 +30,10 @@ def prepare_target(target: Target) -> None:
 
 
 @contextlib.contextmanager
-def executor_for(target: Target, workers: int | None, scheduler: str | None) -> Iterator[Executor]:
+def executor_for(target: Target, settings: Settings, scheduler: str | None) -> Iterator[Executor]:
     if scheduler is None:
         prepare_target(target)
-        yield LocalExecutor(workers or usable_cores())
+        yield LocalExecutor(settings.value("workers") or usable_cores())
     else:
         from convfuzz.campaign.dask_executor import DaskExecutor
 
@@ -48,7 +49,12 @@ def chosen_summary(store: Store, campaign: str | None) -> Summary:
 
 
 def conducted(
-    store: Store, campaign: str, baseline: Baseline, executor: Executor, as_json: bool
+    settings: Settings,
+    store: Store,
+    campaign: str,
+    baseline: Baseline,
+    executor: Executor,
+    as_json: bool,
 ) -> Summary:
     with terminal.ProgressLine(terminal.console(stderr=as_json)) as line:
 
@@ -58,13 +64,12 @@ def conducted(
             elif isinstance(event, Announced):
                 line.announce(finding_report(event.sighting))
             else:
-                line.say(f"Campaign {event.campaign}: {words.command_line(event.plan)}")
+                line.say(f"Campaign {event.campaign}: {settings.command_line(event.plan)}")
 
         return Coordinator(store, campaign, baseline, executor, show).run()
 
 
-def conclude(summary: Summary, as_json: bool, status: int | None = None) -> NoReturn:
-    report = campaign_report(summary)
+def conclude(report: CampaignReport, as_json: bool, status: int | None = None) -> NoReturn:
     for note in report.notes:
         failed = report.state == State.FAILED and note == report.notes[-1]
         terminal.say(f"{'error' if failed else 'warning'}: {note}", "yellow", stderr=True)

@@ -63,5 +63,6 @@ def main() -> None:
         from convfuzz.reporting.words import printable
 
         with contextlib.suppress(OSError):
-            print(f"error: {printable(' '.join(str(error).split()))}", file=sys.stderr)
+            for cause in map(str, error.args):
+                print(f"error: {printable(' '.join(cause.split()))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 3)

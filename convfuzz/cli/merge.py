@@ -1,12 +1,19 @@
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convfuzz.cli import options
 
+if TYPE_CHECKING:
+    from convfuzz.campaign.options import Settings
 
+
+@options.taking("out")
 def merge(
+    settings: Settings,
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="The --out folders of other runs.")
     ],
@@ -15,22 +22,17 @@ def merge(
     ] = False,
     junit: options.Junit = None,
     as_json: options.Json = False,
-    config: options.Config = None,
-    out: options.Out = None,
 ) -> None:
     """Copy other stores into --out, and join the shards of each campaign."""
     import contextlib
 
-    from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.errors import UsageError
     from convfuzz.reporting import terminal, words
-    from convfuzz.reporting.builder import campaign_report
     from convfuzz.reporting.model import json_text
     from convfuzz.store import database, merging
     from convfuzz.store.store import Store
 
-    settings = read_settings(config).overridden(out=out)
     publishing.require_writable(junit)
     with contextlib.ExitStack() as stack:
         sources = []
@@ -40,7 +42,7 @@ def merge(
             sources.append(stack.enter_context(Store(folder.resolve(), create=False)))
         store = stack.enter_context(Store(settings.folder))
         merged = merging.merge(store, sources)
-        reports = [campaign_report(store.summary(name)) for name in merged.campaigns]
+        reports = [settings.report(store.summary(name)) for name in merged.campaigns]
     if not reports:
         raise UsageError("these folders hold no campaign")
     for warning in (*merged.warnings, *(note for report in reports for note in report.notes)):

@@ -1,42 +1,54 @@
-"""Flags that several commands share. One that is not given is None, for a setting to fill."""
+"""Gives a command the flags of options, and declares the few flags that are no option."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-Target = Annotated[
-    str | None,
-    Option(
-        metavar="NAME",
-        help="builtin (default), x2paddle, module:callable or a name in the settings.",
-    ),
-]
-TargetPython = Annotated[
-    str | None, Option(metavar="PYTHON", help="The interpreter in which the target is installed.")
-]
-Mode = Annotated[
-    str | None,
-    Option(metavar="eager|export", help="Test the layer (default), or the saved inference model."),
-]
-Seed = Annotated[int | None, Option(metavar="N", help="Default: a new one, which is printed.")]
-CaseTimeout = Annotated[
-    str | None, Option(metavar="TIME", help="A case that takes longer is a timeout finding.")
-]
+from convfuzz.campaign.parameters import FOR_A_TARGET, OPTIONS, as_flag
+
+RUNNING = (*FOR_A_TARGET, "out", "baseline")
+
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
-Config = Annotated[
-    Path | None, Option(metavar="FILE", help="Settings. Default: convfuzz.toml or pyproject.toml.")
-]
-Out = Annotated[
-    Path | None, Option(metavar="DIR", help="Where results are kept. Default: reports.")
-]
-Baseline = Annotated[
-    Path | None, Option(metavar="FILE", help="Accepted findings. Default: known.toml in --out.")
-]
-Workers = Annotated[
-    int | None, Option(min=1, max=1024, metavar="N", help="Processes. Default: the usable cores.")
-]
 Scheduler = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on a Dask cluster, such as tcp://host:8786.")
 ]
 Junit = Annotated[Path | None, Option(metavar="FILE", help="Also write JUnit XML.")]
+_Config = Annotated[
+    Path | None, Option(metavar="FILE", help="Settings. Default: convfuzz.toml or pyproject.toml.")
+]
+
+
+def _flag(name: str) -> Any:
+    option, flag = OPTIONS[name], as_flag(name)
+    flag += f"/--no-{flag[2:]}" * (option.notation.flag_type is bool)
+    return Annotated[
+        option.notation.flag_type | None,
+        Option(flag, metavar=option.notation.metavar, help=option.help),
+    ]
+
+
+def taking(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """For a command whose first parameter is `settings`: the file's, overridden by these flags."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_settings(config: Path | None, **given: Any) -> None:
+            from convfuzz.campaign.options import read_settings
+
+            flags = {name: given.pop(name) for name in names}
+            command(read_settings(config).overridden(**flags), **given)
+
+        del command.__annotations__["settings"]  # Its type is slow to import.
+        _, *parameters = inspect.signature(command, eval_str=True).parameters.values()
+        parameters += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)
+            for name, flag in ({name: _flag(name) for name in names} | {"config": _Config}).items()
+        ]
+        vars(with_settings)["__signature__"] = inspect.Signature(parameters)
+        return with_settings
+
+    return decorate

@@ -1,29 +1,25 @@
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convfuzz.cli import options
 
+if TYPE_CHECKING:
+    from convfuzz.campaign.options import Settings
 
+
+@options.taking(*options.RUNNING)
 def replay(
+    settings: Settings,
     finding: Annotated[str, typer.Argument(help="A finding's folder, or its id in --out.")],
-    target: options.Target = None,
-    target_python: options.TargetPython = None,
-    mode: options.Mode = None,
-    seed: Annotated[
-        int | None, typer.Option(metavar="N", help="Unused: the inputs are stored.")
-    ] = None,
-    case_timeout: options.CaseTimeout = None,
     as_json: options.Json = False,
-    config: options.Config = None,
-    out: options.Out = None,
-    baseline: options.Baseline = None,
 ) -> None:
     """Run a finding again, on its own target unless one is given. Exit status 1 if it fails."""
     import os
     from dataclasses import replace
 
-    from convfuzz.campaign.options import read_settings
     from convfuzz.campaign.single import located, replayed
     from convfuzz.cli.campaigns import conclude, prepare_target
     from convfuzz.reporting import terminal
@@ -31,16 +27,13 @@ def replay(
     from convfuzz.store import folders
     from convfuzz.verdicts.verdict import Outcome
 
-    settings = read_settings(config).overridden(out=out, baseline=baseline)
     folder = located(finding, settings.folder)
     found = folders.read(folder)
-    chosen = (
-        settings.replaying(found.finding, target, mode)
-        .overridden(target_python=target_python, case_timeout=case_timeout)
-        .chosen_target(found.finding.timeout)
-    )
+    chosen = settings.replaying(found.finding).chosen_target(found.finding.timeout)
     # A plugin is found where the campaign found it, if it is nowhere else.
-    if target is None and (home := found.finding.versions.get("target", {}).get("folder")):
+    if "target" not in settings.asked and (
+        home := found.finding.versions.get("target", {}).get("folder")
+    ):
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), home]))
     known = settings.read_baseline()
     prepare_target(chosen)
@@ -48,7 +41,7 @@ def replay(
     # Whether it still fails is the question here, so a baseline entry does not excuse it.
     status = {Outcome.PASS: 0, Outcome.FAIL: 1}.get(verdict.outcome, 3)
     if as_json:
-        conclude(summary, as_json, status)
+        conclude(settings.report(summary), as_json, status)
     if verdict.outcome == Outcome.FAIL:
         reproducer = replace(found.reproducer, actual=verdict.actual)
         terminal.show_finding(finding_report(summary.findings[0]), reproducer)

@@ -1,12 +1,19 @@
+from __future__ import annotations
+
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from convfuzz.cli import options
 
+if TYPE_CHECKING:
+    from convfuzz.campaign.options import Settings
 
+
+@options.taking("out")
 def report(
+    settings: Settings,
     campaign: Annotated[str | None, Argument(help="Its id. Default: the latest.")] = None,
     output: Annotated[
         Path | None,
@@ -16,21 +23,16 @@ def report(
         Path | None, Option(metavar="FILE", help="Also write the Markdown summary.")
     ] = None,
     junit: options.Junit = None,
-    config: options.Config = None,
-    out: options.Out = None,
 ) -> None:
     """Write a campaign's findings and heat map as one HTML file."""
-    from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import chosen_summary
     from convfuzz.reporting import terminal
-    from convfuzz.reporting.builder import campaign_report
     from convfuzz.reporting.html_report import html_report
     from convfuzz.store.store import Store
 
-    settings = read_settings(config).overridden(out=out)
     with Store(settings.folder, create=False) as store:
-        chosen = campaign_report(chosen_summary(store, campaign))
+        chosen = settings.report(chosen_summary(store, campaign))
     page = output or settings.folder / "report.html"
     for path in (page, markdown, junit):
         publishing.require_writable(path)

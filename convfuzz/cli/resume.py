@@ -1,28 +1,29 @@
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument
 
 from convfuzz.cli import options
 
+if TYPE_CHECKING:
+    from convfuzz.campaign.options import Settings
 
+
+@options.taking("workers", "out", "baseline")
 def resume(
+    settings: Settings,
     campaign: Annotated[
         str | None, Argument(help="Its id. Default: the newest that did not finish.")
     ] = None,
-    workers: options.Workers = None,
     scheduler: options.Scheduler = None,
     junit: options.Junit = None,
     as_json: options.Json = False,
-    config: options.Config = None,
-    out: options.Out = None,
-    baseline: options.Baseline = None,
 ) -> None:
     """Go on with a campaign that was interrupted, cancelled or cut off from its workers."""
-    from convfuzz.campaign.options import read_settings
     from convfuzz.cli import publishing
     from convfuzz.cli.campaigns import conclude, conducted, executor_for
     from convfuzz.errors import UsageError
-    from convfuzz.reporting.builder import campaign_report
     from convfuzz.store.records import State, Summary
     from convfuzz.store.shards import is_joined
     from convfuzz.store.store import Store
@@ -33,7 +34,6 @@ def resume(
         busy = summary.state == State.RUNNING
         return not (hopeless or busy or summary.plan.model or is_joined(summary.id))
 
-    settings = read_settings(config).overridden(workers=workers, out=out, baseline=baseline)
     known = settings.read_baseline()
     publishing.require_writable(junit)
     with Store(settings.folder, create=False) as store:
@@ -47,7 +47,8 @@ def resume(
                 raise UsageError(f"campaign {campaign} drew no cases; run its command again")
             if is_joined(campaign):
                 raise UsageError(f"campaign {campaign} joins shards; resume those, and merge again")
-            with executor_for(summary.plan.target, settings.workers, scheduler) as executor:
-                summary = conducted(store, campaign, known, executor, as_json)
-    publishing.publish([campaign_report(summary)], settings.folder / publishing.SUMMARY, junit)
-    conclude(summary, as_json)
+            with executor_for(summary.plan.target, settings, scheduler) as executor:
+                summary = conducted(settings, store, campaign, known, executor, as_json)
+    report = settings.report(summary)
+    publishing.publish([report], settings.folder / publishing.SUMMARY, junit)
+    conclude(report, as_json)

@@ -1,11 +1,18 @@
-from typing import Annotated
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
 from convfuzz.cli import options
 
+if TYPE_CHECKING:
+    from convfuzz.campaign.options import Settings
 
+
+@options.taking("workers", "out", "baseline")
 def serve(
+    settings: Settings,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Any but a loopback address needs --token.")
     ] = "127.0.0.1",
@@ -18,10 +25,6 @@ def serve(
         list[str] | None,
         Option(metavar="NAME", help="A further host name to answer to, such as a proxy's."),
     ] = None,
-    workers: options.Workers = None,
-    config: options.Config = None,
-    out: options.Out = None,
-    baseline: options.Baseline = None,
 ) -> None:
     """Start the dashboard: run campaigns and work through findings in a browser."""
     from convfuzz_server import app
@@ -30,7 +33,7 @@ def serve(
 
     access = Access(host, token, tuple(allow_host or ()))
     with app.listening(host, port) as listener:
-        workspace = Workspace(config, out, baseline, workers)
+        workspace = Workspace(settings)
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         print(f"The dashboard for {workspace.folder} is at {address} (Ctrl-C stops it)", flush=True)
         app.run(workspace, access, listener)

@@ -39,7 +39,7 @@ def reproducer_of(finding: ListedFinding) -> Reproducer | None:
         return None
 
 
-def campaign_report(summary: Summary) -> CampaignReport:
+def campaign_report(summary: Summary, command: str) -> CampaignReport:
     plan, progress, check = summary.plan, summary.progress, summary.progress.checked
     if check and not math.isfinite(check.error or 0):
         check = replace(check, error=None)
@@ -65,7 +65,7 @@ def campaign_report(summary: Summary) -> CampaignReport:
         notes=list(summary.notes),
         versions=summary.versions,
         created=summary.created,
-        command=words.command_line(plan),
+        command=command,
         conclusion=_conclusion(summary),
         exit_status=summary.exit_status,
         check=check,

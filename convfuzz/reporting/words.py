@@ -10,10 +10,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from convfuzz.store.records import Plan
-from convfuzz.targets.target import Mode, Target
-from convfuzz.verdicts.verdict import Counts, Test
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
+from convfuzz.verdicts.verdict import Counts
 
 _LONGEST_LINE = 400
 _MOST_LINES = 80
@@ -79,25 +76,3 @@ def replay_command(path: str) -> str:
     folder = Path(path)
     shown = folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder
     return f"convfuzz replay {shlex.quote(str(shown))}"
-
-
-def command_line(plan: Plan) -> str:
-    """The command that runs the same campaign."""
-    target = plan.target
-    flags = {
-        "--target": target.name != "builtin" and target.name,
-        "--mode": target.mode != Mode.EAGER and target.mode,
-        "--test": plan.tests != (Test.VALUES,) and ",".join(plan.tests),
-        "--opset": not plan.model and plan.opsets != OPSETS and spans(plan.opsets),
-        "--dtypes": plan.dtypes != PADDLE_DTYPES and ",".join(plan.dtypes),
-        "--max-examples": plan.max_examples,
-        "--time": plan.seconds and f"{plan.seconds:g}s",
-        "--case-timeout": not plan.model and target.timeout != Target.timeout and target.timeout,
-        "--shard": plan.shard[1] > 1 and "{}/{}".format(*plan.shard),
-        "--seed": str(plan.seed),
-    }
-    subject = ["run", *(["--all"] if plan.everything else plan.names), *["--graphs"] * plan.graphs]
-    given = (str(word) for flag, value in flags.items() if value for word in (flag, value))
-    if plan.model:
-        subject = ["scan", *plan.scanned] if plan.scanned else ["check", plan.model]
-    return shlex.join(["convfuzz", *subject, *given])

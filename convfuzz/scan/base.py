@@ -57,7 +57,7 @@ class OPConvertAutoScanTest(unittest.TestCase):
             self._scan(session, max_examples, min_success_num, max_duration)
             return
         settings = read_settings().overridden(target=self.target, mode=self.mode)
-        settings.seed = settings.seed or 0  # A test repeats, unless it is told otherwise.
+        settings = settings.overridden(seed=settings.seed or 0)  # A test repeats by default.
         with sessions.opened(settings, [self.id()]) as session:
             try:
                 self._scan(session, max_examples, min_success_num, max_duration)

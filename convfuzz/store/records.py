@@ -40,6 +40,8 @@ class Plan:
     model: str | None = None
     """The file, or the first, if the campaign checks a model or scans tests."""
     scanned: tuple[str, ...] = ()
+    input_flags: tuple[str, ...] = ()
+    """The `--dim` and `--input` of a check."""
 
 
 @dataclass(frozen=True, eq=False)

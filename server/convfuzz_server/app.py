@@ -17,6 +17,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
+from convfuzz.campaign.options import WrongOptions
 from convfuzz.errors import UsageError
 from convfuzz_server import campaigns, checks, jobs
 from convfuzz_server.errors import Refusal
@@ -24,6 +25,8 @@ from convfuzz_server.guard import Access, Guard
 from convfuzz_server.rendering import refused
 from convfuzz_server.routes import actions, api, events, pages
 from convfuzz_server.workspace import Workspace
+
+_MOST_FIELDS = 20
 
 
 def create_app(workspace: Workspace, access: Access) -> FastAPI:
@@ -66,10 +69,14 @@ def _explain(request: Request, error: Exception) -> Response:
         response.headers.update(error.headers or {})
         return response
     if isinstance(error, RequestValidationError):
-        first = error.errors()[0]
-        field = next((part for part in first["loc"][1:2] if isinstance(part, str)), None)
-        message = "this is needed" if first["type"] == "missing" and field else first["msg"]
-        return refused(request, Refusal(422, message, field))
+        fields: dict[str, str] = {}
+        for each in error.errors()[:_MOST_FIELDS]:
+            field = next((part for part in each["loc"][1:2] if isinstance(part, str)), "")
+            missing = each["type"] == "missing" and field
+            fields.setdefault(field, "this is needed" if missing else each["msg"])
+        return refused(request, Refusal.of_fields(fields))
+    if isinstance(error, WrongOptions):
+        return refused(request, Refusal.of_fields(error.problems))
     # A usage error that gets here is the store's: it is damaged, or its disk is full.
     return refused(request, error if isinstance(error, Refusal) else Refusal(503, str(error)))
 

@@ -4,26 +4,24 @@ from __future__ import annotations
 
 import json
 import threading
+from collections.abc import Mapping
+from typing import Any
 
 from convfuzz.campaign.builders import subject_names
-from convfuzz.campaign.options import Settings
-from convfuzz.errors import UsageError
-from convfuzz.reporting.builder import campaign_report
+from convfuzz.campaign.parameters import Side
 from convfuzz.reporting.model import CampaignReport
 from convfuzz.store import queries
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz_server import commands, jobs
-from convfuzz_server.errors import Refusal, refusing
+from convfuzz_server.errors import Refusal
 from convfuzz_server.jobs import Job, Lane
-from convfuzz_server.schemas import CampaignRequest
 from convfuzz_server.workspace import Workspace
 from convfuzz_strategies.registry import recipes
 
 ACTIVE = (State.QUEUED, State.RUNNING)
 RESUMABLE = (State.CANCELLED, State.INTERRUPTED, State.FAILED)
 
-_FIELDS = ("target", "mode", "opset", "dtypes", "time", "graphs", "test", "ops")
 _admitting = threading.Lock()
 
 
@@ -36,21 +34,16 @@ def families() -> dict[str, list[str]]:
     return dict(sorted(grouped.items(), key=lambda item: (item[0] == "patterns", item[0])))
 
 
-def planned(workspace: Workspace, request: CampaignRequest) -> Plan:
-    workspace.require_target(request.target)
-    if not request.ops:
-        raise Refusal(422, "choose at least one op", "ops")
-    settings = workspace.settings.overridden(**request.model_dump())
-    try:
-        return settings.plan()
-    except UsageError as error:
-        # The field to blame is the first with which the plan fails.
-        partial = Settings(ops="all", targets=settings.targets)
-        for field in _FIELDS:
-            partial = partial.model_copy(update={field: getattr(settings, field)})
-            with refusing(422, field):
-                partial.plan()
-        raise Refusal(422, str(error)) from None
+def planned(workspace: Workspace, given: Mapping[str, Any], side: Side) -> Plan:
+    settings, refused = workspace.asked({**given, "ops": given.get("ops") or []}, side)
+    return settings.plan(refused)
+
+
+def command_line(workspace: Workspace, given: Mapping[str, Any], side: Side) -> str:
+    plan = planned(workspace, given, side)
+    command = workspace.settings.command_line(plan)
+    drawn = given.get("seed") is None and workspace.settings.seed is None
+    return command.replace(f" --seed {plan.seed}", "") if drawn else command
 
 
 def start(store: Store, plan: Plan) -> str:
@@ -71,10 +64,6 @@ def state_of(store: Store, campaign: str) -> State:
 def summary_of(store: Store, campaign: str) -> Summary:
     state_of(store, campaign)
     return store.summary(campaign)
-
-
-def report_of(store: Store, campaign: str) -> CampaignReport:
-    return campaign_report(summary_of(store, campaign))
 
 
 def _drawn_plan(store: Store, campaign: str) -> Plan:
@@ -115,7 +104,7 @@ def cancel(store: Store, campaign: str) -> None:
 
 
 def perform(workspace: Workspace, store: Store, job: Job) -> None:
-    campaign, workers = job.item, workspace.settings.workers
+    campaign, workers = job.item, workspace.workers
     if store.state(campaign) != State.QUEUED:
         return
 
@@ -128,7 +117,7 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
                 store.request_cancel(campaign)
         return workspace.stopping.is_set()
 
-    flags = [*workspace.flags, *(["--workers", str(workers)] if workers else [])]
+    flags = [*workspace.settings.place_flags, *(["--workers", str(workers)] if workers else [])]
     ended = commands.run(["resume", campaign, "--json", *flags], abandoned)
     with store.writing():
         state = store.state(campaign)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import secrets
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import quote
@@ -13,12 +12,12 @@ from urllib.parse import quote
 from starlette.datastructures import UploadFile
 
 from convfuzz.campaign import arguments
-from convfuzz.reporting.builder import campaign_report
+from convfuzz.campaign.parameters import Side
 from convfuzz.store import codec
 from convfuzz.store.records import State
 from convfuzz.store.store import Store, now
 from convfuzz_server import commands, jobs, schemas
-from convfuzz_server.errors import Refusal, refusing
+from convfuzz_server.errors import Refusal
 from convfuzz_server.jobs import Job, Lane
 from convfuzz_server.workspace import Workspace
 
@@ -64,32 +63,38 @@ def upload_of(store: Store, name: str) -> Upload:
     return codec.decoded(Upload, rows[0]["record"])
 
 
-def view(store: Store, upload: Upload) -> schemas.Check:
-    result = campaign_report(store.summary(upload.campaign)) if upload.campaign else None
+def view(workspace: Workspace, store: Store, upload: Upload) -> schemas.Check:
+    result = workspace.settings.report(store.summary(upload.campaign)) if upload.campaign else None
     return schemas.Check(**vars(upload), result=result)
 
 
-def listed(store: Store, limit: int, offset: int) -> schemas.Checks:
+def listed(workspace: Workspace, store: Store, limit: int, offset: int) -> schemas.Checks:
     query = "SELECT record FROM uploads ORDER BY created DESC, id DESC LIMIT ? OFFSET ?"
     uploads = [codec.decoded(Upload, row[0]) for row in store.rows(query, limit + 1, offset)]
     return schemas.Checks(
-        items=[view(store, upload) for upload in uploads[:limit]],
+        items=[view(workspace, store, upload) for upload in uploads[:limit]],
         next_offset=offset + limit if len(uploads) > limit else None,
     )
 
 
-def start(workspace: Workspace, store: Store, request: schemas.CheckRequest) -> str:
-    workspace.require_target(request.target)
-    settings = workspace.settings.overridden(target=request.target, mode=request.mode)
-    with refusing(422, "mode"):
-        target = settings.chosen_target()
+def start(workspace: Workspace, store: Store, request: schemas.CheckRequest, side: Side) -> str:
+    given = {name: getattr(request, name) for name in ("target", "mode", "seed")}
+    settings, refused = workspace.asked(given, side)
+    dims = [word.partition("=") for word in arguments.words(request.dims)]
+    files = [file for file in request.inputs if file.filename]
+    inputs = {(file.filename or "").removesuffix(".npy"): file for file in files}
     if not request.model.size:
-        raise Refusal(
-            422, "the file is empty" if request.model.filename else "choose a file", "model"
-        )
-    flags = [f"--target={target.name}", f"--mode={target.mode}", *_dim_flags(request.dims)]
+        refused["model"] = "the file is empty" if request.model.filename else "choose a file"
+    if not all(_is_name(name) and size.isascii() and size.isdigit() for name, _, size in dims):
+        refused["dims"] = "write each size as NAME=N, as in batch=2 length=16"
+    if not all(_is_name(name) and name != file.filename for name, file in inputs.items()):
+        refused["inputs"] = "name each file after its input, as in pixels.npy"
+    if len(files) > _MOST_INPUTS:
+        refused["inputs"] = f"give at most {_MOST_INPUTS} inputs"
+    target = settings.chosen_target(refused=refused)
+    flags = [f"--target={target.name}", f"--mode={target.mode}"]
+    flags += [f"--dim={name}={size}" for name, _, size in dims]
     flags += [f"--seed={request.seed}"] * (request.seed is not None)
-    inputs = _named_inputs([file for file in request.inputs if file.filename])
     jobs.require_room(store, Lane.CHECKS)
     name = secrets.token_hex(6)
     folder = _folder(store, name)
@@ -111,25 +116,8 @@ def start(workspace: Workspace, store: Store, request: schemas.CheckRequest) -> 
     return name
 
 
-def _dim_flags(text: str) -> list[str]:
-    pairs = [word.partition("=") for word in arguments.words(text)]
-    for name, _, size in pairs:
-        if not (name and name.isprintable() and size.isascii() and size.isdigit()):
-            raise Refusal(422, "write each size as NAME=N, as in batch=2 length=16", "dims")
-    return [f"--dim={name}={size}" for name, _, size in pairs]
-
-
-def _named_inputs(files: Sequence[UploadFile]) -> dict[str, UploadFile]:
-    if len(files) > _MOST_INPUTS:
-        raise Refusal(422, f"give at most {_MOST_INPUTS} inputs", "inputs")
-    named = {}
-    for file in files:
-        name, _, suffix = (file.filename or "").rpartition(".")
-        plain = name.isprintable() and "=" not in name and 0 < len(name) <= _LONGEST_NAME
-        if suffix != "npy" or not plain:
-            raise Refusal(422, "name each file after its input, as in pixels.npy", "inputs")
-        named[name] = file
-    return named
+def _is_name(name: str) -> bool:
+    return name.isprintable() and "=" not in name and 0 < len(name) <= _LONGEST_NAME
 
 
 def _keep(file: UploadFile, path: Path) -> None:
@@ -174,7 +162,7 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
             save(state=State.INTERRUPTED)
         return
     save(state=State.RUNNING)
-    checked = run("check", "--json", *upload.flags, *workspace.flags)
+    checked = run("check", "--json", *upload.flags, *workspace.settings.place_flags)
     if checked.result is not None:
         save(campaign=checked.result["campaign"])
     if checked.result is not None and not abandoned():

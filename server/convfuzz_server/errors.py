@@ -22,22 +22,31 @@ _MEANINGS = {
 
 class Problem(pydantic.BaseModel):
     detail: str
-    field: str | None = pydantic.Field(None, description="The value that is wrong, if it is one.")
+    field: str | None = pydantic.Field(
+        None, description="The first value that is wrong, if any is."
+    )
+    fields: dict[str, str] = pydantic.Field({}, description="What is wrong with each such value.")
 
 
 class Refusal(Exception):
     def __init__(self, status: int, detail: str, field: str | None = None) -> None:
         super().__init__(detail)
-        self.status, self.detail, self.field = status, detail, field
+        self.status, self.detail, self.fields = status, detail, {field: detail} if field else {}
+
+    @classmethod
+    def of_fields(cls, fields: dict[str, str]) -> Refusal:
+        refusal = cls(422, next(iter(fields.values())))
+        refusal.fields = fields
+        return refusal
 
 
 @contextlib.contextmanager
-def refusing(status: int, field: str | None = None) -> Iterator[None]:
+def refusing(status: int) -> Iterator[None]:
     """What the command line would call a usage error."""
     try:
         yield
     except UsageError as error:
-        raise Refusal(status, str(error), field) from None
+        raise Refusal(status, str(error)) from None
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:

@@ -63,8 +63,7 @@ def detail(workspace: Workspace, store: Store, name: str) -> schemas.FindingDeta
     finding, case, hidden, accepted = finding_report(sighting), None, None, None
     try:
         reproducer = _reproducer(Path(finding.path))
-        tolerances = {str(dtype): error for dtype, error in workspace.settings.tolerances.items()}
-        case = finding_view(finding, reproducer, tolerances)
+        case = finding_view(finding, reproducer, workspace.settings.tolerances)
         why_not = obstacle(Found(sighting.finding, reproducer))
     except Refusal as refusal:
         hidden = why_not = refusal.detail
@@ -97,7 +96,7 @@ def replay(workspace: Workspace, store: Store, name: str) -> schemas.Replayed:
     if not _replays.acquire(blocking=False):
         raise Refusal(429, "two replays are running; try again when one has ended")
     try:
-        arguments = ["replay", folder, "--json", *workspace.flags]
+        arguments = ["replay", folder, "--json", *workspace.settings.place_flags]
         ended = commands.run(arguments, workspace.stopping.is_set, _REPLAY_SECONDS)
     finally:
         _replays.release()

@@ -87,14 +87,23 @@ def rendered(template: str, status: int = 200, **values: Any) -> HTMLResponse:
 
 
 def refused(request: Request, refusal: Refusal) -> Response:
-    detail = words.printable(refusal.detail[:_LONGEST_PROBLEM])
-    field = refusal.field and words.printable(refusal.field[:_LONGEST_PROBLEM])
+    def shown(text: str) -> str:
+        return words.printable(text[:_LONGEST_PROBLEM])
+
+    fields = {shown(name): shown(text) for name, text in refusal.fields.items() if name}
+    detail, field = shown(refusal.detail), next(iter(fields), None)
     path, status = request.scope["path"], refusal.status
     if path.startswith("/api/") or path == "/openapi.json":
-        response: Response = JSONResponse({"detail": detail, "field": field}, status)
+        response: Response = JSONResponse(
+            {"detail": detail, "field": field, "fields": fields}, status
+        )
     elif "hx-request" in request.headers and status not in (401, 403):
         # A slip in a form is no failure of the page, which puts the message beside the field.
-        event = {"refused": {"detail": sentence(detail), "field": field}}
+        event = {
+            "refused": {
+                "fields": {k: sentence(text) for k, text in (fields or {"": detail}).items()}
+            }
+        }
         response = Response(status_code=204, headers={"HX-Trigger": json.dumps(event)})
     else:
         response = rendered("refused.html", status, detail=detail, field=field, code=status)

@@ -2,13 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import datetime
 from typing import Annotated, Any, Literal
 
 from fastapi import UploadFile
-from pydantic import BaseModel, Field, StringConstraints, field_validator, model_validator
-from pydantic_core import PydanticCustomError
+from pydantic import (
+    BaseModel,
+    Field,
+    SkipValidation,
+    StringConstraints,
+    create_model,
+    model_validator,
+)
 
+from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, Parameters
 from convfuzz.reporting.model import (
     CampaignReport,
     CellState,
@@ -23,7 +31,6 @@ from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
 
 Word = Annotated[str, StringConstraints(max_length=200)]
-Seed = Annotated[int, Field(ge=0, lt=1 << 63)]
 Offset = Annotated[int, Field(ge=0, le=1 << 40)]
 
 
@@ -54,28 +61,20 @@ class Created(BaseModel):
 # Campaigns
 
 
-class CampaignRequest(BaseModel, extra="forbid"):
-    """Each field is the flag of that name. One that is left out comes from the settings."""
-
-    ops: list[Word] = Field(
-        max_length=2000, description='Ops and patterns, or ["all"].', examples=[["Unsqueeze"]]
+# `Settings` checks the values, so that all which are wrong are reported at once.
+_fields: dict[str, Any] = {
+    field.name: (
+        Annotated[field.type, SkipValidation],
+        Field(None, description=OPTIONS[field.name].help),
     )
-    target: Word | None = Field(None, description="A name from /api/options.")
-    mode: Mode | None = None
-    opset: Word | int | None = Field(None, description='Such as 13, "7-12" or "7,11,13".')
-    dtypes: list[Word] | None = Field(None, max_length=50)
-    test: list[Test] | None = Field(None, max_length=50)
-    graphs: bool | None = None
-    max_examples: int | None = Field(None, ge=1, le=10**9, description="Cases for each op.")
-    time: Word | float | None = Field(None, description='Seconds, or such as "5m".')
-    seed: Seed | None = None
+    for field in dataclasses.fields(Parameters)
+    if field.name in ON_THE_WEB
+}
+_Options = create_model("Options", **_fields)
 
-    @field_validator("opset", "max_examples", "time", "seed", mode="before")
-    @classmethod
-    def _not_a_flag(cls, given: object) -> object:
-        if isinstance(given, bool):
-            raise PydanticCustomError("number", "Input should be a number")
-        return given
+
+class CampaignRequest(_Options, extra="allow"):  # type: ignore[valid-type,misc,call-arg]
+    """Each field is the flag of that name. All but `ops` may be left to the settings."""
 
 
 class Command(BaseModel):
@@ -248,11 +247,11 @@ class CheckRequest(Blanks):
     model: UploadFile = Field(description="An ONNX model in one file.")
     inputs: list[UploadFile] = Field([], description="NAME.npy for an input; others are generated.")
     target: Word | None = None
-    mode: Mode | None = None
+    mode: Word | None = None
     dims: Annotated[str, StringConstraints(max_length=2000)] = Field(
         "", description='Sizes of symbolic dimensions, such as "batch=2 length=16".'
     )
-    seed: Seed | None = None
+    seed: Word | None = None
 
 
 class Check(BaseModel):

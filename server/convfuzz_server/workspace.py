@@ -3,42 +3,26 @@
 from __future__ import annotations
 
 import functools
-import shlex
+import itertools
 import threading
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import Depends, Request
 
 from convfuzz.baseline.file import Baseline, read_baseline
 from convfuzz.campaign import arguments
-from convfuzz.campaign.options import CONVERTERS, read_settings
-from convfuzz.reporting import words
-from convfuzz.store.records import Plan
+from convfuzz.campaign.options import CONVERTERS, Problems, Settings
+from convfuzz.campaign.parameters import ON_THE_WEB, Side
 from convfuzz.store.store import Store
-from convfuzz_server.errors import Refusal
 
 
 class Workspace:
-    def __init__(
-        self,
-        config: Path | None = None,
-        out: Path | None = None,
-        baseline: Path | None = None,
-        workers: int | None = None,
-    ) -> None:
-        self.settings = read_settings(config).overridden(
-            out=out, baseline=baseline, workers=workers
-        )
-        paths: Mapping[str, Path | None] = {
-            "--config": config,
-            "--out": out,
-            "--baseline": baseline,
-        }
-        self.flags = [word for flag, path in paths.items() if path for word in (flag, str(path))]
-        """Those that make another command work on the same files."""
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self.workers = settings, settings.value("workers")
         self.stopping = threading.Event()
         self.revision = str(time.time_ns())
         """Changes soon after anything in the store does."""
@@ -56,13 +40,20 @@ class Workspace:
         named = [self.settings.target or CONVERTERS[0], *CONVERTERS, *self.settings.targets]
         return list(dict.fromkeys(named))
 
-    def require_target(self, name: str | None) -> None:
-        if name is not None and name not in self.targets:
-            hint = arguments.suggestion(name, self.targets) or (
+    def asked(self, given: Mapping[str, Any], side: Side) -> tuple[Settings, Problems]:
+        """The settings for a request, and what a request may not ask: a module or a path."""
+        refused = {
+            name: f"this field is not permitted{arguments.suggestion(name, ON_THE_WEB)}"
+            for name in itertools.islice((name for name in given if name not in ON_THE_WEB), 5)
+        }
+        if (name := given.get("target")) not in (None, *self.targets):
+            hint = arguments.suggestion(str(name), self.targets) or (
                 f"; choose from {', '.join(self.targets)}, or name it under [targets] in "
                 "convfuzz.toml and start the dashboard again"
             )
-            raise Refusal(422, f"{name!r} is not a configured target{hint}", "target")
+            refused["target"] = f"{name!r} is not a configured target{hint}"
+        allowed = {name: given.get(name) for name in ON_THE_WEB if name not in refused}
+        return replace(self.settings, side=side).overridden(**allowed), refused
 
     def baseline(self) -> Baseline:
         path = self.settings.baseline_path
@@ -71,9 +62,6 @@ class Workspace:
         except OSError:
             return Baseline(path)
         return _baseline(path, (status.st_ino, status.st_mtime_ns, status.st_size))
-
-    def command_line(self, plan: Plan) -> str:
-        return f"{words.command_line(plan)} {shlex.join(self.flags)}".strip()
 
 
 @functools.lru_cache(maxsize=1)

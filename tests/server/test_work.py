@@ -67,6 +67,13 @@ def test_a_wrong_request_names_its_field_and_starts_nothing(served, wrong, hint)
     assert len(served.get("/api/campaigns")["items"]) == 2
 
 
+def test_every_wrong_field_is_named_at_once(served):
+    wrong = {"ops": ["Rellu"], "target": "a:b", "opset": 3, "seed": [], "time": "1" * 10**5, "x": 1}
+    answer = served.http.post("/api/campaigns", json=wrong | {"graphs": True, "test": ["invalid"]})
+    assert answer.json()["fields"].keys() == {*wrong, "test"}
+    assert '"graphs"' in answer.json()["fields"]["test"] and "--" not in answer.text
+
+
 def test_the_queue_is_limited_and_cancelling_makes_room(working):
     most = working.get("/api/options")["most_queued"]
     with working.held():

@@ -33,7 +33,7 @@ def folder(night, tmp_path):
 def test_the_shards_take_every_case_once(count):
     settings, taken = Settings(ops=OPS, max_examples=300_000, seed=1), []
     for number in range(1, count + 1):
-        schedule = Schedule(settings.plan(shard=f"{number}/{count}"), {})
+        schedule = Schedule(settings.overridden(shard=f"{number}/{count}").plan(), {})
         taken += [(x.name, *schedule.span(index)) for x, index in iter(schedule.take, None)]
 
     for op in OPS.split():

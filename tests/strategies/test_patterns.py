@@ -102,7 +102,7 @@ def test_patterns_are_listed_apart_from_ops(tmp_path):
 
 def test_all_has_the_patterns_unless_graphs_are_grown_or_the_opsets_are_too_old():
     def names(**settings):
-        return set(Settings().overridden(**settings).plan(True, None).names)
+        return set(Settings(ops="all", **settings).plan().names)
 
     assert names() >= set(PATTERNS)
     assert not (names(graphs=True) | names(opset="7-10")) & set(PATTERNS)

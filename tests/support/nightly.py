@@ -86,7 +86,7 @@ def campaign(out, ops, faults, seed=1, examples=30, shard=None, **how):
     switch_on(faults)
     settings = Settings(target=TARGET, ops=ops, seed=seed, max_examples=examples, opset="13-16")
     with Store(out) as store:
-        name = store.create_campaign(settings.plan(shard=shard))
+        name = store.create_campaign(settings.overridden(shard=shard).plan())
     return resumed(out, name, **how)
 
 

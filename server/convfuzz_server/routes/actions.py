@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import Annotated
 
-from fastapi import APIRouter, Form, Response
+from fastapi import APIRouter, Depends, Form, Request, Response
 
-from convfuzz.campaign import arguments
 from convfuzz.campaign.builders import subject_names
+from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, SWITCH, as_label
 from convfuzz.verdicts.verdict import Test
-from convfuzz_server import schemas
+from convfuzz_server import campaigns, schemas
 from convfuzz_server.errors import Refusal
 from convfuzz_server.rendering import rendered
 from convfuzz_server.routes import api
@@ -18,19 +18,19 @@ from convfuzz_server.workspace import Here
 router = APIRouter(include_in_schema=False)
 
 
-class CampaignForm(schemas.Blanks, schemas.CampaignRequest):
-    ops: list[schemas.Word] = []  # noqa: RUF012 (pydantic copies it)
-    graphs: bool = False
+async def _campaign_form(request: Request) -> dict[str, str]:
+    """A blank field is left to the settings, but boxes say all by being ticked or not."""
+    async with request.form() as form:
+        given = {name: ",".join(map(str, form.getlist(name))).strip() for name in form}
+    given = {name: "false" for name in ON_THE_WEB if OPTIONS[name].notation is SWITCH} | given
+    if "test" not in given:
+        raise Refusal(422, f"choose at least one, such as {Test.VALUES}", "test")
+    if set(given.get("ops", "").split(",")) >= set(subject_names(given["graphs"] == "true")):
+        given["ops"] = "all"
+    return {name: text for name, text in given.items() if text}
 
-    def request(self) -> schemas.CampaignRequest:
-        """Unlike the API, the form shows the settings, so a cleared field means the usual value."""
-        if not self.test:
-            raise Refusal(422, f"choose at least one, such as {Test.VALUES}", "test")
-        changes = {
-            "ops": ["all"] if set(self.ops) >= set(subject_names(self.graphs)) else self.ops,
-            "dtypes": arguments.words(self.dtypes or []) or None,
-        }
-        return self.model_copy(update=changes)
+
+CampaignForm = Annotated[dict[str, str], Depends(_campaign_form)]
 
 
 class AcceptanceForm(schemas.Blanks, schemas.Acceptance):
@@ -46,13 +46,15 @@ def _refresh() -> Response:
 
 
 @router.post("/campaigns")
-def start(workspace: Here, form: Annotated[CampaignForm, Form()]) -> Response:
-    return _go(f"/campaigns/{api.start_campaign(workspace, form.request()).id}")
+def start(workspace: Here, form: CampaignForm) -> Response:
+    plan = campaigns.planned(workspace, form, as_label)
+    with workspace.store() as store:
+        return _go(f"/campaigns/{campaigns.start(store, plan)}")
 
 
 @router.post("/command")
-def command(workspace: Here, form: Annotated[CampaignForm, Form()]) -> Response:
-    line = api.command_line(workspace, form.request()).command if form.ops else None
+def command(workspace: Here, form: CampaignForm) -> Response:
+    line = campaigns.command_line(workspace, form, as_label) if "ops" in form else None
     return rendered("command.html", command=line)
 
 

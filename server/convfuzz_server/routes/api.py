@@ -10,6 +10,7 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Form, Query
 from fastapi.responses import PlainTextResponse, Response, StreamingResponse
 
+from convfuzz.campaign.parameters import as_field
 from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.model import CampaignReport, ListedFinding
 from convfuzz.store import queries
@@ -59,19 +60,15 @@ def options(workspace: Here) -> schemas.Options:
 @router.post("/campaigns", tags=["Campaigns"], status_code=202, responses=problems(400, 413, 429))
 def start_campaign(workspace: Here, request: schemas.CampaignRequest) -> schemas.Created:
     """Queue a campaign."""
+    plan = campaigns.planned(workspace, dict(request), as_field)
     with workspace.store() as store:
-        return schemas.Created(id=campaigns.start(store, campaigns.planned(workspace, request)))
+        return schemas.Created(id=campaigns.start(store, plan))
 
 
 @router.post("/command", tags=["Campaigns"], responses=problems(400, 413))
 def command_line(workspace: Here, request: schemas.CampaignRequest) -> schemas.Command:
     """The command line that equals a request for a campaign. Nothing is started."""
-    plan = campaigns.planned(workspace, request)
-    command = workspace.command_line(plan)
-    drawn = request.seed is None and workspace.settings.seed is None
-    return schemas.Command(
-        command=command.replace(f" --seed {plan.seed}", "") if drawn else command
-    )
+    return schemas.Command(command=campaigns.command_line(workspace, dict(request), as_field))
 
 
 @router.get("/campaigns", tags=["Campaigns"])
@@ -84,7 +81,7 @@ def list_campaigns(workspace: Here, query: Annotated[schemas.Paging, Query()]) -
             **vars(row),
             target=row.plan.target.name,
             mode=row.plan.target.mode,
-            command=workspace.command_line(row.plan),
+            command=workspace.settings.command_line(row.plan),
         )
         for row in page.items
     ]
@@ -95,7 +92,7 @@ def list_campaigns(workspace: Here, query: Annotated[schemas.Paging, Query()]) -
 def read_campaign(workspace: Here, id: str) -> CampaignReport:
     """A campaign as it stands."""
     with workspace.store() as store:
-        return campaigns.report_of(store, id)
+        return workspace.settings.report(campaigns.summary_of(store, id))
 
 
 @router.get("/campaigns/{id}/timeline", tags=["Campaigns"], responses=_NO_SUCH)
@@ -240,21 +237,21 @@ def start_check(
 ) -> schemas.Created:
     """Upload a model, to check it against the oracles and convert it."""
     with workspace.store() as store:
-        return schemas.Created(id=checks.start(workspace, store, request))
+        return schemas.Created(id=checks.start(workspace, store, request, as_field))
 
 
 @router.get("/checks", tags=["Checks"])
 def list_checks(workspace: Here, query: Annotated[schemas.Paging, Query()]) -> schemas.Checks:
     """The newest first."""
     with workspace.store() as store:
-        return checks.listed(store, query.limit, query.offset)
+        return checks.listed(workspace, store, query.limit, query.offset)
 
 
 @router.get("/checks/{id}", tags=["Checks"], responses=_NO_SUCH)
 def read_check(workspace: Here, id: str) -> schemas.Check:
     """A check as it stands."""
     with workspace.store() as store:
-        return checks.view(store, checks.upload_of(store, id))
+        return checks.view(workspace, store, checks.upload_of(store, id))
 
 
 @router.delete("/checks/{id}", tags=["Checks"], status_code=204, responses=_NO_SUCH)

@@ -13,6 +13,7 @@ from starlette.concurrency import run_in_threadpool
 from convfuzz.reporting.model import CampaignReport
 from convfuzz_server import campaigns
 from convfuzz_server.errors import problems
+from convfuzz_server.routes.api import read_campaign
 from convfuzz_server.workspace import Here, Workspace
 
 router = APIRouter(prefix="/api", tags=["Events"])
@@ -29,11 +30,6 @@ async def _revisions(workspace: Workspace) -> AsyncIterator[str]:
         await asyncio.sleep(_GLANCE_SECONDS)
 
 
-def _report(workspace: Here, id: str) -> CampaignReport:
-    with workspace.store() as store:
-        return campaigns.report_of(store, id)
-
-
 @router.get("/events", response_class=EventSourceResponse)
 async def follow_store(workspace: Here) -> AsyncIterable[ServerSentEvent]:
     """A `changed` event at once, and whenever anything stored has changed. It never ends."""
@@ -45,12 +41,12 @@ async def follow_store(workspace: Here) -> AsyncIterable[ServerSentEvent]:
     "/campaigns/{id}/events", response_class=EventSourceResponse, responses=problems(404, 422)
 )
 async def follow_campaign(
-    workspace: Here, report: Annotated[CampaignReport, Depends(_report)]
+    workspace: Here, report: Annotated[CampaignReport, Depends(read_campaign)]
 ) -> AsyncIterable[ServerSentEvent]:
     """A `finding` event for each finding, and `progress` events, of which the last is `end`."""
     announced, last = set(), None
     async for _ in _revisions(workspace):
-        report = await run_in_threadpool(_report, workspace, report.campaign)
+        report = await run_in_threadpool(read_campaign, workspace, report.campaign)
         for finding in report.model_dump(mode="json", include={"findings"})["findings"]:
             if finding["id"] not in announced:
                 announced.add(finding["id"])

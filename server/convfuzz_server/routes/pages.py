@@ -9,9 +9,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Query, Request, Response
 
 from convfuzz.campaign import arguments
-from convfuzz.campaign.options import DEFAULT_EXAMPLES
-from convfuzz.reporting import words
-from convfuzz.reporting.builder import campaign_report
+from convfuzz.campaign.options import Settings, typed_options
+from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS
 from convfuzz.store import queries
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
@@ -23,7 +22,7 @@ from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.rendering import rendered
 from convfuzz_server.routes import api
 from convfuzz_server.workspace import Here, Workspace
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
+from convfuzz_strategies.schemas import OPSETS
 
 router = APIRouter(include_in_schema=False)
 
@@ -56,17 +55,15 @@ def home(workspace: Here, offset: schemas.Offset = 0) -> Response:
 @router.get("/campaigns/new")
 def new_campaign(workspace: Here, request: Request) -> Response:
     """The query, and then the settings, fill the form."""
-    given, settings = request.query_params, workspace.settings
-    if given.keys() & {"time", "max_examples"}:
-        settings = settings.model_copy(update={"time": None, "max_examples": None})
+    query, usual = request.query_params, workspace.settings
+    given = {name: ",".join(query.getlist(name)) for name in ON_THE_WEB if name in query}
 
-    def text(name: str) -> str:
-        value = given.getlist(name) or getattr(settings, name)
-        listed = value if isinstance(value, list) else [] if value is None else [value]
-        return ",".join(map(str, listed))
+    def texts(settings: Settings) -> dict[str, str]:
+        typed = {name: getattr(settings, name) for name in ON_THE_WEB}
+        listed = {k: v if isinstance(v, list) else [v] for k, v in typed.items() if v is not None}
+        return {name: ",".join(map(str, listed.get(name, []))) for name in typed}
 
-    fields = "target mode opset dtypes max_examples time seed graphs ops test".split()
-    form = {name: text(name) for name in fields}
+    form = texts(usual.overridden(**given))
     with workspace.store() as store:
         return _page(
             workspace,
@@ -78,8 +75,8 @@ def new_campaign(workspace: Here, request: Request) -> Response:
             families=campaigns.families(),
             targets=list(dict.fromkeys([*workspace.targets, *filter(None, [form["target"]])])),
             all_tests=list(Test),
-            opsets=words.spans(OPSETS),
-            examples=DEFAULT_EXAMPLES,
+            options={name: OPTIONS[name] for name in ON_THE_WEB},
+            usual=texts(usual),
         )
 
 
@@ -87,7 +84,7 @@ def new_campaign(workspace: Here, request: Request) -> Response:
 def campaign(workspace: Here, id: str) -> Response:
     with workspace.store() as store:
         summary = campaigns.summary_of(store, id)
-        plan, report = summary.plan, campaign_report(summary)
+        plan, report = summary.plan, workspace.settings.report(summary)
         queue = [job.item for job in jobs.listed(store, jobs.Lane.CAMPAIGNS)]
         return _page(
             workspace,
@@ -98,7 +95,6 @@ def campaign(workspace: Here, id: str) -> Response:
             resumable=report.state in campaigns.RESUMABLE and not plan.model,
             cancelling=store.cancel_requested(id),
             ahead=queue.index(id) if id in queue else 0,
-            command=workspace.command_line(plan),
             share=campaigns.share_done(report),
             timeline=[
                 [t, *n.as_json().values(), found] for t, n, found in summary.progress.timeline
@@ -107,17 +103,7 @@ def campaign(workspace: Here, id: str) -> Response:
             ops=sorted(
                 report.ops.items(), key=lambda item: (not item[1].failed, item[1].decided > 0)
             ),
-            similar={
-                "ops": "all" if plan.everything else ",".join(plan.names),
-                "target": plan.target.name,
-                "mode": plan.target.mode,
-                "opset": words.spans(plan.opsets) if plan.opsets != OPSETS else None,
-                "dtypes": ",".join(plan.dtypes) if plan.dtypes != PADDLE_DTYPES else None,
-                "test": ",".join(plan.tests),
-                "graphs": plan.graphs,
-                "max_examples": plan.max_examples,
-                "time": plan.seconds and f"{plan.seconds:g}s",
-            },
+            similar={k: v for k, v in typed_options(plan).items() if k in ON_THE_WEB},
         )
 
 
@@ -147,7 +133,7 @@ def finding(workspace: Here, id: str) -> Response:
             "finding.html",
             finding=detail,
             drawing=detail.case and drawn(detail.case),
-            command=shlex.join(["convfuzz", "replay", id, *workspace.flags]),
+            command=shlex.join(["convfuzz", "replay", id, *workspace.settings.place_flags]),
             baseline=workspace.settings.baseline_path,
         )
 
@@ -205,7 +191,7 @@ def check_list(workspace: Here, query: Annotated[schemas.Paging, Query()]) -> Re
             workspace,
             store,
             "checks.html",
-            page=checks.listed(store, query.limit, query.offset),
+            page=checks.listed(workspace, store, query.limit, query.offset),
             query=query,
             targets=workspace.targets,
             most_bytes=MOST_UPLOAD_BYTES,
@@ -215,7 +201,7 @@ def check_list(workspace: Here, query: Annotated[schemas.Paging, Query()]) -> Re
 @router.get("/checks/{id}")
 def check(workspace: Here, id: str) -> Response:
     with workspace.store() as store:
-        view = checks.view(store, checks.upload_of(store, id))
+        view = checks.view(workspace, store, checks.upload_of(store, id))
         return _page(workspace, store, "check.html", check=view)
 
 

@@ -16,20 +16,21 @@ function clearProblems(form) {
   for (const input of form.querySelectorAll("[aria-invalid]")) input.removeAttribute("aria-invalid");
 }
 
-function showProblem(source, { detail, field }) {
+function showProblems(source, { fields }) {
   const form = source.closest("form");
   const find = (attribute, value) => form?.querySelector(`[${attribute}="${CSS.escape(value)}"]`);
-  const place = find("data-problem", field ?? "") ?? find("data-problem", "");
-  if (!place) return say(detail);
-  clearProblems(form);
-  place.textContent = detail;
-  const input = field && (find("data-for", field) ?? find("name", field));
-  input?.setAttribute("aria-invalid", "true");
+  if (form) clearProblems(form);
+  for (const [field, detail] of Object.entries(fields)) {
+    const place = find("data-problem", field) ?? find("data-problem", "");
+    if (place) place.textContent = `${place.textContent} ${detail}`.trim();
+    else say(detail);
+    (find("data-for", field) ?? find("name", field))?.setAttribute("aria-invalid", "true");
+  }
   if ("preview" in source.dataset) source.replaceChildren();
-  else input?.focus();
+  else form?.querySelector("[aria-invalid]")?.focus();
 }
 
-document.addEventListener("refused", (event) => showProblem(event.target, event.detail));
+document.addEventListener("refused", (event) => showProblems(event.target, event.detail));
 document.addEventListener("htmx:sendError", () => say("The server did not answer."));
 document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
   say(xhr.status === 401 ? "Reload the page to give the token." : `That failed (${xhr.status}).`);
@@ -48,7 +49,7 @@ document.addEventListener("htmx:beforeRequest", (event) => {
   if (files.reduce((sum, file) => sum + file.size, 0) > limit) {
     event.preventDefault();
     const detail = `That is over ${limit >> 20} MB. Run convfuzz check on it in a terminal.`;
-    showProblem(source, { detail, field: "model" });
+    showProblems(source, { fields: { model: detail } });
   }
 });
 
