@@ -7,18 +7,28 @@ from typer import Argument, Option
 def convert(
     model: Annotated[Path, Argument(help="An ONNX file.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    dim: Annotated[
+        list[str] | None, Option(metavar="NAME=N", help="Fix the size of a symbolic dimension.")
+    ] = None,
 ) -> None:
     """Convert a model for Paddle Inference, and write a run.py that shows how to run it."""
     import logging
     import shlex
     import warnings
 
+    from convfuzz.campaign.arguments import assignments
     from convfuzz.converter.errors import ModelError, UnsupportedError
     from convfuzz.converter.frontend.loading import load_model
+    from convfuzz.converter.frontend.passes.fix_sizes import fix_sizes
     from convfuzz.errors import UsageError
 
+    sizes = assignments(dim or [], "--dim", "batch=2")
+    for name, size in sizes.items():
+        if not (size.isascii() and size.isdigit() and len(size) < 19):
+            raise UsageError(f"--dim {name} must be a whole number, not {size!r}")
     try:
         proto = load_model(model)
+        fix_sizes(proto, {name: int(size) for name, size in sizes.items()})
         warnings.filterwarnings("ignore", "No ccache found")
         logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # Our own error names the cause.
         from convfuzz.converter.export import export

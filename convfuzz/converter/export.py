@@ -20,6 +20,7 @@ from convfuzz.converter.frontend.passes.share_sizes import share_sizes
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.run_script import may_replace, run_script
+from convfuzz.converter.runtime.rank_search import with_needed_ranks
 from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.runtime.tracing import traced_into
 from convfuzz.converter.tensor import dtypes
@@ -47,11 +48,15 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
     names = _distinct([value.name or "" for value in (*graph.inputs, *graph.outputs)])
     input_names, output_names = names[: len(graph.inputs)], names[len(graph.inputs) :]
 
-    program = paddle.static.Program()
-    with traced_into(program) as trace:
-        inputs = [_feed(v, name) for v, name in zip(graph.inputs, input_names, strict=True)]
-        for index, result in enumerate(source.plan.run(inputs, stored)):
-            _fetch(result, graph.outputs[index], output_names[index], index)
+    def traced() -> tuple[Any, Any]:
+        program = paddle.static.Program()
+        with traced_into(program) as trace:
+            inputs = [_feed(v, name) for v, name in zip(graph.inputs, input_names, strict=True)]
+            for index, result in enumerate(source.plan.run(inputs, stored)):
+                _fetch(result, graph.outputs[index], output_names[index], index)
+        return program, trace
+
+    program, trace = with_needed_ranks(traced)
     share_sizes(program.global_block())
     used = _prune(program.global_block())
 

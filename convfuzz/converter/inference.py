@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import paddle.inference
 
-from convfuzz.converter.tensor import dtypes
+from convfuzz.converter.errors import UnsupportedError
+from convfuzz.converter.tensor import dtypes, ranks
 
 
 def predictor(folder: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
@@ -22,6 +23,12 @@ def predictor(folder: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]
     loaded = paddle.inference.create_predictor(config)
 
     def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return [dtypes.array_of(y) for y in loaded.run([dtypes.tensor_of(x) for x in inputs])]
+        try:
+            return [dtypes.array_of(y) for y in loaded.run([dtypes.tensor_of(x) for x in inputs])]
+        except RuntimeError as error:
+            # Paddle's error is all that a running export can give.
+            if ranks.OTHER_RANK in str(error):
+                raise UnsupportedError(f"{ranks.OTHER_RANK}; {ranks.ADVICE}") from error
+            raise
 
     return run

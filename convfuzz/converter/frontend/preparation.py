@@ -13,11 +13,13 @@ from onnx_ir.passes.common import InlinePass
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.loading import ModelSource, load_model
+from convfuzz.converter.frontend.passes.carry_dtypes import carry_dtypes
 from convfuzz.converter.frontend.passes.densify import densified
 from convfuzz.converter.frontend.passes.fold_constants import fold_constants
 from convfuzz.converter.frontend.passes.fuse import fuse
 from convfuzz.converter.frontend.passes.upgrade import upgraded
-from convfuzz.converter.frontend.support import require_support
+from convfuzz.converter.frontend.schemas import OWN_OPSET
+from convfuzz.converter.frontend.support import refuse_classical, require_support
 from convfuzz.converter.frontend.validation import check_node
 from convfuzz.converter.runtime.plan import ExecutionPlan
 
@@ -42,12 +44,15 @@ def without_collections() -> Iterator[None]:
 
 
 def prepared(source: ModelSource) -> Prepared:
-    model = _inlined(upgraded(densified(load_model(source))))
+    proto = load_model(source)
+    refuse_classical(proto)
+    model = _inlined(upgraded(densified(proto)))
     graph = model.graph
     opset = graph.opset_imports.get("", graph.opset_imports.get("ai.onnx", 7))
     graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
     require_support(graph, opset)
     _check_wiring(graph, opset)
+    carry_dtypes(graph, opset)
     weights = frozenset(
         value
         for scope in model.graphs()
@@ -63,6 +68,7 @@ def _inlined(proto: onnx.ModelProto) -> ir.Model:
     try:
         model = ir.from_proto(proto)
         if model.functions:
+            _keep_function_opsets(model)
             InlinePass()(model)
         model.graph.sort()
     except (ir.serde.SerdeError, ir.passes.PassError, ValueError) as error:
@@ -71,6 +77,15 @@ def _inlined(proto: onnx.ModelProto) -> ir.Model:
             cause = cause.__cause__
         raise ModelError(f"the model is not valid: {cause}") from error
     return model
+
+
+def _keep_function_opsets(model: ir.Model) -> None:
+    """The inliner refuses a function of another opset, so its nodes carry that themselves."""
+    for function in model.functions.values():
+        if (opset := function.opset_imports.get("")) is not None:
+            for node in ir.traversal.RecursiveGraphIterator(function):
+                node.meta[OWN_OPSET] = opset
+        function.opset_imports.clear()
 
 
 def _check_wiring(graph: ir.Graph, opset: int) -> None:

@@ -7,9 +7,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
+import onnx_ir as ir
 from onnx.defs import OpSchema
 
-from convfuzz_schemas import onnx_schema
+from convfuzz_schemas import onnx_schema, op_name
+
+OWN_OPSET = "convfuzz.opset"
+"""Marks a node whose opset is not the model's: one that a pass has made, or one of a function."""
+
+OWN_DOMAIN = "convfuzz"
+"""Its ops have the schemas of those that they are named after, on dtypes that carry others."""
+
+DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_type")
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,7 @@ def _type_variables(parameters: Sequence[OpSchema.FormalParameter]) -> tuple[str
 @functools.cache
 def signature(op: str, opset: int) -> Signature | None:
     """The signature of `op` in this opset, or None if it has no such op."""
-    if (schema := onnx_schema(op, opset)) is None:
+    if (schema := onnx_schema(op.removeprefix(f"{OWN_DOMAIN}."), opset)) is None:
         return None
     return Signature(
         schema,
@@ -49,3 +58,8 @@ def signature(op: str, opset: int) -> Signature | None:
         _type_variables(schema.outputs),
         frozenset(p.type_str for p in schema.inputs if set(p.types) == {"tensor(bool)"}),
     )
+
+
+def node_signature(node: ir.Node, opset: int) -> Signature | None:
+    opset = node.meta.get(OWN_OPSET, opset)
+    return signature(op_name(node, opset), opset)

@@ -9,18 +9,20 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.frontend.schemas import signature
+from convfuzz.converter.frontend.schemas import OWN_DOMAIN, OWN_OPSET, signature
 from convfuzz.converter.tensor import dtypes
+from convfuzz.converter.tensor.carried import FORMATS
 from convfuzz_schemas import op_name
 
 
 def described(node: ir.Node, version: int) -> str:
     name = node.name or next((output.name for output in node.outputs if output.name), "")
-    return f"{op_name(node)} {version} node {name!r}"
+    return f"{op_name(node).removeprefix(f'{OWN_DOMAIN}.')} {version} node {name!r}"
 
 
 def check_node(node: ir.Node, opset: int) -> None:
     """Refuse a node with the wrong number of inputs, or without an attribute that it needs."""
+    opset = node.meta.get(OWN_OPSET, opset)
     found = signature(op_name(node, opset), opset)
     if found and (problem := next(_problems(node, opset), None)):
         raise ModelError(f"{described(node, found.version)} {problem}")
@@ -52,6 +54,9 @@ def allowed_dtypes(op: str, opset: int) -> tuple[tuple[str, frozenset[dtypes.DTy
     inputs = []
     for parameter in found.schema.inputs:
         names = {kind.rstrip(")").rpartition("(")[2].upper() for kind in parameter.types}
-        known = (kind for kind in ir.DataType if kind.name in names and dtypes.has_dtype(kind))
+        kinds: list[int] = [kind for kind in ir.DataType if kind.name in names]
+        if op.startswith(f"{OWN_DOMAIN}."):
+            kinds += [FORMATS[kind].carrier for kind in kinds if kind in FORMATS]
+        known = filter(dtypes.has_dtype, kinds)
         inputs.append((parameter.name, frozenset(map(dtypes.from_onnx, known))))
     return tuple(inputs)

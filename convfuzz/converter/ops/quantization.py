@@ -43,9 +43,9 @@ def quantize_linear(
     def rounded(value: Tensor) -> Tensor:
         return widened(cast(widened(value), division))
 
-    y = _C_ops.round(rounded(rounded(x) / _spread(rounded(scale), x, axis, block_size)), 0)
+    y = _C_ops.round(rounded(rounded(x) / spread(rounded(scale), x, axis, block_size)), 0)
     if zero_point is not None:
-        y = y + _spread(cast(zero_point, y.dtype), x, axis, block_size)
+        y = y + spread(cast(zero_point, y.dtype), x, axis, block_size)
     return _saturated(y, dtype)
 
 
@@ -61,8 +61,8 @@ def dequantize_linear(
 ) -> Tensor:
     y = cast(x, paddle.float32)
     if zero_point is not None:
-        y = y - _spread(cast(zero_point, paddle.float32), x, axis, block_size)
-    y = y * _spread(cast(scale, paddle.float32), x, axis, block_size)
+        y = y - spread(cast(zero_point, paddle.float32), x, axis, block_size)
+    y = y * spread(cast(scale, paddle.float32), x, axis, block_size)
     return cast(y, dtypes.from_onnx(output_dtype) if output_dtype else scale.dtype)
 
 
@@ -84,7 +84,7 @@ def _saturated(x: Tensor, dtype: DType) -> Tensor:
     return cast(_C_ops.clip(x, float(limits.min), float(limits.max)), dtype)
 
 
-def _spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
+def spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
     """Scales or zero points, of any granularity, in a shape that broadcasts to `x`."""
     if block_size < 0:
         raise ModelError(f"block_size {block_size} is negative")
@@ -101,7 +101,7 @@ def _spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class _Packing:
+class Packing:
     """`group` codes in base `radix` make one index of `width` bits.
 
     Indices and bytes both divide evenly into pieces of `piece` bits, so packing and unpacking are
@@ -112,7 +112,7 @@ class _Packing:
     group: int
 
     @classmethod
-    def of(cls, bits: int | None, radix: int | None, group: int | None) -> _Packing:
+    def of(cls, bits: int | None, radix: int | None, group: int | None) -> Packing:
         if bits is not None and radix is None and group is None:
             if not 1 <= bits <= 8:
                 raise ModelError(f"bits must be from 1 to 8, but is {bits}")
@@ -148,7 +148,7 @@ def pack(
     radix: int | None = None,
     group_size: int | None = None,
 ) -> Tensor:
-    packing, axis = _Packing.of(bits, radix, group_size), checked_axis(axis, x.ndim)
+    packing, axis = Packing.of(bits, radix, group_size), checked_axis(axis, x.ndim)
     shape = dims(x)
     codes = cast(tensor_ops.as_3d(x, axis), packing.dtype)
     indices = _numbers(codes, packing.radix, packing.group)
@@ -170,7 +170,7 @@ def unpack(
     radix: int | None = None,
     group_size: int | None = None,
 ) -> Tensor:
-    packing, axis = _Packing.of(bits, radix, group_size), checked_axis(axis, x.ndim)
+    packing, axis = Packing.of(bits, radix, group_size), checked_axis(axis, x.ndim)
     shape = dims(x)
     if not isinstance(count, Sym) and (
         count < 0 or equals(packing.bytes_for(count) == shape[axis], 0)

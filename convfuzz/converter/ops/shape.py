@@ -10,7 +10,7 @@ from paddle import Tensor
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.tensor import dtypes, tensor_ops
+from convfuzz.converter.tensor import dtypes, ranks, tensor_ops
 from convfuzz.converter.tensor.constants import constant, constant_array
 from convfuzz.converter.tensor.dims import (
     Ints,
@@ -31,7 +31,7 @@ from convfuzz.converter.tensor.symbols import (
     product,
     require,
     scalar,
-    static,
+    total,
     vector,
 )
 
@@ -120,13 +120,24 @@ def unsqueeze(data: Tensor, axes: Ints) -> Tensor:
 def squeeze(data: Tensor, axes: Ints | None = None) -> Tensor:
     shape = dims(data)
     if axes is None:
-        what = "every size of the input of a Squeeze without axes, since they decide its rank"
-        return tensor_ops.reshape(data, [size for size in shape if static(size, what) != 1])
+        return tensor_ops.reshape(data, _without_ones(shape))
     flags = axis_flags(axes, data.ndim)
     for flag, size in zip(flags, shape, strict=True):
         if equals(flag, 1) and not isinstance(size, Sym) and size != 1:
             raise ModelError(f"cannot squeeze an axis of size {size}")
     return tensor_ops.reshape(data, without(shape, flags, len(axes)))
+
+
+def _without_ones(shape: list[Dim]) -> list[Dim]:
+    shape = [size for size in shape if not equals(size, 1)]
+    flags = [size == 1 for size in shape]
+    if not (unknown := sum(isinstance(flag, Sym) for flag in flags)):
+        return shape
+    count = ranks.choose(unknown + 1)
+    require(total(flags) == count, f"{ranks.OTHER_RANK}; {ranks.ADVICE}")
+    if count in (0, unknown):
+        flags = [int(count > 0 and isinstance(flag, Sym)) for flag in flags]
+    return without(shape, flags, count)
 
 
 @lowers("Transpose", versions=(1, 25))

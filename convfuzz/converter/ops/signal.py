@@ -110,6 +110,8 @@ def stft(
     *,
     onesided: int,
 ) -> Tensor:
+    if signal.ndim == 2:  # PyTorch writes a real signal so, and onnxruntime takes it.
+        signal = tensor_ops.unsqueeze(signal, 2)
     require_shape("signal", signal, [None] * 3)
     batch, size, parts = dims(signal)
     _check_parts(parts, onesided, inverse=0)

@@ -12,6 +12,7 @@ import paddle
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.passes.fold_constants import folded
+from convfuzz.converter.runtime.rank_search import watched
 from convfuzz.converter.runtime.shape_arithmetic import carry_sizes, followed
 from convfuzz.converter.runtime.static_values import StaticValue, materialized
 from convfuzz.converter.runtime.step import Step
@@ -95,11 +96,15 @@ class _PlannedNode:
     def run(self, values: Values) -> list[Any]:
         step = self.step
         inputs = [None if value is None else values[value] for value in step.node.inputs]
-        if tracing() and (results := self._ahead_of_time(inputs)) is not None:
-            return results
         subgraphs = {name: Subgraph(plan, values) for name, plan in self._plans.items()}
         if not tracing():
             return step.call(inputs, subgraphs)
+        return watched(step.node, lambda: self._traced(inputs, subgraphs))
+
+    def _traced(self, inputs: list[Any], subgraphs: dict[str, Subgraph]) -> list[Any]:
+        step = self.step
+        if (results := self._ahead_of_time(inputs)) is not None:
+            return results
         with lowering(str(step)):
             results = step.call(inputs, subgraphs)
         carry_sizes(step, inputs, results)

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from convfuzz.converter import registry
 from convfuzz.converter.errors import ModelError, UnsupportedError
-from convfuzz.converter.frontend.schemas import signature
+from convfuzz.converter.frontend.schemas import OWN_OPSET, signature
 from convfuzz.converter.frontend.validation import allowed_dtypes, described
 from convfuzz.converter.runtime.static_values import Sizes, StaticValue, materialized
 from convfuzz.converter.tensor import dtypes
@@ -20,9 +20,6 @@ from convfuzz.converter.tensor.constants import constant_array, known
 from convfuzz.converter.tensor.dims import int_of, ints_of, only
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz_schemas import op_name
-
-OWN_OPSET = "convfuzz.opset"
-"""Marks a node that a pass has made, of an op that the model's opset may lack."""
 
 _POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _VARIADIC = inspect.Parameter.VAR_POSITIONAL

@@ -12,7 +12,7 @@ from paddle import Tensor, _C_ops
 from paddle.base.libpaddle import pir
 
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.tensor import ragged, tensor_ops
+from convfuzz.converter.tensor import ragged, ranks, tensor_ops
 from convfuzz.converter.tensor.constants import constant, known
 from convfuzz.converter.tensor.dims import int_of, ints_of
 from convfuzz.converter.tensor.dtypes import cast, widened
@@ -63,6 +63,11 @@ def _joined(kinds: Sequence[ragged.ValueType], values: Sequence[Any]) -> list[ra
     return [ragged.joined(k, ragged.kind_of(v)) for k, v in zip(kinds, values, strict=True)]
 
 
+def _differ_in_rank(first: list[Any] | None, second: list[Any] | None) -> bool:
+    pairs = zip(first or (), second or (), strict=False)
+    return any(hasattr(a, "ndim") and hasattr(b, "ndim") and a.ndim != b.ndim for a, b in pairs)
+
+
 def branch(
     condition: Dim, then: Callable[[], list[Any]], otherwise: Callable[[], list[Any]]
 ) -> list[Any]:
@@ -84,6 +89,11 @@ def branch(
                         raise
                     require(Sym(constant(0)), str(error))
                     results.append(None)
+        if _differ_in_rank(*results):
+            dropped = 1 - ranks.choose(2)
+            with blocks[dropped], nested():
+                require(Sym(constant(0)), f"{ranks.OTHER_RANK}; {ranks.ADVICE}")
+            results[dropped] = None
         valid = [values for values in results if values is not None]
         kinds = _joined([ragged.kind_of(value) for value in valid[0]], valid[-1])
         for block, values in zip(blocks, results, strict=True):

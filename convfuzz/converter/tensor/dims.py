@@ -15,6 +15,7 @@ from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.tensor.constants import known
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.mode import remembered, tracing
+from convfuzz.converter.tensor.ranks import ADVICE
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, pick, product, require, total
 
 Ints: TypeAlias = Annotated[list[Dim], "ints"]
@@ -50,7 +51,9 @@ def _element(values: Tensor, index: int) -> Tensor:
 def ints_of(x: Tensor) -> list[Dim]:
     """The elements of a small tensor, flattened and cast to integers."""
     if -1 in x.shape:
-        raise UnsupportedError("an export must know how many axes, sizes or pads an operand holds")
+        raise UnsupportedError(
+            f"an export must know how many axes, sizes or pads an operand holds; {ADVICE}"
+        )
     count = functools.reduce(operator.mul, x.shape, 1)
     if count == 0:
         return []

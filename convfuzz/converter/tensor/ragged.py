@@ -19,6 +19,7 @@ from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import dims, ints_of
 from convfuzz.converter.tensor.dtypes import WIDER, DType, cast, to_numpy, widened
+from convfuzz.converter.tensor.ranks import ADVICE
 from convfuzz.converter.tensor.symbols import Dim, Sym, product, vector
 
 
@@ -146,7 +147,7 @@ def _either(a: TensorType, b: TensorType) -> TensorType:
     if len(a.shape) != len(b.shape):
         raise UnsupportedError(
             f"an export must know each tensor's rank, but one is {len(a.shape)} or {len(b.shape)}, "
-            "depending on the inputs"
+            f"depending on the inputs; if their sizes decide it, {ADVICE}"
         )
     sizes = zip(a.shape, b.shape, strict=True)
     return TensorType(a.dtype, tuple(m if m == n else -1 for m, n in sizes))

@@ -86,10 +86,10 @@ def per_axis(name: str, values: list[int] | None, count: int, least: int) -> lis
 
 
 def explicit_pads(pads: list[int] | None, auto_pad: str, rank: int) -> list[tuple[int, int]]:
-    if auto_pad not in ("NOTSET", "VALID", *SAME):
+    if auto_pad not in ("NOTSET", "", "VALID", *SAME):  # Some exporters write "" for NOTSET.
         raise ModelError(f"auto_pad {auto_pad!r} is not NOTSET, VALID, SAME_UPPER or SAME_LOWER")
     pads = per_axis("pads", pads, 2 * rank, 0)
-    if auto_pad != "NOTSET" and any(pads):
+    if auto_pad not in ("NOTSET", "") and any(pads):
         raise ModelError(f"pads cannot be given together with auto_pad {auto_pad}")
     return list(zip(pads[:rank], pads[rank:], strict=True))
 
@@ -127,7 +127,7 @@ def slide(
     if auto_pad in SAME:
         return [_same(size, taps, s, d, auto_pad) for size, taps, s, d, _ in settings]
     # The spec's two formulas for VALID give the same count.
-    ceil = bool(ceil_mode) and auto_pad == "NOTSET"
+    ceil = bool(ceil_mode) and auto_pad != "VALID"
     return [_explicit(size, taps, s, d, *ends, ceil) for size, taps, s, d, ends in settings]
 
 

@@ -24,6 +24,7 @@ from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dtypes import DType, cast
 from convfuzz.converter.tensor.mode import remembered, traced_node
+from convfuzz.converter.tensor.ranks import ADVICE
 
 Bounds: TypeAlias = tuple[int, int]
 """The least and the greatest value that an integer can have."""
@@ -208,7 +209,7 @@ def fixed(values: Iterable[Dim]) -> list[int] | None:
 def static(dim: Dim, what: str) -> int:
     """`dim` as a Python int, for what no static program can vary, such as a rank."""
     if isinstance(dim, Sym):
-        raise UnsupportedError(f"an export must know {what}; give it a fixed size in the model")
+        raise UnsupportedError(f"an export must know {what}; {ADVICE}")
     return dim
 
 

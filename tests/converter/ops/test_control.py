@@ -117,17 +117,6 @@ def test_gradients_reach_a_weight_inside_a_loop():
     assert [w.grad.item() for w in layer.parameters()] == [12]
 
 
-def test_an_export_refuses_a_rank_that_depends_on_the_inputs(tmp_path):
-    graph = """(bool c, float a, float[1] b) => (y) {
-        y = If(c) <
-            then_branch = t () => (p) { p = Identity(a) },
-            else_branch = e () => (q) { q = Identity(b) }
-        >
-    }"""
-    with pytest.raises(NotImplementedError, match="rank"):
-        convfuzz.export(parsed(graph), tmp_path)
-
-
 @pytest.mark.parametrize(
     ("node", "problem"),
     [

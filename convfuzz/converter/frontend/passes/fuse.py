@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from convfuzz.converter.runtime.step import OWN_OPSET
+from convfuzz.converter.frontend.schemas import OWN_OPSET
 
 _OPSET = 20
 

@@ -6,19 +6,31 @@ import onnx
 from onnx import helper, version_converter
 
 from convfuzz.converter.errors import UnsupportedError
-from convfuzz.converter.frontend.graphs import copy_of, default_import
+from convfuzz.converter.frontend.graphs import copy_of, default_import, nodes_of
+from convfuzz_schemas import is_contrib, op_name
 
 OLDEST_OPSET = 7
+_ASIDE = "convfuzz.aside"
 
 
 def upgraded(model: onnx.ModelProto) -> onnx.ModelProto:
     opset = default_import(model).version
     if opset >= OLDEST_OPSET:
         return model
+    model = _with_listed_initializers(model)
+    # The version converter stops at a withdrawn op, but passes over those of other domains.
+    model.opset_import.add(domain=_ASIDE, version=1)
+    for node in nodes_of(model):
+        if not node.domain and is_contrib(op_name(node, opset)):
+            node.domain = _ASIDE
     try:
-        return version_converter.convert_version(_with_listed_initializers(model), OLDEST_OPSET)
+        model = version_converter.convert_version(model, OLDEST_OPSET)
     except (RuntimeError, version_converter.ConvertError) as error:
         raise UnsupportedError(f"cannot upgrade the model from opset {opset}: {error}") from error
+    for node in nodes_of(model):
+        if node.domain == _ASIDE:
+            node.domain = ""
+    return model
 
 
 def _with_listed_initializers(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -1,0 +1,36 @@
+"""What onnxruntime takes from real exporters, beyond the letter of the spec."""
+
+import numpy as np
+import onnx
+import pytest
+
+import convfuzz
+from models import MODES, assert_gives, parsed, results
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_a_function_keeps_the_meaning_of_its_own_opset(mode):
+    model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["": 18, "my": 1]>
+        g (float[1,2,2] x) => (float[1,2,2] old, float[1,2,2] new) {
+            old = my.Soft(x)  new = Softmax<axis=1>(x) }
+        <domain: "my", opset_import: ["": 11]>
+        Soft (a) => (b) { b = Softmax<axis=1>(a) }""")
+
+    old, new = results(model, {"x": np.zeros((1, 2, 2), np.float32)}, mode)
+
+    assert (old.ravel().tolist(), new.ravel().tolist()) == ([0.25] * 4, [0.5] * 4)
+
+
+def test_an_stft_takes_a_signal_of_rank_2():
+    graph = """(float[1,4] x) => (float[1,2,2,2] y) <int64 two = {2}> {
+        y = STFT(x, two, "", two) }"""
+
+    assert_gives(graph, {"x": [1, 2, 4, 7]}, [[3, 0, -1, 0, 11, 0, -3, 0]])
+
+
+def test_classical_machine_learning_is_refused_by_name():
+    model = parsed("""(float[1,2] x) => (seq(map(int64, float)) y) {
+        y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(x) }""")
+
+    with pytest.raises(NotImplementedError, match=r"ai\.onnx\.ml\.ZipMap"):
+        convfuzz.convert(model)
