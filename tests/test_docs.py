@@ -5,6 +5,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import hypothesis
 import onnx
 import pytest
 
@@ -42,8 +43,10 @@ def test_the_readmes_examples_run(tmp_path, monkeypatch):
     commands = [shlex.split(line, comments=True) for line in lines if " model.onnx" in line]
 
     assert [convfuzz(*command[1:], cwd=tmp_path).status for command in commands] == [0, 0]
-    (example,) = blocks("README.md", "python")
-    exec(example, {})
+    defined = {}
+    for example in blocks("README.md", "python"):
+        exec(example, defined)
+    hypothesis.seed(1)(defined["test_conv"])()
     assert (tmp_path / "exported/model.json").exists()
 
 
@@ -54,6 +57,17 @@ def test_the_ten_line_converter_passes(tmp_path):
     run = convfuzz(*command[1:], "--seed", 1, "--workers", 1, "--json", cwd=tmp_path)
 
     assert (run.status, run.json["outcomes"]["pass"]) == (0, 100)
+
+
+def test_the_hypothesis_example_passes(tmp_path, monkeypatch):
+    (tmp_path / "my_converter.py").write_text(blocks("docs/targets.md", "python")[0])
+    monkeypatch.syspath_prepend(tmp_path)
+    defined = {}
+
+    exec(blocks("docs/hypothesis.md", "python")[0], defined)
+
+    for name in ("test_conv", "test_graphs"):
+        hypothesis.seed(1)(defined[name])()
 
 
 def test_the_example_files_are_valid(tmp_path):

@@ -9,6 +9,7 @@ from convfuzz.reporting import words
 from convfuzz.reporting.evidence import tensors_text
 from convfuzz.reporting.model import FindingReport
 from convfuzz.verdicts.verdict import Reproducer
+from convfuzz_strategies.printing import model_text
 
 
 def escaped(text: str) -> str:
@@ -35,7 +36,7 @@ def bug_report(finding: FindingReport, reproducer: Reproducer) -> str:
         "## What happens",
         fenced(finding.detail),
         "## Model",
-        fenced(words.model_text(reproducer.model)),
+        fenced(model_text(reproducer.model)),
         "## Inputs and results",
         fenced(tensors_text(reproducer)),
         f"The expected results come from {basis}{' alone' * (len(agreed) == 1)}." * bool(agreed),

@@ -11,6 +11,7 @@ from convfuzz.reporting.builder import reproducer_of
 from convfuzz.reporting.model import ListedFinding
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_strategies.concrete import fed_inputs
+from convfuzz_strategies.printing import array_text, model_text
 
 _DETAIL_LINES = 12
 
@@ -18,7 +19,7 @@ _DETAIL_LINES = 12
 def evidence(finding: ListedFinding, reproducer: Reproducer | None = None) -> str:
     """All that shows the fault, and how to see it again. By default, from the finding's folder."""
     reproducer = reproducer or reproducer_of(finding)
-    parts = [words.model_text(reproducer.model), tensors_text(reproducer)] if reproducer else []
+    parts = [model_text(reproducer.model), tensors_text(reproducer)] if reproducer else []
     lines = [*finding.detail.strip()[:2000].splitlines()[:_DETAIL_LINES], finding.seen_with]
     lines += ["Only one oracle could answer this case."] * finding.lone_oracle
     parts.append("\n".join([*lines, words.replay_command(finding.path)]))
@@ -36,4 +37,4 @@ def tensors_text(reproducer: Reproducer) -> str:
         sides = zip(("expected", "actual"), pair, strict=True)
         rows += [(side + suffix, array) for side, array in sides if array is not None]
     width = max((len(label) for label, _ in rows), default=0)
-    return "\n".join(f"{label:{width}}  {words.array_text(array)}" for label, array in rows)
+    return "\n".join(f"{label:{width}}  {array_text(array)}" for label, array in rows)

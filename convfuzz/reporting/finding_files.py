@@ -7,7 +7,6 @@ from pathlib import Path
 
 import onnx
 
-from convfuzz.reporting import words
 from convfuzz.reporting.bug_report import bug_report
 from convfuzz.reporting.model import FindingReport
 from convfuzz.targets.target import Target
@@ -18,6 +17,7 @@ from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import TOLERANCES
 from convfuzz.verdicts.verdict import Kind, Reproducer, Test
 from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
+from convfuzz_strategies.printing import model_text
 
 _SCRIPT = Path(__file__).with_name("repro_script.py")
 _X2PADDLE = Path(__file__).parents[1] / "targets" / "x2paddle_adapter.py"
@@ -29,9 +29,7 @@ _WHOLE_TEXT_BYTES = 100_000
 def finding_files(finding: FindingReport, reproducer: Reproducer, target: Target) -> dict[str, str]:
     content = reproducer.model
     small = len(content) < _WHOLE_TEXT_BYTES
-    text = (
-        onnx.printer.to_text(onnx.load_from_string(content)) if small else words.model_text(content)
-    )
+    text = onnx.printer.to_text(onnx.load_from_string(content)) if small else model_text(content)
     files = {"model.txt": text + "\n", "report.md": bug_report(finding, reproducer)}
     if target.implementation == "x2paddle":
         files[_X2PADDLE.name] = _X2PADDLE.read_text(encoding="utf-8")

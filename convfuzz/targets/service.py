@@ -8,7 +8,7 @@ import importlib.metadata
 import os
 import platform
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -24,8 +24,11 @@ _PACKAGES = ("onnx", "numpy", "paddlepaddle", "x2paddle")
 
 
 class Service:
-    def __init__(self, name: str, mode: str) -> None:
+    def __init__(self, name: str | Callable[..., Any], mode: str = "eager") -> None:
         self._found = {"python": platform.python_version()}
+        if not isinstance(name, str):
+            self._prepare: Any = name
+            return
         if name in _ADAPTERS:
             adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
             self._prepare = getattr(adapter, f"prepare_{mode}")

@@ -29,10 +29,12 @@ from convfuzz_strategies.registry import free_result
 class Judge:
     """Owns one sandbox for the target and one for the oracles."""
 
-    def __init__(self, target: Target, memory: int = MEMORY) -> None:
+    def __init__(
+        self, target: Target, memory: int = MEMORY, sandbox: Sandbox | None = None
+    ) -> None:
         self.target = target
         arguments = target.implementation, str(target.mode)
-        self.sandbox = Sandbox(
+        self.sandbox = sandbox or Sandbox(
             "convfuzz.targets.service", arguments, interpreter_for(target), memory
         )
         self.oracles = Oracles(target, memory)

@@ -11,7 +11,6 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convfuzz.check.pieces import reads
-from convfuzz.reporting import words
 from convfuzz.reporting.model import ListedFinding
 from convfuzz.verdicts import gradients
 from convfuzz.verdicts.consensus import is_scaled
@@ -21,6 +20,7 @@ from convfuzz.verdicts.verdict import Reproducer, Test
 from convfuzz_server import schemas
 from convfuzz_strategies.concrete import fed_inputs
 from convfuzz_strategies.derivatives import float_leaves
+from convfuzz_strategies.printing import array_text
 from convfuzz_strategies.schemas import opset_of
 
 _ROWS, _COLUMNS = 16, 8
@@ -141,7 +141,7 @@ def _value(value: object) -> str:
     elif isinstance(value, onnx.GraphProto):
         text = f"a graph of {', '.join(node.op_type for node in value.node) or 'no nodes'}"
     elif isinstance(value, onnx.TensorProto) and (array := _array(value)) is not None:
-        text = words.array_text(array)
+        text = array_text(array)
     else:
         text = " ".join(str(value).split())
     return text if len(text) <= _LONGEST_ATTRIBUTE else text[:_LONGEST_ATTRIBUTE] + "..."

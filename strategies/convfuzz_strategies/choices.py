@@ -1,7 +1,8 @@
 """Every decision behind a case is a labelled choice among options, the plainest first.
 
-Hypothesis answers the choices when a case is first drawn. Labels make the answers portable: the
-same ones rebuild the case at another opset, with one answer changed, or on another op.
+A source answers the choices when a case is first drawn: a hash of the seed in a campaign, and
+Hypothesis in the public strategies. Labels make the answers portable: the same ones rebuild the
+case at another opset, with one answer changed, or on another op.
 """
 
 from __future__ import annotations
@@ -10,11 +11,14 @@ import bisect
 import hashlib
 import itertools
 import struct
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
 Answers = Mapping[str, Any]
+
+Source = Callable[[int, Sequence[int] | None], int]
+"""Picks the index of one of so many options, which may have weights."""
 
 
 class Rejected(Exception):
@@ -28,17 +32,16 @@ class Choice(NamedTuple):
 
 
 class Chooser:
-    """Takes an answer from `given` if it is still an option; else from two bytes of `drawn`.
+    """Takes an answer from `given` if it is still an option, and else from the source.
 
-    Zeros, or no bytes at all, pick the plainest options.
+    Without a source, it takes the plainest option.
     """
 
-    def __init__(self, given: Answers, drawn: bytes = b"") -> None:
+    def __init__(self, given: Answers, source: Source | None = None) -> None:
         self.given = given
         self.choices: list[Choice] = []
         self.answers: dict[str, Any] = {}
-        self._fresh = bool(drawn)
-        self._drawn = _numbers(drawn)
+        self._source = source
 
     def pick(self, label: str, options: Sequence[T], weights: Sequence[int] | None = None) -> T:
         if not options:
@@ -47,13 +50,8 @@ class Chooser:
             label += "'"
         if label in self.given and self.given[label] in options:
             index = options.index(self.given[label])
-        elif (drawn := next(self._drawn, None)) is None:
-            index = 0
-        elif weights is None:
-            index = drawn * len(options) >> 16
         else:
-            bounds = list(itertools.accumulate(weights))
-            index = bisect.bisect(bounds, drawn * bounds[-1] >> 16)
+            index = self._source(len(options), weights) if self._source else 0
         value = self.answers[label] = options[index]
         self.choices.append(Choice(label, options, value))
         return value
@@ -61,7 +59,7 @@ class Chooser:
     @property
     def drawing(self) -> bool:
         """Whether this is a fresh draw, rather than a case being rebuilt."""
-        return self._fresh
+        return self._source is not None
 
     def forget(self, prefix: str) -> None:
         """Take back the choices whose labels start with `prefix`."""
@@ -74,8 +72,24 @@ class Chooser:
         self.answers.setdefault(label, value)
 
 
-def _numbers(drawn: bytes) -> Iterator[int]:
-    """A case with more choices than were drawn gets the rest from a hash of those that were."""
-    while any(drawn):
-        yield from struct.unpack(f">{len(drawn) // 2}H", drawn)
-        drawn = hashlib.shake_128(drawn).digest(128)
+def plainest(count: int, weights: Sequence[int] | None) -> int:
+    return 0
+
+
+def hashed(key: bytes) -> Source:
+    """A source that depends on nothing but the key: on no library's version, and on no platform."""
+    numbers = _numbers(key)
+
+    def index(count: int, weights: Sequence[int] | None) -> int:
+        if weights is None:
+            return next(numbers) * count >> 32
+        bounds = list(itertools.accumulate(weights))
+        return bisect.bisect(bounds, next(numbers) * bounds[-1] >> 32)
+
+    return index
+
+
+def _numbers(key: bytes) -> Iterator[int]:
+    while True:
+        key = hashlib.shake_128(key).digest(256)
+        yield from struct.unpack(">64I", key)

@@ -2,16 +2,10 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from collections.abc import Callable
-from typing import TypeVar
 
 import hypothesis
-import hypothesis.configuration
 from hypothesis import strategies as st
-
-T = TypeVar("T")
 
 
 class _Enough(BaseException):
@@ -20,9 +14,6 @@ class _Enough(BaseException):
 
 def keep_drawing(seed: int, limit: int, visit: Callable[[st.DataObject], bool]) -> None:
     """Call `visit` with up to `limit` fresh sources of draws, for as long as it returns True."""
-    # Even without a database, Hypothesis would keep a cache in the current folder.
-    cache = os.path.join(tempfile.gettempdir(), f"convfuzz-hypothesis-{os.getuid()}")
-    hypothesis.configuration.set_hypothesis_home_dir(cache)
     problems: list[Exception] = []
 
     @hypothesis.seed(seed)
@@ -52,14 +43,3 @@ def keep_drawing(seed: int, limit: int, visit: Callable[[st.DataObject], bool]) 
         # To Hypothesis, an example that ends before its first draw is flaky.
         if problems:
             raise problems[0] from None
-
-
-def examples(strategy: st.SearchStrategy[T], seed: int, count: int) -> list[T]:
-    found: list[T] = []
-
-    def keep(data: st.DataObject) -> bool:
-        found.append(data.draw(strategy))
-        return True
-
-    keep_drawing(seed, count, keep)
-    return found

@@ -86,7 +86,7 @@ def grown(
     def build(chooser: Chooser) -> Case:
         graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, grown=True)
         available = [op for op in ops if schema(op, graph.opset)]
-        growth = _Growth(graph, evaluators, admit)
+        growth = Growth(graph, evaluators, admit)
         length = MAX_NODES
         if chooser.drawing:
             length = chooser.pick("length", list(_LENGTHS), list(_LENGTHS.values()))
@@ -100,11 +100,11 @@ def grown(
                 stuck = slot > _SLOTS // 4 and len(graph.fragments) == 1
                 options, weights = _candidates(graph, lead, [NEUTRAL] if stuck else available)
                 growth.add(chooser.pick(prefix + "op", options, weights), prefix)
-            elif op := chooser.given.get(prefix + "op"):
-                growth.add(chooser.pick(prefix + "op", [op]), prefix)
+            else:
+                growth.add_again(prefix)
         if len(graph.fragments) < (2 if chooser.drawing else 1):
             raise Rejected("no connected graph came of these choices")
-        return graph.case(growth.outputs())
+        return growth.case()
 
     return build
 
@@ -121,11 +121,27 @@ def _candidates(graph: GraphDraw, lead: str, ops: Sequence[str]) -> tuple[Sequen
     return ops, weights
 
 
-class _Growth:
-    def __init__(self, graph: GraphDraw, evaluators: Sequence[Evaluate], admit: Admit) -> None:
+def by_commonness(ops: Sequence[str]) -> tuple[list[str], list[int]]:
+    """The ops with their weights, the plainest first."""
+    ordered = sorted(ops, key=lambda op: (op not in _COMMON, op))
+    return ordered, [8 if op in _COMMON else 1 for op in ordered]
+
+
+class Growth:
+    def __init__(
+        self, graph: GraphDraw, evaluators: Sequence[Evaluate], admit: Admit = lambda nodes: True
+    ) -> None:
+        self.size = 0
+        """How many of the ops that were added have stayed."""
         self._graph, self._evaluators, self._admit = graph, evaluators, admit
         self._results: dict[str, str] = {}
         self._nodes = 0
+
+    def add_again(self, prefix: str) -> None:
+        """Add what the given answers have in this slot, if anything."""
+        chooser = self._graph.chooser
+        if op := chooser.given.get(prefix + "op"):
+            self.add(chooser.pick(prefix + "op", [op]), prefix)
 
     def add(self, op: str, prefix: str) -> None:
         graph = self._graph
@@ -143,6 +159,7 @@ class _Growth:
             graph.chooser.forget(prefix)
             return
         self._nodes += nodes
+        self.size += 1
         graph.fragments.append(fragment)
         graph.pool |= fragment.drawn
         for index, (name, array) in enumerate(zip(fragment.results, arrays, strict=True)):
@@ -168,7 +185,10 @@ class _Growth:
                 return arrays
         raise Rejected("the node has no finite, moderate results")
 
-    def outputs(self) -> list[str]:
+    def case(self) -> Case:
+        return self._graph.case(self._outputs())
+
+    def _outputs(self) -> list[str]:
         """Every result that nothing reads, and some of those that something does."""
         read = {tensor.name for fragment in self._graph.fragments for tensor in fragment.reads}
         pick = self._graph.chooser.pick

@@ -7,7 +7,6 @@ import pytest
 
 from cli import convfuzz
 from convfuzz.campaign.options import Settings
-from convfuzz.reporting.words import model_text
 from convfuzz.store.folders import read
 from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.kinds import KINDS
@@ -16,6 +15,7 @@ from convfuzz.verdicts.verdict import Test as Kind
 from convfuzz_strategies.cases import rebuilt
 from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.predicates import from_key
+from convfuzz_strategies.printing import model_text
 from convfuzz_strategies.schemas import OPSETS
 from seeded import drawn_by
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from convfuzz.reporting.words import model_text
 from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.verdict import Outcome
 from convfuzz_strategies.cases import one_node, rebuilt
+from convfuzz_strategies.printing import model_text
 from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import PADDLE_DTYPES
 from convfuzz_strategies.traits import node_traits

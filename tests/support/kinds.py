@@ -9,7 +9,7 @@ from cli import convfuzz, environment
 from convfuzz.store.folders import read
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz_strategies.cases import one_node
-from convfuzz_strategies.choices import Chooser, Rejected
+from convfuzz_strategies.choices import Chooser, Rejected, hashed
 from convfuzz_strategies.concrete import case_of
 from models import feeds_for, parsed
 
@@ -40,7 +40,7 @@ def drawn(op, test, count):
     builder, draws, cases = KINDS[test].adapted(one_node(op)), random.Random(op), []
     for _ in range(4 * count):
         try:
-            cases.append(builder(Chooser({}, draws.randbytes(256))))
+            cases.append(builder(Chooser({}, hashed(draws.randbytes(16)))))
         except Rejected:
             continue
         if len(cases) == count:

@@ -1,0 +1,115 @@
+"""A campaign's verdict as an assertion, for tests written with `convfuzz_strategies`."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import threading
+import traceback
+import unittest
+from collections.abc import Callable
+from typing import Any, NoReturn, cast
+
+import hypothesis
+import onnx
+
+from convfuzz.campaign.options import read_settings
+from convfuzz.sandbox.process import CallError, Sandbox
+from convfuzz.targets.service import Service
+from convfuzz.targets.target import Target
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.kinds import KINDS
+from convfuzz.verdicts.verdict import Outcome, Test, Verdict
+from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.printing import array_text
+from convfuzz_strategies.public import ModelCase
+
+__all__ = ["assert_converts"]
+
+Prepare = Callable[[onnx.ModelProto], Callable[..., Any]]
+
+_LOCK = threading.Lock()
+
+
+def assert_converts(
+    prepare: Prepare | str,
+    case: ModelCase,
+    *,
+    python: str | os.PathLike[str] | None = None,
+    mode: str | None = None,
+) -> None:
+    """Raise AssertionError if the converter is wrong on the case, or fails on it.
+
+    A callable runs in this process. A name, as `--target` takes it, runs in a sandbox, under the
+    interpreter `python` if one is given. A case that is unsupported or undecided is no pass:
+    Hypothesis draws another, and any other test is skipped.
+    """
+    __tracebackhide__ = True
+    if not isinstance(prepare, str) and (python or mode):
+        raise TypeError("python and mode need a target's name, such as 'module:prepare'")
+    judged = case.drawn or case_of(case.model, case.inputs)
+    with _LOCK:
+        if isinstance(prepare, str):
+            judge = _judge(os.getpid(), prepare, python and os.fspath(python), mode)
+        else:
+            judge = _judge(os.getpid(), None)
+            judge.sandbox = cast(Sandbox, _InProcess(prepare))
+        verdict = KINDS[Test.VALUES].examine(judge, judged)
+    if verdict.outcome == Outcome.FAIL:
+        raise AssertionError(_report(case, verdict))
+    if verdict.outcome != Outcome.PASS:
+        _give_up(verdict)
+
+
+@functools.cache
+def _judge(
+    process: int, name: str | None, python: str | None = None, mode: str | None = None
+) -> Judge:
+    """One for each target, until this process ends. Without a name, it is for callables."""
+    settings = read_settings()
+    if name is None:
+        tolerances = {str(dtype): error for dtype, error in settings.tolerances.items()}
+        judge = Judge(Target(tolerances=tolerances), sandbox=cast(Sandbox, _InProcess()))
+    else:
+        judge = Judge(
+            settings.overridden(target=name, target_python=python, mode=mode).chosen_target()
+        )
+    atexit.register(judge.close)
+    return judge.__enter__()
+
+
+class _InProcess:
+    """Stands where a target's sandbox would, so that closures, mocks and debuggers work."""
+
+    def __init__(self, prepare: Prepare | None = None) -> None:
+        self._prepare = prepare
+
+    def call(self, method: str, *arguments: Any, timeout: float) -> Any:
+        assert self._prepare is not None
+        try:
+            return getattr(Service(self._prepare), method)(*arguments)
+        except NotImplementedError as error:
+            return CallError("unsupported", str(error))
+        except Exception as error:
+            trace = "".join(traceback.format_exception(error))
+            return CallError("raised", str(error), type(error).__name__, trace=trace)
+
+    def wait_until_ready(self) -> None:
+        """There is no process to wait for, to refresh or to close."""
+
+    refresh = close = wait_until_ready
+
+
+def _report(case: ModelCase, verdict: Verdict) -> str:
+    lines = [verdict.detail, "", repr(case)]
+    for side, arrays in (("expected", verdict.expected), ("actual", verdict.actual)):
+        lines += [f"{side} {array_text(array)}" for array in arrays or ()]
+    return "\n".join([*lines, verdict.trace]).rstrip()
+
+
+def _give_up(verdict: Verdict) -> NoReturn:
+    if hypothesis.currently_in_test_context():
+        hypothesis.event(f"convfuzz: {verdict.outcome}")
+        hypothesis.reject()
+    raise unittest.SkipTest(f"{verdict.outcome}: {verdict.detail}")

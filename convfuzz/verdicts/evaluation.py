@@ -1,0 +1,60 @@
+"""What builders need of the oracles while they draw: the results of nodes, and output types."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import threading
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect, on_threshold
+from convfuzz.targets.target import Target
+from convfuzz.verdicts.consensus import Answer, Oracles
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.grower import Evaluate
+
+
+class Evaluation:
+    """Keeps every result, since a case is built again for each step of shrinking."""
+
+    def __init__(self, oracles: Oracles, lock: threading.Lock | None = None) -> None:
+        self._oracles, self._lock = oracles, lock or threading.Lock()
+        self._kept: dict[tuple[object, ...], Sequence[np.ndarray] | None] = {}
+        self.evaluators: list[Evaluate] = [
+            functools.partial(self._results, oracle) for oracle in (RUNTIME, REFERENCE)
+        ]
+
+    def _results(self, oracle: str, case: Case) -> Sequence[np.ndarray] | None:
+        if known_defect(oracle, case.nodes) or on_threshold(case.nodes):
+            return None
+        key = oracle, case.serialized, *((x.shape, x.tobytes()) for x in case.feeds.values())
+        if key not in self._kept:
+            with self._lock:
+                answer = self._oracles.ask(oracle, case.serialized, case.feeds)
+            self._kept[key] = answer.results if isinstance(answer, Answer) else None
+        return self._kept[key]
+
+    def typed_model(self, case: Case) -> onnx.ModelProto | None:
+        """The model as a target gets it; None if no oracle can run it."""
+        with self._lock:
+            poll = self._oracles.first_vote(case)
+            if not poll.answers:
+                self._oracles.consult(REFERENCE, case, poll)
+        return onnx.ModelProto.FromString(poll.answers[0].model) if poll.answers else None
+
+
+def outside_campaign() -> Evaluation:
+    """On oracles that start at the first call, and stay until this process ends."""
+    return Evaluation(*_oracles_of(os.getpid()))
+
+
+@functools.cache
+def _oracles_of(process: int) -> tuple[Oracles, threading.Lock]:
+    oracles = Oracles(Target())
+    atexit.register(oracles.sandbox.close)
+    oracles.sandbox.wait_until_ready()
+    return oracles, threading.Lock()
