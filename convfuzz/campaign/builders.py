@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from convfuzz.campaign.units import Context, Subject
+from convfuzz.oracles.client import Oracles
 from convfuzz.triage.knowledge import Knowledge
-from convfuzz.verdicts.consensus import Oracles
 from convfuzz.verdicts.evaluation import Evaluation
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz_strategies.cases import Builder

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import multiprocessing
 import multiprocessing.connection
@@ -18,6 +17,7 @@ from typing import Any, Protocol
 from convfuzz.campaign.units import Result, Unit
 from convfuzz.campaign.worker import Worker
 from convfuzz.errors import BrokenError
+from convfuzz.sandbox.lifetime import die_with_parent
 from convfuzz.targets.target import Target
 
 Versions = Mapping[str, Mapping[str, str]]
@@ -42,14 +42,6 @@ class Executor(Protocol):
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-
-
-def die_with_parent() -> None:
-    if sys.platform == "linux":
-        parent, set_parent_death_signal = os.getppid(), 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL)
-        if os.getppid() != parent:
-            os._exit(1)
 
 
 class LocalExecutor:

@@ -17,12 +17,12 @@ from convfuzz.check.inputs import Feeds, Inputs
 from convfuzz.check.pieces import Pieces, returning, tensor_results
 from convfuzz.converter.frontend.graphs import nodes_of
 from convfuzz.errors import UsageError
+from convfuzz.oracles.client import Answer
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
 from convfuzz.sandbox.process import MEMORY, CallError
 from convfuzz.store.records import Checked, Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Found
-from convfuzz.verdicts.consensus import Answer
 from convfuzz.verdicts.differences import layout_difference, relative_error
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import doubles, is_float

@@ -11,12 +11,13 @@ import onnx
 from convfuzz.check import shrinking
 from convfuzz.check.pieces import Pieces, returning, tensor_results
 from convfuzz.converter.frontend.graphs import copy_of
+from convfuzz.oracles.client import Answer
 from convfuzz.sandbox.process import CallError
 from convfuzz.triage.finding import Found
 from convfuzz.triage.triage import found, graph_trigger, unshrunk
-from convfuzz.verdicts.consensus import Answer
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.rounding import second_look
 from convfuzz.verdicts.tolerance import Tolerance, distance
 from convfuzz.verdicts.verdict import Kind, Outcome, Test, Verdict
 from convfuzz_strategies.graph import Case
@@ -50,7 +51,7 @@ class Divergence:
         exposed = returning(self._whole.model, names, {})
         values = self._judge.oracles.ask(self._answer.oracle, exposed, self._whole.feeds)
         if isinstance(values, CallError):
-            verdict = self._judge.against(self._whole, self._answer.results, self._answer.oracle)
+            verdict = self._judge.verdict(self._whole, both=False)
             return self._by_whole(verdict, f"the oracle cannot show each node's results ({values})")
         pieces = Pieces(
             self._whole.model, self._whole.feeds, dict(zip(names, values.results, strict=True))
@@ -87,7 +88,11 @@ class Divergence:
                 return Explanation(Outcome.UNDECIDED, f"{right}, but the model is random")
             quantised = any(node.op_type in _QUANTISING for node in pieces.nodes)
             rounds = failed.symptom.kind == Kind.VALUE and not quantised and not unverified
-            if rounds and judge.oracles.only_rounding(self._whole, failed.actual, self._answer):
+            assert failed.tolerance is not None
+            look = second_look(
+                judge.oracles, self._whole, failed.actual, [self._answer], failed.tolerance
+            )
+            if rounds and not look.difference and not look.doubt:
                 return Explanation(
                     Outcome.PASS, f"the oracle's own rounding errs as much, and {right}"
                 )
@@ -101,7 +106,7 @@ class Divergence:
                 message = f"that is drift: it starts at {node}, where {moved}, and {right}"
                 return Explanation(Outcome.PASS, message, node, drift=True)
             tipping = rounds and self._steps(pieces, start)
-            if tipping and judge.oracles.unsettled(self._whole, failed.actual, self._answer):
+            if tipping and look.doubt:
                 reason = f"{right}, but at {node} a computed value sits on a threshold"
                 return Explanation(Outcome.UNDECIDED, reason, node)
         return self._of_several(pieces, right)

@@ -12,11 +12,11 @@ from pathlib import Path
 
 import onnx
 
-from convfuzz.campaign.executors import die_with_parent
 from convfuzz.cli.main import main
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend import loading
 from convfuzz.converter.frontend.external_data import all_tensors
+from convfuzz.sandbox.lifetime import die_with_parent
 from convfuzz.sandbox.process import MEMORY
 
 

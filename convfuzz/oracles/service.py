@@ -15,6 +15,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 from convfuzz.converter.frontend.graphs import copy_of, default_import
 from convfuzz.oracles.rewrites.jitter import Jitter, add_jitter
 from convfuzz.oracles.rewrites.signedness import with_unsigned_factors
+from convfuzz.oracles.rewrites.structure import inlined, with_made_outputs
 from convfuzz.oracles.rewrites.upgrades import relabelled, upgraded
 from convfuzz.sandbox import wire
 
@@ -50,6 +51,8 @@ class Service:
         model = onnx.ModelProto.FromString(content)
         inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
         untyped = not all(output.HasField("type") for output in model.graph.output)
+        if jitter:
+            model = inlined(model)
         inferred = _inferred(model, strict=untyped) if untyped or jitter else model
         if jitter:
             add_jitter(model := inferred, Jitter(**jitter))
@@ -67,6 +70,19 @@ class Service:
             self._kept = {(oracle, content): self._loaded(oracle, model, model, inputs)}
         results = self._kept[oracle, content].run(None, inputs)
         return [wire.packed(array) for array in _arrays(results)]
+
+    def typed(self, content: bytes) -> bytes:
+        """The model with the dtypes and ranks that shape inference gives its outputs."""
+        model = onnx.ModelProto.FromString(content)
+        guesses = _inferred(model, strict=True).graph.output
+        for index, (output, guess) in enumerate(zip(model.graph.output, guesses, strict=True)):
+            known = guess.type.tensor_type
+            if not known.elem_type:
+                raise NotImplementedError("an output is not a tensor")
+            sizes = [f"out{index}_{axis}" for axis in range(len(known.shape.dim))]
+            shape = sizes if known.HasField("shape") else None
+            output.type.CopyFrom(helper.make_tensor_type_proto(known.elem_type, shape))
+        return model.SerializeToString()
 
     def narrowed(self, content: bytes, wide: list[wire.Packed]) -> tuple[list[wire.Packed], bytes]:
         """As `answer`, for results that were computed in a wider type than the model's."""
@@ -87,11 +103,15 @@ class Service:
         inputs: dict[str, np.ndarray],
     ) -> onnxruntime.InferenceSession | ReferenceEvaluator:
         if oracle == "reference":
+            inferred = with_made_outputs(inlined(inferred))
             old = default_import(model).version < _REFERENCE_OPSET
             return ReferenceEvaluator(upgraded(inferred, _REFERENCE_OPSET) if old else inferred)
         if any(array.dtype.name == "bfloat16" for array in inputs.values()):
             raise NotImplementedError("onnxruntime takes no bfloat16 arrays")
-        model, opset = with_unsigned_factors(model), default_import(model).version
+        model, opset = (
+            with_made_outputs(with_unsigned_factors(model)),
+            default_import(model).version,
+        )
         if opset > _RUNTIME_OPSET:
             model = relabelled(model, _RUNTIME_OPSET) or model
         try:

@@ -10,11 +10,11 @@ import onnx
 from convfuzz.reporting.bug_report import bug_report
 from convfuzz.reporting.model import FindingReport
 from convfuzz.targets.target import Target
-from convfuzz.verdicts.consensus import is_free, is_scaled
 from convfuzz.verdicts.gradients import tolerance_for
 from convfuzz.verdicts.invalid import refusal_pattern
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import TOLERANCES
+from convfuzz.verdicts.tolerances import rule_for
 from convfuzz.verdicts.verdict import Kind, Reproducer, Test
 from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
 from convfuzz_strategies.printing import model_text
@@ -64,7 +64,9 @@ def _judging(finding: FindingReport, reproducer: Reproducer, target: Target) -> 
             "gradient tolerance": tolerance_for(case, target.tolerances),
         }
     return {
-        "scaled": is_scaled(case),
-        "fixed values": not is_free(case),
-        "unjudged": finding.detail if is_free(case) and finding.kind == Kind.VALUE else "",
+        "scaled": rule_for(case) == "scale",
+        "fixed values": rule_for(case) != "free",
+        "unjudged": finding.detail
+        if rule_for(case) == "free" and finding.kind == Kind.VALUE
+        else "",
     }

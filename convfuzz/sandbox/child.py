@@ -1,6 +1,7 @@
 """The sandbox process. It imports a service once, then forks a runner whenever it is asked to.
 
-A crash or a kill thus costs a fork, not another import of Paddle.
+A crash or a kill thus costs a fork, not another import of Paddle. For a service that does not
+survive a fork, the process answers the calls itself.
 
     python child.py CONTROL_FD SCRATCH_FOLDER
 """
@@ -8,7 +9,6 @@ A crash or a kill thus costs a fork, not another import of Paddle.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import gc
 import importlib
 import importlib.util
@@ -19,6 +19,7 @@ import signal
 import socket
 import sys
 import sysconfig
+import threading
 import traceback
 import warnings
 from pathlib import Path
@@ -26,12 +27,6 @@ from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parents[1]
 _LIBRARIES = ("/paddle/", "/numpy/", "/onnx/", "/onnxruntime/", "/decorator", "<frozen ")
-
-
-def _die_with_parent(enabled: bool = True) -> None:
-    if sys.platform == "linux":
-        set_parent_death_signal = 1
-        ctypes.CDLL(None).prctl(set_parent_death_signal, signal.SIGKILL if enabled else 0)
 
 
 def _import_convfuzz() -> None:
@@ -95,16 +90,25 @@ def _serve(service: Any, channel: socket.socket) -> None:
 
 def _supervise(control: socket.socket) -> None:
     from convfuzz.sandbox import wire
+    from convfuzz.sandbox.lifetime import die_with_parent
 
-    module, arguments, memory = wire.receive(control)
+    die_with_parent()
+    module, arguments, memory, forks = wire.receive(control)
     try:
         service = importlib.import_module(module).Service(*arguments)
     except BaseException as error:
         control.sendall(wire.framed(_described(error)))
         return
+    ready = wire.framed(
+        ("ok", len(list(Path("/proc/self/task").glob("*"))) or threading.active_count())
+    )
+    if not forks:
+        _limit_memory(memory)
+        control.sendall(ready)
+        _serve(service, control)
     # From here on the end of `control` tells of the owner's death, and leaves time to clean up.
-    _die_with_parent(False)
-    control.sendall(wire.framed(("ok", None)))
+    die_with_parent(False)
+    control.sendall(ready)
     gc.freeze()  # Or each runner's collector would walk, and so copy, all that the imports made.
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         runner = os.fork()
@@ -112,7 +116,7 @@ def _supervise(control: socket.socket) -> None:
             try:
                 control.close()
                 os.setpgid(0, 0)
-                _die_with_parent()
+                die_with_parent()
                 _limit_memory(memory)
                 _serve(service, socket.socket(fileno=descriptors[0]))
             finally:
@@ -129,7 +133,6 @@ def _supervise(control: socket.socket) -> None:
 
 
 def main() -> None:
-    _die_with_parent()
     descriptor, scratch = int(sys.argv[1]), sys.argv[2]
     if Path(sys.path[0]).resolve() == Path(__file__).resolve().parent:
         del sys.path[0]  # Its files would shadow packages.

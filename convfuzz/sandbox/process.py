@@ -51,9 +51,18 @@ class Sandbox:
     """Calls the methods of the class `Service` in a module, which only the child imports."""
 
     def __init__(
-        self, module: str, arguments: tuple[Any, ...], python: str | None, memory: int = MEMORY
+        self,
+        module: str,
+        arguments: tuple[Any, ...],
+        python: str | None,
+        memory: int = MEMORY,
+        forks: bool = True,
     ) -> None:
-        self._launch = (module, arguments, memory)
+        self.launch = (module, arguments, python, memory)
+        self.forks = forks
+        """If not, each runner is a process of its own, and costs an import."""
+        self.threads = 1
+        """How many the process had once the service was loaded."""
         self._python = python or sys.executable
         self._start()
 
@@ -83,8 +92,9 @@ class Sandbox:
         self._channel: socket.socket | None = None
         self._ready = False
         self._calls = 0
+        module, arguments, _, memory = self.launch
         with contextlib.suppress(ConnectionError):
-            self._control.sendall(wire.framed(self._launch))
+            self._control.sendall(wire.framed((module, arguments, memory, self.forks)))
 
     def wait_until_ready(self) -> None:
         if self._ready:
@@ -99,21 +109,22 @@ class Sandbox:
             raise BrokenError(f"it did not start within {_START_SECONDS} s") from None
         if reply[0] != "ok":
             raise BrokenError(str(CallError("raised", reply[2], reply[1], *reply[3:])))
-        self._ready = True
+        self._ready, self.threads = True, reply[1]
 
     def call(self, method: str, *arguments: Any, timeout: float) -> Any:
         """The method's result, or a `CallError`."""
         self._output = b""
         try:
-            channel = self._channel or self._fork()
+            channel = self._channel or self._runner()
             channel.sendall(wire.framed((method, arguments)))
             reply = self._receive(channel, timeout)
         except TimeoutError:
             self.refresh()
             return CallError("timeout", f"no answer within {timeout:g} s")
         except (EOFError, ConnectionError):
-            status = self.refresh()
             trace = self._printed_text()
+            status = self.refresh()
+            trace = self._printed_text() if self.forks else trace
             if status < 0:
                 return CallError("died", f"killed by {_signal_name(-status)}", trace=trace)
             return CallError("died", f"exited with status {status}", trace=trace)
@@ -127,8 +138,11 @@ class Sandbox:
             return CallError("raised", reply[2], reply[1], *reply[3:])
         return reply[1] if reply[0] == "ok" else CallError("unsupported", reply[1])
 
-    def _fork(self) -> socket.socket:
+    def _runner(self) -> socket.socket:
         self.wait_until_ready()
+        if not self.forks:
+            self._channel = self._control
+            return self._channel
         self._channel, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(self._control, [b"f"], [theirs.fileno()])
@@ -138,16 +152,25 @@ class Sandbox:
         """End the runner, so that the next call meets none of its state. Returns its status."""
         if self._channel is None:
             return 0
+        if not self.forks:
+            with contextlib.suppress(OSError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            status = self._process.wait()
+            self.restart()
+            return status
         channel, self._channel, self._calls = self._channel, None, 0
         try:
             self._control.sendall(b"k")
             return int(self._receive(self._control, _START_SECONDS))
         except (EOFError, OSError):  # The runner took its parent with it.
-            self.close()
-            self._start()
+            self.restart()
             return -signal.SIGKILL
         finally:
             channel.close()
+
+    def restart(self) -> None:
+        self.close()
+        self._start()
 
     def _receive(self, channel: socket.socket, timeout: float) -> Any:
         deadline = time.monotonic() + timeout

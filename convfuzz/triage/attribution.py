@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from convfuzz.oracles.client import Oracles
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.profiles import Profile, parts_of, profile_of
-from convfuzz.verdicts.consensus import Oracles
 from convfuzz.verdicts.verdict import Symptom
 from convfuzz_strategies.graph import Case
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from convfuzz.converter.frontend.graphs import copy_of
+from convfuzz.oracles.client import Answer, Oracles
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
-from convfuzz.verdicts.consensus import Answer, Oracles
 from convfuzz_schemas import op_name
 from convfuzz_strategies.concrete import known_tensors, view_of
 from convfuzz_strategies.graph import Case

@@ -11,9 +11,9 @@ from collections.abc import Sequence
 import numpy as np
 import onnx
 
+from convfuzz.oracles.client import Answer, Oracles
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect, on_threshold
-from convfuzz.targets.target import Target
-from convfuzz.verdicts.consensus import Answer, Oracles
+from convfuzz.verdicts.consensus import Poll
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import Evaluate
 
@@ -41,9 +41,8 @@ class Evaluation:
     def typed_model(self, case: Case) -> onnx.ModelProto | None:
         """The model as a target gets it; None if no oracle can run it."""
         with self._lock:
-            poll = self._oracles.first_vote(case)
-            if not poll.answers:
-                self._oracles.consult(REFERENCE, case, poll)
+            poll = Poll(self._oracles, case, {})
+            poll.consult(both=False)
         return onnx.ModelProto.FromString(poll.answers[0].model) if poll.answers else None
 
 
@@ -54,7 +53,7 @@ def outside_campaign() -> Evaluation:
 
 @functools.cache
 def _oracles_of(process: int) -> tuple[Oracles, threading.Lock]:
-    oracles = Oracles(Target())
+    oracles = Oracles()
     atexit.register(oracles.sandbox.close)
     oracles.sandbox.wait_until_ready()
     return oracles, threading.Lock()

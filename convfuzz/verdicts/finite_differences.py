@@ -10,9 +10,9 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from convfuzz.converter.frontend.graphs import nodes_of
+from convfuzz.oracles.client import Oracles
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect
 from convfuzz.oracles.rewrites import retyping
-from convfuzz.verdicts.consensus import Oracles
 from convfuzz.verdicts.differences import layout_difference
 from convfuzz.verdicts.tolerance import doubles, is_float, scale
 from convfuzz.verdicts.verdict import Arrays

@@ -13,11 +13,11 @@ from dataclasses import replace
 import numpy as np
 from onnx import TensorProto
 
+from convfuzz.oracles.client import Answer
 from convfuzz.oracles.rewrites import retyping
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.process import CallError
 from convfuzz.targets.target import Mode, Target
-from convfuzz.verdicts.consensus import Answer
 from convfuzz.verdicts.differences import worst_of
 from convfuzz.verdicts.finite_differences import Slope, Slopes, is_jagged, sources
 from convfuzz.verdicts.judge import Judge

@@ -9,11 +9,11 @@ import onnx
 from onnx import helper
 
 from convfuzz.converter.frontend.graphs import copy_of
+from convfuzz.oracles.client import Answer
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
 from convfuzz.sandbox.process import CallError
 from convfuzz.targets.target import Mode, Target
-from convfuzz.verdicts.consensus import Answer
-from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.judge import Judge, failure
 from convfuzz.verdicts.verdict import Kind, Outcome, Reproducer, Symptom, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.mutations import BROKEN_RULE, Broken
@@ -68,9 +68,9 @@ def refusal(judge: Judge, case: Case, model: bytes, timeout: float | None = None
         detail, symptom = "the target answers an invalid model", Symptom(Kind.ACCEPTED_INVALID)
         return Verdict(Outcome.FAIL, detail, symptom, model, actual=reply)
     if reply.how != "raised":
-        return judge.compared(case, reply, Answer("", [], model))
+        return failure(case, model, reply)
     if not re.search(refusal_pattern(judge.target), str(reply)):
-        failed = judge.compared(case, reply, Answer("", [], model))
+        failed = failure(case, model, reply)
         return replace(failed, detail=f"the refusal names no node: {failed.detail}")
     return Verdict(Outcome.PASS, model=model)
 
@@ -81,8 +81,8 @@ def refusal_pattern(target: Target) -> str:
     return r"\w+ \d+ node ['\"]" if ours else ""
 
 
-def _brief(failure: CallError) -> str:
-    return " ".join(str(failure).split())[:300]
+def _brief(error: CallError) -> str:
+    return " ".join(str(error).split())[:300]
 
 
 def _unchecked(model: onnx.ModelProto) -> bytes:

@@ -12,18 +12,29 @@ from typing import Self
 import numpy as np
 
 from convfuzz.errors import BrokenError
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, on_threshold
+from convfuzz.oracles.client import Answer, Oracles, has_ranks
+from convfuzz.oracles.defect_table import RUNTIME
 from convfuzz.sandbox import wire
+from convfuzz.sandbox.confirming import ConfirmingSandbox
 from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
-from convfuzz.verdicts.consensus import Answer, Oracles, Poll, is_free
+from convfuzz.verdicts.consensus import Poll, broken_rule
 from convfuzz.verdicts.differences import difference
+from convfuzz.verdicts.rounding import second_look
 from convfuzz.verdicts.signatures import symptom_of
 from convfuzz.verdicts.tolerance import Tolerance
-from convfuzz.verdicts.verdict import Arrays, Difference, Kind, Outcome, Symptom, Verdict
+from convfuzz.verdicts.tolerances import tolerance_for
+from convfuzz.verdicts.verdict import (
+    Arrays,
+    Difference,
+    Kind,
+    Outcome,
+    Reproducer,
+    Symptom,
+    Verdict,
+)
 from convfuzz_strategies.graph import Case
-from convfuzz_strategies.registry import free_result
 
 
 class Judge:
@@ -34,10 +45,10 @@ class Judge:
     ) -> None:
         self.target = target
         arguments = target.implementation, str(target.mode)
-        self.sandbox = sandbox or Sandbox(
+        self.sandbox = sandbox or ConfirmingSandbox(
             "convfuzz.targets.service", arguments, interpreter_for(target), memory
         )
-        self.oracles = Oracles(target, memory)
+        self.oracles = Oracles(target.timeout, memory)
         self._slowest: float | None = None
 
     def __enter__(self) -> Self:
@@ -103,39 +114,54 @@ class Judge:
             if earlier:
                 self.sandbox.refresh()
 
+    def poll(self, case: Case, both: bool = True) -> Poll:
+        poll = Poll(self.oracles, case, self.target.tolerances)
+        poll.consult(both)
+        return poll
+
     def verdict(self, case: Case, *, both: bool = True, timeout: float | None = None) -> Verdict:
         """Without `both`, a target that matches onnxruntime passes without the reference."""
-        poll = self.oracles.first_vote(case)
-        if both or not poll.answers:
-            self.oracles.consult(REFERENCE, case, poll)
-        if not poll.settled:
+        poll = self.poll(case, both)
+        model = poll.answers[0].model if poll.answers else self.oracles.typed(case)
+        if model is None:
             return _undecided(poll)
-        actual = self.run(poll.answers[0].model, case.feeds, timeout)
-        verdict = self.compared(case, actual, poll.answers[0])
-        if verdict.outcome == Outcome.FAIL:
-            self.oracles.consult(REFERENCE, case, poll)
-            if not poll.settled:
-                return _undecided(poll)
-            verdict = self._weighed(case, verdict, poll.answers)
-        lone = len(poll.answers) == 1 and REFERENCE in poll.notes and case.expected is None
-        if verdict.outcome == Outcome.FAIL and lone and self._unconfirmed(case, verdict):
+        return self.weighed(case, poll, model, self.run(model, case.feeds, timeout))
+
+    def weighed(self, case: Case, poll: Poll, model: bytes, actual: Arrays | CallError) -> Verdict:
+        """The verdict on what the target made of the case's typed model."""
+        if poll.settled:
+            verdict = self.compared(case, actual, poll.answers[0], poll.tolerance)
+            if verdict.outcome == Outcome.FAIL:
+                poll.consult()
+        if not poll.settled:
+            return _without_answer(case, poll, model, actual)
+        verdict = self._looked_at_again(case, verdict, poll.answers)
+        if (
+            verdict.difference
+            and poll.lone
+            and _is_float64(case, verdict)
+            and poll.disagree_in_float32()
+        ):
             reason = "one oracle answers in float64, and the two do not agree in float32"
             return Verdict(Outcome.UNDECIDED, reason, oracles=poll.notes)
-        return replace(verdict, oracles=poll.notes, lone=lone)
+        if verdict.outcome == Outcome.PASS and poll.tolerance.unjudged:
+            verdict = replace(verdict, outcome=Outcome.UNDECIDED, detail=poll.reason)
+        return replace(verdict, oracles=poll.notes, lone=poll.lone)
 
-    def against(
-        self,
-        case: Case,
-        expected: Arrays,
-        oracle: str = RUNTIME,
-        tolerance: Tolerance | None = None,
-    ) -> Verdict:
-        """The verdict on a case with typed outputs, whose right results are already known."""
-        answer = Answer(oracle, expected, case.serialized)
-        verdict = self.compared(case, self.run(case.serialized, case.feeds), answer, tolerance)
-        return (
-            self._weighed(case, verdict, [answer]) if verdict.outcome == Outcome.FAIL else verdict
-        )
+    def against(self, case: Case, stored: Reproducer) -> Verdict:
+        """The verdict on a stored case. With no expected results, any answer passes."""
+        actual = self.run(case.serialized, case.feeds)
+        if not stored.expected:
+            if isinstance(actual, CallError):
+                return failure(case, case.serialized, actual)
+            return Verdict(Outcome.PASS, model=case.serialized, actual=actual)
+        answer = Answer(RUNTIME, stored.expected, case.serialized)
+        verdict = self.compared(case, actual, answer, stored.tolerance)
+        # Those results have had their second look, with more knowledge of the case than is stored.
+        judged = stored.tolerance and stored.actual and verdict.actual
+        if judged and not difference(verdict.actual or [], stored.actual or [], Tolerance("exact")):
+            return verdict
+        return self._looked_at_again(case, verdict, [answer])
 
     def compared(
         self,
@@ -144,62 +170,56 @@ class Judge:
         answer: Answer,
         tolerance: Tolerance | None = None,
     ) -> Verdict:
-        """The verdict by the tolerances alone."""
-        tolerance = tolerance or self.oracles.tolerance(case)
-        passed = Verdict(
-            Outcome.PASS, model=answer.model, expected=answer.results, tolerance=tolerance
-        )
+        """The verdict by the tolerance alone."""
+        tolerance = tolerance or tolerance_for(case, self.target.tolerances)
         if isinstance(actual, CallError):
-            if actual.how == "unsupported":
-                return replace(passed, outcome=Outcome.UNSUPPORTED, detail=actual.message)
-            names = [n for node in case.model.graph.node for n in (*node.input, *node.output) if n]
-            symptom = symptom_of(actual, {node.op for node in case.nodes}, names)
-            failed = replace(passed, outcome=Outcome.FAIL, symptom=symptom)
-            return replace(failed, detail=str(actual), trace=actual.trace)
-        found = _difference(case, actual, answer.results, tolerance)
-        if found is None:
-            return replace(passed, actual=actual)
-        failed = replace(passed, outcome=Outcome.FAIL, symptom=Symptom(found.kind))
-        return replace(failed, detail=found.message, actual=actual, difference=found)
+            verdict = failure(case, answer.model, actual)
+        else:
+            found = difference(actual, answer.results, tolerance) or broken_rule(case, actual)
+            verdict = _with(Verdict(Outcome.PASS, model=answer.model, actual=actual), found)
+        return replace(verdict, expected=answer.results, tolerance=tolerance)
 
-    def _weighed(self, case: Case, failed: Verdict, answers: list[Answer]) -> Verdict:
-        """The verdict on a failure, once rounding has had its chance to explain it."""
-        actual, symptom = failed.actual, failed.symptom
-        if actual is None or symptom is None or symptom.kind == Kind.DTYPE or is_free(case):
-            return failed
-        if symptom.kind == Kind.VALUE and (
-            any(
-                not difference(actual, other.results, self.oracles.tolerance(case))
-                for other in answers[1:]
-            )
-            or self.oracles.only_rounding(case, actual, answers[0])
-        ):
-            return replace(failed, outcome=Outcome.PASS, symptom=None, difference=None, detail="")
-        reason = on_threshold(case.nodes) if len(case.nodes) == 1 else None
-        if reason is None and self.oracles.unsettled(case, actual, answers[0]):
-            reason = "the results that differ hang on the last bits of a computed float"
-        if reason is None:
-            return failed
-        return replace(
-            failed, outcome=Outcome.UNDECIDED, symptom=None, difference=None, detail=reason
+    def _looked_at_again(self, case: Case, verdict: Verdict, answers: list[Answer]) -> Verdict:
+        """The verdict, once rounding has had its chance to explain a difference."""
+        if not verdict.difference or verdict.difference.broken_rule:
+            return verdict
+        assert verdict.actual is not None and verdict.tolerance is not None
+        look = second_look(self.oracles, case, verdict.actual, answers, verdict.tolerance)
+        verdict = _with(replace(verdict, tolerance=look.tolerance), look.difference)
+        return (
+            replace(verdict, outcome=Outcome.UNDECIDED, detail=look.doubt)
+            if look.doubt
+            else verdict
         )
 
-    def _unconfirmed(self, case: Case, failed: Verdict) -> bool:
-        """Whether a lone oracle's float64 values lack the backing that they need to fail a case."""
-        if failed.actual is None or failed.symptom == Symptom(Kind.DTYPE):
-            return False
-        arrays = [*(failed.expected or ()), *(a for node in case.nodes for a in node.arrays)]
-        doubles = any(array.dtype == np.float64 for array in arrays)
-        return doubles and not self.oracles.agree_in_float32(case)
+
+def failure(case: Case, model: bytes, error: CallError) -> Verdict:
+    """The verdict on a target that gave no results."""
+    if error.how == "unsupported":
+        return Verdict(Outcome.UNSUPPORTED, error.message, model=model)
+    names = [name for node in case.model.graph.node for name in (*node.input, *node.output) if name]
+    symptom = symptom_of(error, {node.op for node in case.nodes}, names)
+    return Verdict(Outcome.FAIL, str(error), symptom, model, trace=error.trace)
 
 
-def _difference(
-    case: Case, actual: Arrays, expected: Arrays, tolerance: Tolerance
-) -> Difference | None:
-    found = difference(actual, expected, tolerance)
-    free = free_result(case.nodes[0]) if len(case.nodes) == 1 and not found else None
-    problem = free and free.check(case.nodes[0], actual)
-    return Difference(Kind.VALUE, broken_rule=problem) if problem else found
+def _with(verdict: Verdict, found: Difference | None) -> Verdict:
+    if found is None:
+        return replace(verdict, outcome=Outcome.PASS, symptom=None, detail="", difference=None)
+    failed = replace(verdict, outcome=Outcome.FAIL, symptom=Symptom(found.kind))
+    return replace(failed, detail=found.message, difference=found)
+
+
+def _is_float64(case: Case, failed: Verdict) -> bool:
+    arrays = [*(failed.expected or ()), *(array for node in case.nodes for array in node.arrays)]
+    return failed.symptom != Symptom(Kind.DTYPE) and any(x.dtype == np.float64 for x in arrays)
+
+
+def _without_answer(case: Case, poll: Poll, model: bytes, actual: Arrays | CallError) -> Verdict:
+    """A crash, a hang or an error needs no oracle."""
+    # The spec wants a rank for each output, so a target may refuse a model that lacks one.
+    if isinstance(actual, CallError) and (actual.how != "raised" or has_ranks(model)):
+        return replace(failure(case, model, actual), oracles=poll.notes)
+    return _undecided(poll)
 
 
 def _undecided(poll: Poll) -> Verdict:
@@ -214,5 +234,6 @@ def _undecided(poll: Poll) -> Verdict:
         actual=runtime.results,
         oracles=poll.notes,
         disputed=True,
-        difference=difference(runtime.results, reference.results),
+        difference=poll.dispute,
+        tolerance=poll.tolerance,
     )

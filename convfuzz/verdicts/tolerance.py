@@ -44,33 +44,38 @@ class Tolerance:
     largest element. slope: likewise, but an expected NaN is not compared. free: any value will do.
     """
     errors: Mapping[str, float] = field(default_factory=dict)
-    """Relative errors by dtype, in place of the usual ones."""
+    """Relative errors by dtype, in place of the usual ones. They lift "exact" and "step" too."""
     slack: Sequence[float] = ()
     """For each output, an absolute error that is allowed on top: the oracle's own."""
     ranges: Sequence[tuple[int, int, float, float]] = ()
     """(output, flat index, low, high): further values that are right for one element."""
+    unjudged: Sequence[int] = ()
+    """The outputs whose values no oracle vouches for."""
 
     def allowed(self, expected: np.ndarray) -> np.ndarray | float:
         """The absolute error that the rule allows each element."""
-        if self.rule == "exact" or not is_float(expected):
+        name = expected.dtype.name
+        if not is_float(expected) or (self.rule == "exact" and name not in self.errors):
             return 0.0
-        if self.rule == "step":
-            return step(expected)
-        name, values = expected.dtype.name, doubles(expected)
+        values = doubles(expected)
+        # A processor may flush subnormal numbers to zero, but it holds a float16 as a float32.
+        flushed = (
+            0 if name == "float16" else _LEAST_NORMAL[name] * (np.abs(values) < _LEAST_NORMAL[name])
+        )
+        if self.rule == "step" and name not in self.errors:
+            return np.maximum(step(expected), flushed)
         error = self.errors.get(name, TOLERANCES[name])
         if self.rule in ("scale", "slope"):
             floor = _SCALE_FLOOR if self.rule == "scale" else ELEMENT_FLOOR
             return error * max(scale(values), floor)
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
-        if self.rule == "element":
-            return error * np.maximum(sizes, ELEMENT_FLOOR)
-        # A processor may flush subnormal numbers to zero, but it holds a float16 as a float32.
-        least = _LEAST_NORMAL[name] * (error if name == "float16" else 1)
-        return np.maximum(error * sizes, least)
+        if self.rule == "relative":
+            return np.maximum(error * np.maximum(sizes, _LEAST_NORMAL[name]), flushed)
+        return error * np.maximum(sizes, ELEMENT_FLOOR)
 
     def wrong(self, actual: np.ndarray, expected: np.ndarray, output: int = 0) -> np.ndarray:
         """A mask of the elements that are too far off, for two arrays of one dtype and shape."""
-        if self.rule == "free":
+        if self.rule == "free" or output in self.unjudged:
             return np.zeros(expected.shape, bool)
         if is_float(expected):
             slack = self.slack[output] if output < len(self.slack) else 0
@@ -79,10 +84,11 @@ class Tolerance:
             wrong = np.array(actual != expected)
         if self.rule == "slope":
             wrong &= ~np.isnan(expected)
-        for _, index, low, high in (item for item in self.ranges if item[0] == output):
-            value = np.clip(float(actual.flat[index]), -UNBOUNDED, UNBOUNDED)
-            if low <= value <= high or (low, high) == (-UNBOUNDED, UNBOUNDED):
-                wrong.flat[index] = False
+        if ranges := [item[1:] for item in self.ranges if item[0] == output]:
+            places, low, high = (np.array(column) for column in zip(*ranges))  # noqa: B905
+            values = np.clip(doubles(actual).ravel()[places], -UNBOUNDED, UNBOUNDED)
+            anything = (low == -UNBOUNDED) & (high == UNBOUNDED)
+            wrong.flat[places[anything | ((low <= values) & (values <= high))]] = False
         return wrong
 
 

@@ -12,7 +12,7 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
 
 
 def replay(judge: Judge, case: Case, stored: Reproducer) -> Verdict:
-    return judge.against(case, stored.expected, tolerance=stored.tolerance)
+    return judge.against(case, stored)
 
 
 def output_names(case: Case) -> list[str]:

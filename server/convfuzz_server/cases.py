@@ -13,9 +13,9 @@ from onnx import helper, numpy_helper
 from convfuzz.check.pieces import reads
 from convfuzz.reporting.model import ListedFinding
 from convfuzz.verdicts import gradients
-from convfuzz.verdicts.consensus import is_scaled
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import Tolerance
+from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Reproducer, Test
 from convfuzz_server import schemas
 from convfuzz_strategies.concrete import fed_inputs
@@ -44,7 +44,7 @@ def finding_view(
         names = [f"gradient of {name}" for name in float_leaves(case.model, case.feeds)]
         marker = Tolerance("slope", {"float64": allowed}).wrong
         return case_view(reproducer, op, marker, names)
-    tolerance = Tolerance("scale" if is_scaled(case) else "element", tolerances)
+    tolerance = reproducer.tolerance or tolerance_for(case, tolerances)
     return case_view(reproducer, op, tolerance.wrong)
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
+from convfuzz.oracles.client import Answer
 from convfuzz.oracles.defect_table import tables
-from convfuzz.verdicts.consensus import Answer
 from convfuzz.verdicts.differences import difference
 from convfuzz_strategies.concrete import case_of
 from models import assert_gives, feeds_for, parsed, typed
@@ -24,7 +24,7 @@ def test_the_oracle_is_still_wrong_on_the_witness(entry, judges):
     answer = judges["eager"].oracles.ask(entry.oracle, case.serialized, case.feeds)
 
     assert isinstance(answer, Answer), answer
-    assert difference(answer.results, right) or not entry.witness.steady
+    assert difference(answer.results, right)
     assert any(node.op in entry.ops and entry.applies(node) for node in case.nodes)
 
 

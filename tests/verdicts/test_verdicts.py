@@ -10,6 +10,7 @@ from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.signatures import symptom_of
 from convfuzz.verdicts.tolerance import Tolerance
+from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
 from convfuzz_strategies.concrete import case_of
 from models import feeds_for, parsed
@@ -57,6 +58,10 @@ def verdict(judge, graph, opset=18, **inputs):
     return judge.verdict(case_of(model, feeds))
 
 
+def judged(judge, case, actual):
+    return judge.weighed(case, judge.poll(case), case.serialized, actual)
+
+
 @pytest.fixture(scope="module")
 def judge_of(request):
     def made(name):
@@ -71,10 +76,10 @@ def judge_of(request):
 
 
 def test_an_oracle_with_a_known_defect_has_no_vote(judge_of, judges):
-    graph = "(float[3] x) => (float[1] y) { y = ReduceMax(x) }"
+    graph = "(int64[2] x) => (int64[1] y) { y = ReduceSum(x) }"
 
-    sharing_it = verdict(judge_of("honest"), graph, x=[1, np.nan, 2])
-    right = verdict(judges["eager"], graph, x=[1, np.nan, 2])
+    sharing_it = verdict(judge_of("honest"), graph, x=[2**53, 1])
+    right = verdict(judges["eager"], graph, x=[2**53, 1])
 
     assert (sharing_it.outcome, sharing_it.lone) == (Outcome.FAIL, True)
     assert "known defect" in sharing_it.oracles["onnxruntime"]
@@ -177,7 +182,7 @@ def test_a_magnified_error_of_tanh_near_zero_is_no_fault(judges, opset, x, r, ri
         { y = RNN <hidden_size = 1, clip = 3.0> (x, w, r) }"""
     model, judge = parsed(graph, opset), judges["eager"]
     case = case_of(model, feeds_for(model, {"x": x, "w": [1], "r": [r]}))
-    answer = judge.oracles.first_vote(case).answers[0]
+    answer = judge.poll(case, both=False).answers[0]
 
     found = judge.verdict(case)
 
@@ -186,8 +191,7 @@ def test_a_magnified_error_of_tanh_near_zero_is_no_fault(judges, opset, x, r, ri
     assert difference(found.actual, answer.results, Tolerance("scale"))
     assert found.actual[0].ravel()[1] == pytest.approx(right, rel=1e-6)
     far = [answer.results[0] * np.float32(1.5)]
-    assert not judge.oracles.only_rounding(case, far, answer)
-    assert not judge.oracles.unsettled(case, far, answer)
+    assert judged(judge, case, far).outcome == Outcome.FAIL
 
 
 @pytest.mark.parametrize("opset", [13, 24])
@@ -200,13 +204,12 @@ def test_rounding_within_a_branch_is_no_fault_but_excuses_no_large_error(judges,
     }"""
     model, judge = parsed(graph, opset), judges["eager"]
     case = case_of(model, feeds_for(model, {"c": True, "a": [100], "b": [-0.02]}))
-    answer = judge.oracles.first_vote(case).answers[0]
+    answer = judge.poll(case, both=False).answers[0]
 
     # 100.02 is no float16, but onnxruntime does not round it.
     assert answer.results[0] == pytest.approx(-0.02, abs=1e-4)
     assert judge.verdict(case).outcome != Outcome.FAIL
-    assert not judge.oracles.only_rounding(case, [np.float16([3])], answer)
-    assert not judge.oracles.unsettled(case, [np.float16([3])], answer)
+    assert judged(judge, case, [np.float16([3])]).outcome == Outcome.FAIL
 
 
 @pytest.mark.parametrize(("dtype", "stash", "start"), [("float", 16, 9), ("double", 1, 300)])
@@ -238,7 +241,7 @@ def test_rounding_is_gauged_in_a_given_model_whose_operands_are_computed(judges)
     case = case_of(model, feeds_for(model, {"x": [1.1, 2.2, 3.3], "zero": 0, "one": 1}))
     answer = oracles.ask("onnxruntime", case.serialized, case.feeds)
 
-    assert not oracles.only_rounding(case, [answer.results[0] + 1], answer)
+    assert judged(judges["eager"], case, [answer.results[0] + 1]).outcome == Outcome.FAIL
 
 
 def signature(message, op="Relu", name="x0"):
@@ -293,10 +296,10 @@ def test_a_signature_is_the_same_in_any_method_of_generated_code():
     assert first == second != other
 
 
-def test_a_decimal_default_need_not_be_read_as_a_float32(judges):
+def test_a_decimal_default_need_not_be_read_as_a_float32():
     def differs(attributes):
         model = parsed(f"(double[1] x) => (double[1] y) {{ y = HardSigmoid{attributes}(x) }}")
-        tolerance = judges["eager"].oracles.tolerance(case_of(model, {"x": np.ones(1)}))
+        tolerance = tolerance_for(case_of(model, {"x": np.ones(1)}), {})
         return bool(difference([np.array([0.7])], [np.array([0.7000000029802322])], tolerance))
 
     assert (differs(""), differs("<alpha = 0.2>")) == (False, True)

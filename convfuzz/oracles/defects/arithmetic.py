@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
+from convfuzz.oracles.defect_table import PAST_FLOAT32, REFERENCE, RUNTIME, VALUES, Witness, defect
 from convfuzz_strategies.schemas import FLOATS
 from convfuzz_strategies.view import NodeView
 
@@ -17,6 +17,7 @@ _FLOAT32_MAX = float(np.finfo(np.float32).max)
     REFERENCE,
     "Erf",
     reason="float64 is computed only to float32's accuracy",
+    spoils=PAST_FLOAT32,
     witness=Witness(
         13, "(double x) => (double y) { y = Erf(x) }", {"x": 1}, [0.84270079294971486934]
     ),
@@ -29,6 +30,7 @@ def erf_in_float64(node: NodeView) -> bool:
     RUNTIME,
     "Pow",
     reason="an int64 power is computed in float64, which rounds it past 2**53",
+    spoils=VALUES,
     witness=Witness(
         15, "(int64 x, int64 n) => (int64 y) { y = Pow(x, n) }", {"x": 3, "n": 39}, [3**39]
     ),
@@ -45,6 +47,7 @@ def power_past_2_53(node: NodeView) -> bool:
     REFERENCE,
     "Pow",
     reason="with a float exponent, an int64 power is rounded past 2**53",
+    spoils=VALUES,
     witness=Witness(
         15, "(int64 x, float n) => (int64 y) { y = Pow(x, n) }", {"x": 3, "n": 39}, [3**39]
     ),
@@ -59,8 +62,8 @@ _ODD_WITNESS = Witness(
 )
 
 
-@defect(RUNTIME, "Pow", reason=_ODD, witness=_ODD_WITNESS)
-@defect(REFERENCE, "Pow", reason=_ODD, witness=_ODD_WITNESS)
+@defect(RUNTIME, "Pow", reason=_ODD, witness=_ODD_WITNESS, spoils=VALUES)
+@defect(REFERENCE, "Pow", reason=_ODD, witness=_ODD_WITNESS, spoils=VALUES)
 def odd_exponent_past_2_53(node: NodeView) -> bool:
     base, exponent = node.arrays
     if base.dtype.name not in FLOATS or exponent.dtype != np.int64:

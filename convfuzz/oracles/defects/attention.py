@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Spoils, Witness, defect
 from convfuzz_strategies.view import NodeView
 
 
@@ -28,6 +28,7 @@ def _even_scores(opset: int, mask: str, values: list, attributes: str, y: list) 
     REFERENCE,
     "Attention",
     reason="it applies softcap to the raw product that qk_matmul_output_mode 0 asks for",
+    spoils=Spoils(outputs=(3,)),
     witness=Witness(
         23,
         "(float[1,1,1,1] x) => (float[1,1,1,1] y, float[1,1,1,1] k, float[1,1,1,1] v,"
@@ -69,6 +70,7 @@ def one_mask_column(node: NodeView) -> bool:
     RUNTIME,
     "Attention",
     reason="its qk_matmul_output_mode 2 shows masked scores as the least finite number, not -inf",
+    spoils=Spoils(outputs=(3,)),
     witness=Witness(
         23,
         "(float[1,1,2,1] x) => (float[1,1,2,1] y, float[1,1,2,1] k, float[1,1,2,1] v,"

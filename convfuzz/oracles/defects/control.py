@@ -139,7 +139,6 @@ def batched(node: NodeView) -> bool:
         }""",
         {"s": [7654321], "x": []},
         [[7654321]],
-        steady=False,
     ),
 )
 def batched_and_empty(node: NodeView) -> bool:

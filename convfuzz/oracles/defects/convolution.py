@@ -4,7 +4,16 @@ from __future__ import annotations
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
+from convfuzz.oracles.defect_table import (
+    PAST_FLOAT32,
+    REFERENCE,
+    RUNTIME,
+    VALUES,
+    Leeway,
+    Witness,
+    defect,
+    threshold,
+)
 from convfuzz_strategies.ops.sliding import SAME, Axis, axes_of
 from convfuzz_strategies.view import NodeView
 
@@ -42,7 +51,6 @@ def same_crops(node: NodeView) -> bool:
         "(uint8[1,0,2000] x, uint8[1,0,1] w) => (int32[1,1,2000] y) {y = ConvInteger(x, w)}",
         {"x": [], "w": []},
         [[0] * 2000],
-        steady=False,
     ),
 )
 def no_channels(node: NodeView) -> bool:
@@ -110,6 +118,7 @@ def dilated_volume(node: NodeView) -> bool:
     REFERENCE,
     "DeformConv",
     reason="float64 is interpolated with the precision of float32",
+    spoils=PAST_FLOAT32,
     witness=Witness(
         22,
         """(double[1,1,2,2] x, double[1,1,1,1] w, double[1,2,1,1] offset) => (double[1,1,1,1] y)
@@ -146,16 +155,18 @@ def _unrounded(node: NodeView) -> np.ndarray:
     return sums * x_scale * w_scale / y_scale
 
 
-def _has_tie(node: NodeView, within: float) -> bool:
-    """Whether a result that may not saturate is this close to a tie, relative to its size."""
+def _ties(node: NodeView, within: float) -> np.ndarray:
+    """The results that may not saturate, and are this close to a tie, relative to their size."""
     values = np.abs(_unrounded(node))
-    return bool(((values < 256) & (np.abs(values % 1 - 0.5) <= within * values)).any())
+    near = (values < 256) & (np.abs(values % 1 - 0.5) <= within * values)
+    return near.reshape(*near.shape[:2], *(axis.windows for axis in _axes(node)))
 
 
 @defect(
     REFERENCE,
     "QLinearConv",
     reason="an odd zero point is added before rounding, so ties go the other way",
+    spoils=VALUES,
     witness=Witness(
         10,
         """(uint8[1,1,1] x, float one, uint8 zero, uint8[1,1,1] w, float half, uint8 odd)
@@ -165,7 +176,7 @@ def _has_tie(node: NodeView, within: float) -> bool:
     ),
 )
 def tie_with_odd_zero_point(node: NodeView) -> bool:
-    return node.values("y_zero_point")[0] % 2 == 1 and _has_tie(node, 0)
+    return node.values("y_zero_point")[0] % 2 == 1 and bool(_ties(node, 0).any())
 
 
 @defect(
@@ -202,8 +213,18 @@ def zero_points_on_the_wrong_axis(node: NodeView) -> bool:
     return node.x.ndim > 4 and len(set(node.values("w_zero_point"))) > 1
 
 
-@threshold("QLinearConv", reason="a scaled sum lies within rounding error of a tie")
-def near_tie(node: NodeView) -> bool:
+@threshold(
+    "QLinearConv",
+    reason="a scaled sum lies within rounding error of a tie",
+    witness=Witness(
+        10,
+        """(uint8[1,1,2] x, float one, uint8 zero, uint8[1,1,1] w, float tenth)
+        => (uint8[1,1,2] y) {y = QLinearConv(x, one, zero, w, tenth, zero, one, zero)}""",
+        {"x": [5, 20], "one": 1, "zero": 0, "w": [1], "tenth": 0.1},
+        [[1, 2]],
+    ),
+)
+def near_tie(node: NodeView) -> Leeway:
     scales = np.concatenate([node.values(f"{name}_scale") for name in "xwy"])
     exact = (np.frexp(scales)[0] == 0.5).all()
-    return not exact and _has_tie(node, 5e-7)
+    return Leeway() if exact else Leeway(_ties(node, 5e-7))

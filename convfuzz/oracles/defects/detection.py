@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import RUNTIME, Witness, defect, threshold
+from convfuzz.oracles.defect_table import RUNTIME, VALUES, Leeway, Witness, defect, span, threshold
 from convfuzz_strategies.view import NodeView
 
 
@@ -15,43 +15,73 @@ def _is_short(value: float) -> bool:
     return value * 256 % 1 == 0
 
 
-@threshold("RoiAlign", reason="a sample count or position is within rounding error of a limit")
-def sample_on_threshold(node: NodeView) -> bool:
+def _in_regions(node: NodeView, marked: np.ndarray, images: np.ndarray) -> Leeway:
+    """A marked bin may take in other pixels of its image."""
+    if not marked.any():
+        return Leeway()
+    return Leeway(marked, span(node.x, (2, 3))[images.astype(np.int64)])
+
+
+@threshold(
+    "RoiAlign",
+    reason="a sample count or position is within rounding error of a limit",
+    witness=Witness(
+        16,
+        """(float[1,1,1,1] x, float[2,4] r, int64[2] b) => (float[2,1,1,1] y)
+        {y = RoiAlign <sampling_ratio = 1> (x, r, b)}""",
+        {"x": [5], "r": [1.1, 0, 1.9, 1, 0, 0, 1, 1], "b": [0, 0]},
+        [[0, 5]],
+    ),
+)
+def sample_on_threshold(node: NodeView) -> Leeway:
     shift = 0.5 * (node.get("coordinate_transformation_mode") == "half_pixel")
     error = {"float16": 1e-2, "bfloat16": 8e-2}.get(node.x.dtype.name, 1e-5)
     corners = node.get("rois").astype(np.float64) * node.get("spatial_scale") - shift
+    marked = np.zeros((len(corners), 1, 1, 1), bool)
     for column, name in enumerate(("output_width", "output_height")):
         bins, size = node.get(name), node.x.shape[3 - column]
-        for start, end in corners[:, column::2].tolist():
+        for region, (start, end) in enumerate(corners[:, column::2].tolist()):
             width = (end - start if shift else max(end - start, 1)) / bins
             exact, samples = _is_short(start) and _is_short(end), node.get("sampling_ratio")
             if not (samples or exact) and start != end and abs(width - round(width)) < error:
-                return True
+                marked[region] = True
             samples = samples or max(math.ceil(width), 1)
             places = start + (np.arange(bins * samples) + 0.5) * width / samples
             at_limit = (np.abs(places[:, None] - [-1, size]) < error).any()
             if at_limit and not (exact and _is_short(width / samples)):
-                return True
-    return False
+                marked[region] = True
+    return _in_regions(node, marked, node.get("batch_indices"))
 
 
-@threshold("MaxRoiPool", reason="the edge of a bin is within rounding error of a whole pixel")
-def bin_on_threshold(node: NodeView) -> bool:
+@threshold(
+    "MaxRoiPool",
+    reason="the edge of a bin is within rounding error of a whole pixel",
+    witness=Witness(
+        21,
+        """(float[1,1,1,64] x, float[2,5] r) => (float[2,1,1,7] y)
+        {y = MaxRoiPool <pooled_shape = [1, 7]> (x, r)}""",
+        {"x": list(range(64)), "r": [0, 0, 0, 56, 0, 0, 0, 0, 6, 0]},
+        [[8, 16, 24, 32, 40, 48, 56, *range(7)]],
+    ),
+)
+def bin_on_threshold(node: NodeView) -> Leeway:
     scaled = node.get("rois")[:, 1:].astype(np.float64) * node.get("spatial_scale")
     corners = np.trunc(scaled + np.sign(scaled) / 2)
+    marked = np.zeros((len(corners), 1, *node.get("pooled_shape")), bool)
     for column, bins in enumerate(reversed(node.get("pooled_shape"))):
         lengths = np.maximum(corners[:, column + 2] - corners[:, column] + 1, 1)[:, None]
         exact = np.arange(bins + 1) * lengths / bins
         rounded = np.arange(bins + 1, dtype=np.float32) * (lengths / bins).astype(np.float32)
-        if ((exact % 1 == 0) & (rounded != exact)).any():
-            return True
-    return False
+        edges = (exact % 1 == 0) & (rounded != exact)
+        marked |= np.expand_dims(edges[:, :-1] | edges[:, 1:], (1, 2 + column))
+    return _in_regions(node, marked, node.get("rois")[:, 0])
 
 
 @defect(
     RUNTIME,
     "MaxRoiPool",
     reason="the maximum of a bin of -inf is the least finite number",
+    spoils=VALUES,
     witness=Witness(
         21,
         "(float[1,1,1,1] x, float[1,5] r) => (float[1,1,1,1] y)"
@@ -64,8 +94,18 @@ def negative_infinity(node: NodeView) -> bool:
     return bool((node.x == -math.inf).any())
 
 
-@threshold("NonMaxSuppression", reason="an overlap is within rounding error of iou_threshold")
-def overlap_on_threshold(node: NodeView) -> bool:
+@threshold(
+    "NonMaxSuppression",
+    reason="an overlap is within rounding error of iou_threshold",
+    witness=Witness(
+        11,
+        """(float[1,2,4] b, float[1,1,2] s, int64[1] most, float[1] iou) => (int64[1,3] y)
+        {y = NonMaxSuppression(b, s, most, iou)}""",
+        {"b": [0, 0, 1, 1, 0, 0, 1, 0.3], "s": [2, 1], "most": [2], "iou": [0.3]},
+        [[0, 0, 0]],
+    ),
+)
+def overlap_on_threshold(node: NodeView) -> Leeway:
     boxes = node.x.astype(np.float64)
     first, second = boxes[..., :2], boxes[..., 2:]
     if node.get("center_point_box"):
@@ -78,4 +118,8 @@ def overlap_on_threshold(node: NodeView) -> bool:
     gaps = np.abs(overlaps - (node.values("iou_threshold") or [0])[0])
     short = (boxes * 8 % 1 == 0).all(-1)
     exact = (gaps == 0) & ((shared == 0) | (short[:, None] & short[:, :, None]))
-    return bool(((gaps < 1e-6) & ~exact & ~np.eye(boxes.shape[1], dtype=bool)).any())
+    if not ((gaps < 1e-6) & ~exact & ~np.eye(boxes.shape[1], dtype=bool)).any():
+        return Leeway()
+    # One more box that is kept may suppress others, and shifts every later row.
+    scores = node.get("scores")
+    return Leeway(True, np.array(scores.shape) - 1.0, sizes=scores.size)

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, Witness, defect, threshold
+from convfuzz.oracles.defect_table import REFERENCE, Leeway, Witness, defect, threshold
 from convfuzz_strategies.view import NodeView
 
 
@@ -33,12 +33,19 @@ def count_beyond_float64(node: NodeView) -> bool:
 
 
 @threshold(
-    "Range", reason="the number of elements depends on how (limit - start) / delta is rounded"
+    "Range",
+    reason="the number of elements depends on how (limit - start) / delta is rounded",
+    witness=Witness(
+        11,
+        "(float start, float limit, float step) => (float[3] y) { y = Range(start, limit, step) }",
+        {"start": 0, "limit": 0.3, "step": 0.1},
+        [[0, 0.1, 0.2]],
+    ),
 )
-def count_on_a_whole_number(node: NodeView) -> bool:
+def count_on_a_whole_number(node: NodeView) -> Leeway:
     start, limit, delta = _operands(node)
     if not isinstance(delta, float) or delta == 0:
-        return False
+        return Leeway()
     kinds = {np.float64, np.float32 if node.x.itemsize < 8 else np.float64}
-    with np.errstate(all="ignore"):
-        return len({float(np.ceil((k(limit) - k(start)) / k(delta))) for k in kinds}) > 1
+    counts = {float(np.ceil((k(limit) - k(start)) / k(delta))) for k in kinds}
+    return Leeway(sizes=len(counts) - 1)

@@ -7,7 +7,7 @@ import math
 import ml_dtypes
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Leeway, Witness, defect, threshold
 from convfuzz_strategies.view import NodeView
 
 _ODD = 2**53 + 1
@@ -88,16 +88,26 @@ def vector_for_rows(node: NodeView) -> bool:
     return zero_point is not None and zero_point.ndim == 1 and zero_point.size > 1
 
 
-@threshold("QLinearMatMul", reason="a result is a tie, up to the rounding of its scales")
-def near_tie(node: NodeView) -> bool:
+@threshold(
+    "QLinearMatMul",
+    reason="a result is a tie, up to the rounding of its scales",
+    witness=Witness(
+        10,
+        """(uint8[2,1] a, float one, uint8 zero, uint8[1,1] b, float tenth)
+        => (uint8[2,1] y) {y = QLinearMatMul(a, one, zero, b, tenth, zero, one, zero)}""",
+        {"a": [5, 20], "one": 1, "zero": 0, "b": [1], "tenth": 0.1},
+        [[1, 2]],
+    ),
+)
+def near_tie(node: NodeView) -> Leeway:
     a, a_scale, a_zero, b, b_scale, b_zero, y_scale, _ = (x.astype(np.float64) for x in node.arrays)
     if all((np.frexp(scale)[0] == 0.5).all() for scale in (a_scale, b_scale, y_scale)):
-        return False  # Powers of two scale exactly.
+        return Leeway()  # Powers of two scale exactly.
     if a_scale.ndim == 1 and a.ndim > 1:
         a_scale, a_zero = a_scale[:, None], a_zero[:, None]
     values = np.abs(((a - a_zero) * a_scale) @ ((b - b_zero) * b_scale) / y_scale)
     slack = 2 * float(ml_dtypes.finfo(node.get("y_scale").dtype).eps) * values
-    return bool(np.any((values < 260) & (np.abs(values % 1 - 0.5) <= slack)))
+    return Leeway((values < 260) & (np.abs(values % 1 - 0.5) <= slack), np.ceil(slack))
 
 
 @defect(

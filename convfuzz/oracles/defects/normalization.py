@@ -7,7 +7,7 @@ import math
 import numpy as np
 from onnx import helper
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
+from convfuzz.oracles.defect_table import PAST_FLOAT32, REFERENCE, RUNTIME, Spoils, Witness, defect
 from convfuzz_strategies.view import NodeView
 
 _BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
@@ -39,6 +39,7 @@ def ignores_stash_type(node: NodeView) -> bool:
     RUNTIME,
     "LayerNormalization",
     reason="the Mean of a row with an infinity is NaN",
+    spoils=Spoils(outputs=(1,)),
     witness=Witness(
         21,
         "(float[3] x, float[3] s) => (float[3] y, float[1] m) { y, m = LayerNormalization(x, s) }",
@@ -109,6 +110,7 @@ def sliding_sum(node: NodeView) -> bool:
     REFERENCE,
     "LRN",
     reason="alpha / size is rounded to float32, even for a float64 input",
+    spoils=PAST_FLOAT32,
     witness=Witness(
         21,
         "(double[1,1] x) => (double[1,1] y) { y = LRN <size = 3, alpha = 1.0, beta = 1.0> (x) }",

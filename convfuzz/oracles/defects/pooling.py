@@ -4,7 +4,15 @@ from __future__ import annotations
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
+from convfuzz.oracles.defect_table import (
+    REFERENCE,
+    RUNTIME,
+    Leeway,
+    Spoils,
+    Witness,
+    defect,
+    threshold,
+)
 from convfuzz_strategies.ops.sliding import SAME, axes_of
 from convfuzz_strategies.values import limits
 from convfuzz_strategies.view import NodeView
@@ -45,6 +53,7 @@ def _has_window_of(node: NodeView, marked: np.ndarray) -> bool:
     "MaxPool",
     "GlobalMaxPool",
     reason="the maximum of a window of -inf is the least finite number",
+    spoils=Spoils(outputs=(0, 1)),
     witness=_row("MaxPool<kernel_shape=[1]>", [-np.inf, 1], [-np.inf, 1]),
 )
 def window_of_minus_infinity(node: NodeView) -> bool:
@@ -85,6 +94,7 @@ def dense_with_pads(node: NodeView) -> bool:
     REFERENCE,
     "MaxPool",
     reason="without strides or dilations, Indices ignore the channel and the kernel's shape",
+    spoils=Spoils(outputs=(1,)),
     witness=Witness(
         22,
         """(float[1,2,1,1] x) => (float[1,2,1,1] y, int64[1,2,1,1] i)
@@ -121,12 +131,33 @@ def same_upper_with_leftover(node: NodeView) -> bool:
     return any(a.auto_pad == "SAME_UPPER" and a.same_padding < 0 for a in axes_of(node))
 
 
-@threshold("MaxPool", reason="the spec does not say which of equal maxima Indices names")
-def tied_maxima(node: NodeView) -> bool:
+@threshold(
+    "MaxPool",
+    reason="the spec does not say which of equal maxima Indices names",
+    witness=Witness(
+        22,
+        """(float[1,1,3] x) => (float[1,1,2] y, int64[1,1,2] i)
+        {y, i = MaxPool<kernel_shape=[2]>(x)}""",
+        {"x": [1, 1, 2]},
+        [[1, 2], [1, 2]],
+    ),
+)
+def tied_maxima(node: NodeView) -> Leeway:
     if not node.wants(1) or not node.x.size:
-        return False
-    planes = np.sort(node.x.astype(np.float64).reshape(*node.x.shape[:2], -1))
-    return bool((planes[..., 1:] == planes[..., :-1]).any())
+        return Leeway()
+    # Axis by axis, each window's maximum and how many of its elements reach that.
+    best, count = node.x.astype(np.float64), np.ones(node.x.shape)
+    for index, axis in enumerate(axes_of(node), 2):
+        windows = [axis.taps(window) for window in range(axis.windows)]
+        peaks = [
+            best.take(taps, index).max(index, keepdims=True, initial=-np.inf) for taps in windows
+        ]
+        counts = [
+            (count.take(taps, index) * (best.take(taps, index) == peak)).sum(index)
+            for taps, peak in zip(windows, peaks, strict=True)
+        ]
+        best, count = np.concatenate(peaks, index), np.stack(counts, index)
+    return Leeway(count > 1, node.x[0, 0].size - 1, outputs=(1,))
 
 
 @defect(

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Leeway, Witness, defect, threshold
 from convfuzz_strategies.view import NodeView
 
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -116,17 +116,30 @@ def coupled_gates(node: NodeView) -> bool:
     return bool(node.get("input_forget"))
 
 
-@threshold("LSTM", reason="the cell state may pass clip, and the spec leaves open if it is clipped")
-def cell_may_pass_clip(node: NodeView) -> bool:
+@threshold(
+    "LSTM",
+    reason="the cell state may pass clip, and the spec leaves open if it is clipped",
+    witness=Witness(
+        14,
+        "(float[1,1,1] x, float[1,4,1] w, float[1,1,1] c) => (float[1,1,1,1] y)"
+        '{ y = LSTM<hidden_size = 1, clip = 1.0>(x, w, w, "", "", x, c) }',
+        {"x": [0], "w": [0] * 4, "c": [8]},
+        [math.tanh(1) / 2],
+    ),
+)
+def cell_may_pass_clip(node: NodeView) -> Leeway:
     if (clip := node.get("clip")) is None:
-        return False
+        return Leeway()
+    # What one step gives feeds every unit of the next, so no element is safe.
+    if _unusual_activations(node):
+        return Leeway(True, np.inf, outputs=(0, 1, 2))
     gate = 1 / (1 + math.exp(-clip))
     cell = _greatest(node, "initial_c")
     for _ in range(node.x.shape[1 if node.get("layout") else 0]):
         cell = gate * (cell + math.tanh(clip))
         if cell > clip:
-            return True
-    return _unusual_activations(node)
+            return Leeway(True, np.inf if node.wants(2) else 2, outputs=(0, 1, 2))
+    return Leeway()
 
 
 @defect(

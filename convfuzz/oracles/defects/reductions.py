@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import math
-
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, VALUES, Witness, defect
 from convfuzz_strategies.view import NodeView
 
 _ODD = 2**53 + 1
@@ -25,6 +23,7 @@ def _axes(node: NodeView) -> tuple[int, ...] | None:
     "ReduceSumSquare",
     "ReduceProd",
     reason="int64 is accumulated in float64, which is inexact past 2**53",
+    spoils=VALUES,
     witness=Witness(
         21, "(int64[2] x) => (int64[1] y) { y = ReduceSum(x) }", {"x": [_ODD, 2]}, [[_ODD + 2]]
     ),
@@ -44,6 +43,7 @@ def accumulates_in_float64(node: NodeView) -> bool:
     REFERENCE,
     "ReduceMean",
     reason="an int64 sum is divided in float64, which is inexact past 2**53",
+    spoils=VALUES,
     witness=Witness(
         21, "(int64[1] x) => (int64[1] y) { y = ReduceMean(x) }", {"x": [_ODD]}, [[_ODD]]
     ),
@@ -56,24 +56,9 @@ def divides_in_float64(node: NodeView) -> bool:
 
 @defect(
     RUNTIME,
-    "ReduceMax",
-    "ReduceMin",
-    reason="a NaN may be skipped, though the spec follows NumPy, where it is the result",
-    witness=Witness(
-        21,
-        "(float[3] x) => (float[1] y) { y = ReduceMax(x) }",
-        {"x": [1, math.nan, 2]},
-        [[math.nan]],
-    ),
-)
-def skips_nan(node: NodeView) -> bool:
-    return bool(np.any(node.x != node.x))
-
-
-@defect(
-    RUNTIME,
     "ReduceLogSumExp",
     reason="version 28 takes Exp in float64 without a shift, which overflows or underflows",
+    spoils=VALUES,
     witness=Witness(
         28, "(float[2] x) => (float[1] y) { y = ReduceLogSumExp(x) }", {"x": [1000, 0]}, [[1000]]
     ),

@@ -8,7 +8,16 @@ from fractions import Fraction
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect, threshold
+from convfuzz.oracles.defect_table import (
+    PAST_FLOAT32,
+    REFERENCE,
+    RUNTIME,
+    VALUES,
+    Leeway,
+    Witness,
+    defect,
+    threshold,
+)
 from convfuzz_strategies.view import NodeView
 
 _OPS = "Resize", "Upsample"
@@ -60,68 +69,97 @@ def _is_short(value: Fraction | float) -> bool:
     return value * 256 % 1 == 0
 
 
-def _inexact_coordinates(axis: _Axis, transform: str) -> np.ndarray:
-    """The x_original of those indices for which floating point may round on the way."""
+def _coordinates(axis: _Axis, transform: str) -> tuple[np.ndarray, int]:
+    """The x_original of each index, and the first index at which floating point may round."""
     index = np.arange(axis.new)
     if transform in ("align_corners", _CROP):
         gaps, last = max(axis.new - 1, 1), axis.old - 1
         step = (Fraction(axis.end) - Fraction(axis.start)) * last / gaps
-        source = axis.start * last + (index + (axis.new == 1) * (transform == _CROP) / 2) * float(
-            step
-        )
-        if not _is_short(axis.start * last):
-            return source
-        return source[:0] if _is_short(step) else source[1:]
+        places = index + (axis.new == 1) * (transform == _CROP) / 2
+        first = (axis.new if _is_short(step) else 1) if _is_short(axis.start * last) else 0
+        return axis.start * last + places * float(step), first
     if not axis.new:
-        return index
+        return index, 0
     symmetric = transform == "half_pixel_symmetric"
     adjustment = axis.new / (axis.scale * axis.old) if symmetric else Fraction(1)
-    if _is_short(axis.scale) and _is_short(1 / axis.scale) and _is_short(adjustment):
-        return index[:0]
+    exact = _is_short(axis.scale) and _is_short(1 / axis.scale) and _is_short(adjustment)
     if transform == "asymmetric":
-        return index[1:] / float(axis.scale)
+        return index / float(axis.scale), axis.new if exact else 1
     offset = axis.old / 2 * float(1 - adjustment) - (transform != "tf_half_pixel_for_nn") / 2
-    return offset + (index + 0.5) / float(axis.scale)
+    return offset + (index + 0.5) / float(axis.scale), axis.new if exact else 0
+
+
+def _inexact_coordinates(axis: _Axis, transform: str) -> np.ndarray:
+    source, first = _coordinates(axis, transform)
+    return source[first:]
 
 
 def _is_near(values: np.ndarray, targets: np.ndarray | float) -> np.ndarray:
     return np.abs(values - targets) <= 1e-6 * np.maximum(np.abs(values), 4)
 
 
-@threshold(*_OPS, reason="a coordinate is within rounding error of a tie or of the image's edge")
-def coordinate_on_threshold(node: NodeView) -> bool:
+@threshold(
+    *_OPS,
+    reason="a coordinate is within rounding error of a tie or of the image's edge",
+    witness=Witness(
+        19,
+        '(float[2] x) => (float[3] y) <int64[1] s = {3}> {y = Resize(x, "", "", s)}',
+        {"x": [1, 2]},
+        [[1, 2, 2]],
+    ),
+)
+def coordinate_on_threshold(node: NodeView) -> Leeway:
     shift = 0.5 * node.get("nearest_mode", "floor").startswith("round")
-    for axis in _axes(node):
-        source = _inexact_coordinates(axis, _transform(node))
-        if (
-            _transform(node) == _CROP
-            and _is_near(source[:, None], np.array([0, axis.old - 1])).any()
-        ):
-            return True
-        # Beyond the outermost pixels, both sides of a threshold read the same one.
-        source = source[(source > -0.25) & (source < axis.old - 0.75)] + shift
-        if (
-            node.get("mode") == "nearest"
-            and axis.old > 1
-            and _is_near(source, source.round()).any()
-        ):
-            return True
-    return False
+    ties = edges = np.zeros([1] * node.x.ndim, bool)
+    low = high = node.x.astype(np.float64)
+    for place, axis in zip(node.values("axes") or range(node.x.ndim), _axes(node), strict=False):
+        source, first = _coordinates(axis, _transform(node))
+        inexact, shape = np.arange(axis.new) >= first, [1] * node.x.ndim
+        shape[place] = axis.new
+        if _transform(node) == _CROP:
+            at_edge = _is_near(source[:, None], np.array([0, axis.old - 1])).any(1)
+            edges = edges | (inexact & at_edge).reshape(shape)
+        if node.get("mode") == "nearest" and axis.old > 1:
+            # Beyond the outermost pixels, both sides of a threshold read the same one.
+            inside = inexact & (source > -0.25) & (source < axis.old - 0.75)
+            ties = ties | (inside & _is_near(source + shift, (source + shift).round())).reshape(
+                shape
+            )
+        # The pixels on both sides of each coordinate.
+        sides = [np.floor(source - 1e-3), source.round(), np.ceil(source + 1e-3)]
+        pixels = [side.clip(0, axis.old - 1).astype(np.int64) for side in sides]
+        low = np.min([low.take(side, place) for side in pixels], 0)
+        high = np.max([high.take(side, place) for side in pixels], 0)
+    if not (ties.any() or edges.any()):
+        return Leeway()
+    # Past the edge, a result is the extrapolation value.
+    return Leeway(ties | edges, np.where(edges | np.isnan(high - low), np.inf, high - low))
 
 
-@threshold(*_OPS, reason="a size times its scale is within rounding error of the next size")
-def size_on_threshold(node: NodeView) -> bool:
+@threshold(
+    *_OPS,
+    reason="a size times its scale is within rounding error of the next size",
+    witness=Witness(
+        19,
+        '(float[10] x) => (float[6] y) <float[1] s = {0.7}> {y = Resize(x, "", s)}',
+        {"x": [1] * 10},
+        [[1] * 6],
+    ),
+)
+def size_on_threshold(node: NodeView) -> Leeway:
     if node.values("sizes") and _policy(node) == "stretch":
-        return False
+        return Leeway()
     shift = 0.5 * bool(node.values("sizes"))
     sizes = np.array([float(a.scale * a.old) for a in _axes(node) if not _is_short(a.scale)])
-    return bool(_is_near(sizes + shift, (sizes + shift).round()).any())
+    near = bool(_is_near(sizes + shift, (sizes + shift).round()).any())
+    return Leeway(sizes=int(near))
 
 
 @defect(
     REFERENCE,
     *_OPS,
     reason="it multiplies the pixel that is not nearest by 0, and clips infinities",
+    spoils=VALUES,
     witness=Witness(
         19,
         '(float[2] x) => (float[4] y) <float[1] s = {2}> {y = Resize(x, "", s)}',
@@ -137,6 +175,7 @@ def not_finite(node: NodeView) -> bool:
     REFERENCE,
     *_OPS,
     reason="it passes integers through float64",
+    spoils=VALUES,
     witness=Witness(
         19,
         '(int64[1] x) => (int64[2] y) <float[1] s = {2}> {y = Resize(x, "", s)}',
@@ -152,6 +191,7 @@ def past_float64(node: NodeView) -> bool:
     REFERENCE,
     "Resize",
     reason="its cubic weights are only float32-accurate",
+    spoils=PAST_FLOAT32,
     witness=Witness(
         19,
         '(double[2] x) => (double[4] y) <int64[1] s = {4}> {y = Resize <mode = "cubic",'

@@ -193,7 +193,11 @@ def multinomial(node: NodeDraw) -> None:
     _seed(node)
 
 
-@recipe("Dropout", free=FreeResult(_check_dropout, when=_drops))
+@recipe(
+    "Dropout",
+    free=FreeResult(_check_dropout, when=_drops),
+    leaves_out={"the mask before version 12": "the spec does not say what it holds in inference"},
+)
 def dropout(node: NodeDraw) -> None:
     ratios = [0.5, 0.0, 0.25, 0.1, 0.75]
     training = None
@@ -208,5 +212,4 @@ def dropout(node: NodeDraw) -> None:
     if training is not None:
         node.param("training_mode", training)
     _seed(node)
-    # No oracle can say what the mask of version 7 holds.
-    node.outputs(1 + node.flag("mask.wanted", 8 if node.version == 7 else 2))
+    node.outputs(1 + (node.version >= 12 and node.flag("mask.wanted", 2)))

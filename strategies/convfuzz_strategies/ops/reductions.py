@@ -119,9 +119,9 @@ def reduce_mean(node: NodeDraw) -> None:
     _reduction(node, node.input(fix=_summable), over_nothing=False)
 
 
-@recipe("ReduceMax", "ReduceMin", rounding="exact")
+@recipe("ReduceMax", "ReduceMin", rounding="exact", leaves_out=NAN_ORDER)
 def reduce_extreme(node: NodeDraw) -> None:
-    _reduction(node, node.input())
+    _reduction(node, node.input(fix=without_nan))
 
 
 @recipe(

@@ -1,0 +1,182 @@
+"""Asks the two oracles in their sandbox. What their answers are worth is for verdicts/ to say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from convfuzz.converter.frontend.graphs import copy_of, graphs, nodes_of
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Spoils, known_defect, spoiled
+from convfuzz.oracles.rewrites import retyping
+from convfuzz.sandbox import wire
+from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
+from convfuzz_schemas import op_name
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.registry import free_result, rounding_of
+
+_NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
+_LEAST_SECONDS = 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Answer:
+    oracle: str
+    results: list[np.ndarray]
+    model: bytes
+    """The model with typed outputs."""
+    spoils: Spoils | None = None
+    """What a known defect takes from it."""
+
+
+@dataclass(frozen=True)
+class Noise:
+    """What to add wherever a node of a model rounds."""
+
+    sizes: Mapping[str, float]
+    """Relative to each value, by dtype."""
+    spare_whole: bool = False
+    """Whether whole numbers stay as they are, since real models count with floats."""
+
+
+class Oracles:
+    def __init__(self, timeout: float = _LEAST_SECONDS, memory: int = MEMORY) -> None:
+        self._timeout = max(timeout, _LEAST_SECONDS)
+        self.sandbox = Sandbox("convfuzz.oracles.service", (), None, memory)
+        self._ahead: dict[Case, Answer | CallError] = {}
+
+    def ask(
+        self,
+        oracle: str,
+        model: bytes,
+        feeds: Mapping[str, np.ndarray],
+        jitter: dict[str, Any] | None = None,
+    ) -> Answer | CallError:
+        packed = {name: wire.packed(array) for name, array in feeds.items()}
+        reply = self.sandbox.call("answer", oracle, model, packed, jitter, timeout=self._timeout)
+        if isinstance(reply, CallError):
+            return reply
+        return Answer(oracle, [wire.unpacked(item) for item in reply[0]], reply[1] or model)
+
+    def ask_again(
+        self, oracle: str, model: bytes, feeds: Mapping[str, np.ndarray]
+    ) -> list[np.ndarray] | None:
+        """For the same model on many inputs. None if the oracle gives no answer."""
+        packed = {name: wire.packed(array) for name, array in feeds.items()}
+        reply = self.sandbox.call("again", oracle, model, packed, timeout=self._timeout)
+        return None if isinstance(reply, CallError) else [wire.unpacked(item) for item in reply]
+
+    def answer(self, oracle: str, case: Case) -> Answer | CallError:
+        """An oracle's answer to a case, whatever its defects."""
+        if oracle == RUNTIME and case in self._ahead:
+            return self._ahead.pop(case)
+        answer = self.ask(oracle, case.serialized, case.feeds)
+        if isinstance(answer, CallError) and oracle == RUNTIME:
+            answer = self._in_float32(case) or answer
+        return answer
+
+    def ask_ahead(self, cases: Iterable[Case]) -> None:
+        """Keep onnxruntime's answers to these cases, in place of any that were kept before."""
+        sound = (case for case in cases if not known_defect(RUNTIME, case.nodes))
+        self._ahead = {case: self.answer(RUNTIME, case) for case in sound}
+
+    def partial_answer(self, oracle: str, case: Case) -> Answer | None:
+        """The answer of an oracle whose known defects spoil only a part of it."""
+        spoils = spoiled(oracle, case)
+        answer = self.answer(oracle, case) if spoils else None
+        return replace(answer, spoils=spoils) if isinstance(answer, Answer) else None
+
+    def typed(self, case: Case) -> bytes | None:
+        """The model with typed outputs, where no answer counts. None if it is not valid.
+
+        An output has no shape if neither shape inference nor a defective oracle gives its rank.
+        """
+        if all(output.HasField("type") for output in case.model.graph.output):
+            return case.serialized
+        reply = self.sandbox.call("typed", case.serialized, timeout=self._timeout)
+        if isinstance(reply, CallError):
+            return None
+        if not has_ranks(reply):
+            answers = (self.answer(oracle, case) for oracle in (RUNTIME, REFERENCE))
+            return next((item.model for item in answers if isinstance(item, Answer)), bytes(reply))
+        return bytes(reply)
+
+    def in_float64(self, case: Case, first: str) -> list[np.ndarray] | None:
+        model, feeds = retyping.retyped(case.model, case.feeds, _NARROW, TensorProto.DOUBLE)
+        retyping.stash_exactly(model)
+        for oracle in dict.fromkeys([first, RUNTIME, REFERENCE]):
+            if not known_defect(oracle, case.nodes):
+                answer = self.ask(oracle, _loosely_typed(model), feeds)
+                if isinstance(answer, Answer):
+                    return answer.results
+        return None
+
+    def with_noise(
+        self, case: Case, first: str, noise: Noise, bounds: tuple[int, int], seed: int
+    ) -> list[np.ndarray] | None:
+        """An oracle's results with noise that is uniform within these multiples of its size."""
+        _, *bodies = graphs(case.model.graph)
+        inner = [*bodies, *case.model.functions]
+        tested = {node.op for node in case.nodes} | {op_name(n) for g in inner for n in g.node}
+        ops = {node.op_type: op_name(node, case.opset) for node in nodes_of(case.model)}
+        jitter = {
+            "rounding": {k: rounding_of(op) if op in tested else "exact" for k, op in ops.items()},
+            "exempt": {t.name for node in case.nodes for t in node.inputs if t and t.parameter},
+            "sizes": dict(noise.sizes),
+            "spare_whole": noise.spare_whole,
+            "bounds": bounds,
+            "seed": seed,
+        }
+        # A defective reference would pass off its own wrong results as the spread of rounding.
+        for oracle in [first] if known_defect(REFERENCE, case.nodes) else [first, REFERENCE]:
+            answer = self.ask(oracle, case.serialized, case.feeds, jitter)
+            if isinstance(answer, Answer):
+                return answer.results
+            if oracle == REFERENCE:
+                break
+        wide = self._widened(case, jitter)
+        return wide.results if wide else None
+
+    def _in_float32(self, case: Case) -> Answer | None:
+        """onnxruntime's results for a bfloat16 node, which it lacks, computed wide and rounded."""
+        if (wide := self._widened(case)) is None:
+            return None
+        packed = [wire.packed(array) for array in wide.results]
+        reply = self.sandbox.call("narrowed", case.serialized, packed, timeout=self._timeout)
+        if isinstance(reply, CallError):
+            return None
+        return Answer(RUNTIME, [wire.unpacked(item) for item in reply[0]], reply[1])
+
+    def _widened(self, case: Case, jitter: dict[str, Any] | None = None) -> Answer | None:
+        """onnxruntime's float32 results for a bfloat16 node, with any noise at bfloat16's size."""
+        if len(case.nodes) != 1:
+            return None
+        (node,) = case.nodes
+        if rounding_of(node.op) == "exact" or free_result(node):
+            return None
+        if not any(array.dtype.name == "bfloat16" for array in node.arrays):
+            return None
+        model, feeds = retyping.retyped(
+            case.model, case.feeds, [TensorProto.BFLOAT16], TensorProto.FLOAT
+        )
+        if jitter:
+            jitter = jitter | {"sizes": jitter["sizes"] | {"float32": jitter["sizes"]["bfloat16"]}}
+        wide = self.ask(RUNTIME, model.SerializeToString(), feeds, jitter)
+        return None if isinstance(wide, CallError) else wide
+
+
+def has_ranks(model: bytes) -> bool:
+    outputs = onnx.ModelProto.FromString(model).graph.output
+    return all(output.type.tensor_type.HasField("shape") for output in outputs)
+
+
+def _loosely_typed(model: onnx.ModelProto) -> bytes:
+    """With empty output types, the model is not checked: the reference takes any dtype."""
+    model = copy_of(model)
+    for output in model.graph.output:
+        output.type.SetInParent()
+    return model.SerializeToString()
