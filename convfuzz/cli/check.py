@@ -31,6 +31,7 @@ def check(
     from convfuzz.check.inputs import Inputs
     from convfuzz.check.model import checked_model
     from convfuzz.cli.campaigns import conclude, prepare_target
+    from convfuzz.converter.frontend.graphs import defaults_of, with_inputs_for
     from convfuzz.store.records import Plan
     from convfuzz.store.store import Store
     from convfuzz_strategies.schemas import PADDLE_DTYPES, opset_of
@@ -41,6 +42,8 @@ def check(
     dims = assignments(dim or [], "--dim", "batch=2")
     files = assignments(given or [], "--input", "NAME=FILE.npy")
     proto = checked_model(model)
+    if fed := files.keys() & defaults_of(proto):
+        proto = with_inputs_for(proto, fed)
     names, opsets = checker.op_names(proto), (opset_of(proto),)
     plan = Plan(names, chosen, opsets, PADDLE_DTYPES, settings.chosen_seed(), model=str(model))
     flags = [*(f"--dim={text}" for text in dim or []), *(f"--input={text}" for text in given or [])]

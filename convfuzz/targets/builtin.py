@@ -29,7 +29,7 @@ def gradients(
     cotangents: list[np.ndarray],
     names: list[str],
 ) -> dict[str, np.ndarray]:
-    layer = convert(model)
+    layer = convert(model, trainable={t.name for t in model.graph.initializer} & {*names})
     inputs = {name: tensor_of(feeds[name]) for name in map(str, layer.input_names)}
     for name, tensor in inputs.items():
         tensor.stop_gradient = name not in names

@@ -14,6 +14,7 @@ from onnx_ir.passes.common import InlinePass
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.loading import ModelSource, load_model
 from convfuzz.converter.frontend.passes.carry_dtypes import carry_dtypes
+from convfuzz.converter.frontend.passes.choose_weights import Trainable, choose_weights
 from convfuzz.converter.frontend.passes.densify import densified
 from convfuzz.converter.frontend.passes.fold_constants import fold_constants
 from convfuzz.converter.frontend.passes.fuse import fuse
@@ -28,7 +29,7 @@ from convfuzz.converter.runtime.plan import ExecutionPlan
 class Prepared:
     plan: ExecutionPlan
     weights: frozenset[ir.Value]
-    """The model's own floating-point initializers."""
+    """The model's own floating-point initializers, and the Constant nodes that train."""
 
 
 @contextmanager
@@ -43,7 +44,7 @@ def without_collections() -> Iterator[None]:
             gc.enable()
 
 
-def prepared(source: ModelSource) -> Prepared:
+def prepared(source: ModelSource, *, trainable: Trainable = ()) -> Prepared:
     proto = load_model(source)
     refuse_classical(proto)
     model = _inlined(upgraded(densified(proto)))
@@ -52,6 +53,7 @@ def prepared(source: ModelSource) -> Prepared:
     graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
     require_support(graph, opset)
     _check_wiring(graph, opset)
+    choose_weights(graph, opset, trainable)
     carry_dtypes(graph, opset)
     weights = frozenset(
         value

@@ -5,18 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import onnx_ir as ir
 import paddle
 from paddle import Tensor
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.runtime.plan import Subgraph
 from convfuzz.converter.tensor import control_flow, dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, int_of
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.ragged import TensorType
+from convfuzz.converter.tensor.subgraph import Declared, Subgraph
 from convfuzz.converter.tensor.symbols import Dim, require, scalar
 
 
@@ -64,11 +63,12 @@ def _blanks(
 
     Where it declares too little, a trial trip tells the rest. A size that stays unknown is 0.
     """
-    outputs = body.graph.outputs[first:]
+    outputs = body.outputs[first:]
 
     def blanks(samples: Sequence[Tensor] | None) -> list[TensorType]:
-        declared = all(v.dtype and v.shape is not None and v.shape.is_static() for v in outputs)
-        if samples is None and not declared and not _has_loop(body):
+        declared = all(v.dtype and v.shape is not None and None not in v.shape for v in outputs)
+        # On a state that it was never meant to see, an inner loop might not end.
+        if samples is None and not declared and not body.has_loop:
             try:
                 samples = trial()
             except ModelError:
@@ -78,12 +78,7 @@ def _blanks(
     return blanks
 
 
-def _has_loop(body: Subgraph) -> bool:
-    """On a state that it was never meant to see, an inner loop might not end."""
-    return any(node.op_type == "Loop" for node in ir.traversal.RecursiveGraphIterator(body.graph))
-
-
-def _blank(value: ir.Value, sample: Tensor | None) -> TensorType:
+def _blank(value: Declared, sample: Tensor | None) -> TensorType:
     sizes = [size if isinstance(size, int) else 0 for size in value.shape or ()]
     if sample is None:
         if not value.dtype:

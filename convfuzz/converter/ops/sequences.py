@@ -9,12 +9,12 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.runtime.plan import Subgraph
 from convfuzz.converter.tensor import control_flow, tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, int_of, ints_of
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.ragged import Maybe, Ragged, TensorType
+from convfuzz.converter.tensor.subgraph import Subgraph
 from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,

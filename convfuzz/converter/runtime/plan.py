@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,11 @@ from convfuzz.converter.runtime.shape_arithmetic import carry_sizes, followed
 from convfuzz.converter.runtime.static_values import StaticValue, materialized
 from convfuzz.converter.runtime.step import Step
 from convfuzz.converter.runtime.tracing import lowering
+from convfuzz.converter.runtime.train_mode import step_of
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.constants import stored
 from convfuzz.converter.tensor.mode import tracing
+from convfuzz.converter.tensor.subgraph import Declared, Subgraph
 
 Values = dict[ir.Value, Any]
 
@@ -29,7 +32,7 @@ class ExecutionPlan:
 
     def __init__(self, graph: ir.Graph, opset: int) -> None:
         self.graph = graph
-        self._nodes = [_PlannedNode(Step(node, opset)) for node in graph]
+        self._nodes = [_PlannedNode(step_of(node, opset)) for node in graph]
         last_reader = {value: node for node in self._nodes for value in node.reads}
         made = {*graph.inputs, *(output for node in graph for output in node.outputs)}
         self.captured = [v for v in dict.fromkeys([*last_reader, *graph.outputs]) if v not in made]
@@ -51,28 +54,27 @@ class ExecutionPlan:
                 del values[value]
         return [materialized(values[output]) for output in self.graph.outputs]
 
+    def within(self, outer: Values) -> Subgraph:
+        """The graph as a lowering receives it, where it is an attribute."""
+        return replace(self._outline, function=lambda *xs: self.run([*map(_foldable, xs)], outer))
 
-@dataclass(frozen=True)
-class Subgraph:
-    """A graph attribute as a lowering receives it: call it with the subgraph's inputs."""
+    @functools.cached_property
+    def _outline(self) -> Subgraph:
+        return as_subgraph(self.graph, list)
 
-    plan: ExecutionPlan
-    outer: Values
 
-    @property
-    def graph(self) -> ir.Graph:
-        return self.plan.graph
+def as_subgraph(graph: ir.Graph, function: Callable[..., list[Any]]) -> Subgraph:
+    def sizes(shape: ir.Shape) -> list[int | None]:
+        return [size if isinstance(size, int) else None for size in shape]
 
-    def __call__(self, *inputs: Any) -> list[Any]:
-        return self.plan.run([_foldable(value) for value in inputs], self.outer)
-
-    def check_arity(self, inputs: int, outputs: int) -> None:
-        found = len(self.graph.inputs), len(self.graph.outputs)
-        if found != (inputs, outputs):
-            raise ModelError(
-                f"a subgraph must have {inputs} inputs and {outputs} outputs, "
-                f"but has {found[0]} and {found[1]}"
-            )
+    outputs = [
+        Declared(
+            v.name or "", v.dtype and int(v.dtype), None if v.shape is None else sizes(v.shape)
+        )
+        for v in graph.outputs
+    ]
+    has_loop = any(node.op_type == "Loop" for node in ir.traversal.RecursiveGraphIterator(graph))
+    return Subgraph(function, len(graph.inputs), outputs, has_loop)
 
 
 def _foldable(value: Any) -> Any:
@@ -96,7 +98,7 @@ class _PlannedNode:
     def run(self, values: Values) -> list[Any]:
         step = self.step
         inputs = [None if value is None else values[value] for value in step.node.inputs]
-        subgraphs = {name: Subgraph(plan, values) for name, plan in self._plans.items()}
+        subgraphs = {name: plan.within(values) for name, plan in self._plans.items()}
         if not tracing():
             return step.call(inputs, subgraphs)
         return watched(step.node, lambda: self._traced(inputs, subgraphs))

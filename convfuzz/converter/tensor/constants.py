@@ -31,7 +31,7 @@ def _recorded(trace: Trace, array: np.ndarray) -> Tensor:
     if array.size == 1 and dtype in _INLINE_DTYPES and _inlines_exactly(array.item()):
         tensor = _C_ops.full(list(array.shape), float(array.item()), dtype, paddle.CPUPlace())
     else:
-        tensor = _parameter(trace, array, dtype)
+        tensor = trace.store(array) if trace.store else _parameter(trace, array, dtype)
     # It must outlive a branch or a loop, and Paddle loads only the main block's parameters.
     op = tensor.get_defining_op()
     if op.get_parent_block().parent_op.name() != "builtin.module":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Hashable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, Iterator, MutableMapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -24,6 +24,10 @@ class Trace:
     made: dict[Hashable, Tensor] = field(default_factory=dict)
     # The tensor is held so that its id is not reused.
     values: dict[int, tuple[Tensor, np.ndarray]] = field(default_factory=dict)
+    store: Callable[[np.ndarray], Tensor] | None = None
+    """Makes the constants that are not inline, in a program of `paddle.jit`, at its start."""
+    training: bool = False
+    """Whether Paddle will derive a backward pass from the program."""
 
 
 current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
