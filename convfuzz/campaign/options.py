@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import keyword
 import operator
 import os
 import re
@@ -331,7 +332,9 @@ def _table(path: Path, ours: bool) -> dict[str, Any]:
         table = tools.get("convfuzz", {}) if isinstance(tools, dict) else {}
     if not isinstance(table, dict):
         raise UsageError(f"{path}: tool.convfuzz must be a table")
-    return {key.replace("-", "_"): value for key, value in table.items()}
+    return {
+        key.replace("-", "_") + "_" * keyword.iskeyword(key): value for key, value in table.items()
+    }
 
 
 def _unknown(key: str, known: list[str]) -> str:

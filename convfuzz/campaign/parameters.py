@@ -141,7 +141,7 @@ Side = Callable[[str], str]
 
 
 def as_flag(name: str) -> str:
-    return "NAME" if name == "ops" else f"--{name.replace('_', '-')}"
+    return "NAME" if name == "ops" else f"--{name.rstrip('_').replace('_', '-')}"
 
 
 def as_field(name: str) -> str:

@@ -9,7 +9,6 @@ import typer
 from convfuzz.cli import options
 
 if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
     from convfuzz.triage.finding import Finding
 
 baseline = typer.Typer(
@@ -20,7 +19,7 @@ baseline = typer.Typer(
 @baseline.command()
 @options.taking("out", "baseline")
 def update(
-    settings: Settings,
+    settings: options.Settings,
     campaign: Annotated[str | None, typer.Argument(help="Its id. Default: the latest.")] = None,
     reason: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Why these findings are accepted.")
@@ -59,7 +58,7 @@ def update(
 @baseline.command()
 @options.taking("target_python", "seed", "case_timeout", "out", "baseline")
 def prune(
-    settings: Settings,
+    settings: options.Settings,
     target: Annotated[
         str | None, typer.Option(metavar="NAME", help="Only the entries of this target.")
     ] = None,

@@ -1,19 +1,14 @@
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking(*options.RUNNING)
 def check(
-    settings: Settings,
+    settings: options.Settings,
     model: Annotated[Path, Argument(help="An ONNX file.")],
     dim: Annotated[
         list[str] | None, Option(metavar="NAME=N", help="The size of a symbolic dimension.")

@@ -1,19 +1,14 @@
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking("out")
 def merge(
-    settings: Settings,
+    settings: options.Settings,
     folders: Annotated[
         list[Path], typer.Argument(metavar="DIR...", help="The --out folders of other runs.")
     ],

@@ -4,11 +4,16 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 from convfuzz.campaign.parameters import FOR_A_TARGET, OPTIONS, as_flag
+
+if TYPE_CHECKING:
+    from convfuzz.campaign.options import Settings as Settings
+else:
+    Settings = None  # It is slow to import, and only an annotation here.
 
 RUNNING = (*FOR_A_TARGET, "out", "baseline")
 
@@ -42,7 +47,6 @@ def taking(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
             flags = {name: given.pop(name) for name in names}
             command(read_settings(config).overridden(**flags), **given)
 
-        del command.__annotations__["settings"]  # Its type is slow to import.
         _, *parameters = inspect.signature(command, eval_str=True).parameters.values()
         parameters += [
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)

@@ -1,18 +1,13 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking(*options.RUNNING)
 def replay(
-    settings: Settings,
+    settings: options.Settings,
     finding: Annotated[str, typer.Argument(help="A finding's folder, or its id in --out.")],
     as_json: options.Json = False,
 ) -> None:

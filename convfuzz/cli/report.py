@@ -1,19 +1,14 @@
-from __future__ import annotations
-
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking("out")
 def report(
-    settings: Settings,
+    settings: options.Settings,
     campaign: Annotated[str | None, Argument(help="Its id. Default: the latest.")] = None,
     output: Annotated[
         Path | None,

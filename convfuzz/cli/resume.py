@@ -1,18 +1,13 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument
 
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking("workers", "out", "baseline")
 def resume(
-    settings: Settings,
+    settings: options.Settings,
     campaign: Annotated[
         str | None, Argument(help="Its id. Default: the newest that did not finish.")
     ] = None,

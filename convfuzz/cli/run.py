@@ -1,19 +1,14 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument, Option
 
 from convfuzz.campaign.parameters import OPTIONS
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking(*(name for name in OPTIONS if name != "ops"))
 def run(
-    settings: Settings,
+    settings: options.Settings,
     names: Annotated[
         list[str] | None, Argument(metavar="NAME...", help="Ops, as `convfuzz ops` lists them.")
     ] = None,

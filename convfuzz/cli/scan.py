@@ -1,20 +1,15 @@
-from __future__ import annotations
-
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Argument
 
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking(*options.RUNNING)
 def scan(
-    settings: Settings,
+    settings: options.Settings,
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Autoscan test files.")],
     as_json: options.Json = False,
 ) -> None:

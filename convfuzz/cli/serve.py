@@ -1,18 +1,13 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Option
 
 from convfuzz.cli import options
 
-if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings
-
 
 @options.taking("workers", "out", "baseline")
 def serve(
-    settings: Settings,
+    settings: options.Settings,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="Any but a loopback address needs --token.")
     ] = "127.0.0.1",

@@ -69,7 +69,10 @@ _BUSY_SECONDS = 60
 
 
 def opened(folder: Path) -> sqlite3.Connection:
-    connection = sqlite3.connect(folder / FILE, timeout=_BUSY_SECONDS, isolation_level=None)
+    # A request of the dashboard passes from one thread to the next.
+    connection = sqlite3.connect(
+        folder / FILE, timeout=_BUSY_SECONDS, isolation_level=None, check_same_thread=False
+    )
     connection.row_factory = sqlite3.Row
     _use_write_ahead_log(connection)
     connection.execute("PRAGMA synchronous = NORMAL")

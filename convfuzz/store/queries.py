@@ -16,6 +16,7 @@ from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts, Kind
 
 T = TypeVar("T")
+U = TypeVar("U")
 
 Order = Literal["severity", "newest"]
 
@@ -28,9 +29,13 @@ _ORDERS = {
 
 @dataclass(frozen=True)
 class Page(Generic[T]):
+    """Part of a list. `next_offset` is that of the next part, if there is one."""
+
     items: list[T]
     next_offset: int | None
-    """None on the last page."""
+
+    def map(self, change: Callable[[T], U]) -> Page[U]:
+        return Page(list(map(change, self.items)), self.next_offset)
 
 
 @dataclass(frozen=True)
@@ -65,9 +70,10 @@ class Filter:
     opset: int | None = None
 
 
-def _page(rows: list[Any], limit: int, offset: int, read: Callable[[Any], T]) -> Page[T]:
-    """`rows` were fetched with one to spare, which shows whether there is a further page."""
-    return Page([read(row) for row in rows[:limit]], offset + limit if len(rows) > limit else None)
+def paged(store: Store, query: str, values: Iterable[Any], limit: int, offset: int) -> Page[Any]:
+    """One row to spare shows whether there is a further page."""
+    rows = store.rows(f"{query} LIMIT ? OFFSET ?", *values, limit + 1, offset)
+    return Page(rows[:limit], offset + limit if len(rows) > limit else None)
 
 
 def _containing(text: str) -> str:
@@ -98,9 +104,8 @@ def _campaign_row(store: Store, row: Any) -> CampaignRow:
 
 def campaigns(store: Store, limit: int, offset: int = 0) -> Page[CampaignRow]:
     """The newest first."""
-    query = f"{_CAMPAIGN} ORDER BY created DESC, id DESC LIMIT ? OFFSET ?"
-    rows = store.rows(query, limit + 1, offset)
-    return _page(rows, limit, offset, lambda row: _campaign_row(store, row))
+    page = paged(store, f"{_CAMPAIGN} ORDER BY created DESC, id DESC", (), limit, offset)
+    return page.map(lambda row: _campaign_row(store, row))
 
 
 def campaigns_that_saw(store: Store, finding: str, limit: int) -> list[str]:
@@ -149,13 +154,9 @@ def findings(
         source = "findings NOT INDEXED"
         tests.append(("rowid IN (SELECT value FROM json_each(?))", json.dumps(few)))
     where = " AND ".join(test for test, _ in tests) or "TRUE"
-    rows = store.rows(
-        f"SELECT record, status, first_seen, last_seen FROM {source} "
-        f"WHERE {where} ORDER BY {columns} LIMIT ? OFFSET ?",
-        *(value for _, value in tests),
-        *(limit + 1, offset),
-    )
-    return _page(rows, limit, offset, store.sighting_of)
+    query = f"SELECT record, status, first_seen, last_seen FROM {source} WHERE {where}"
+    page = paged(store, f"{query} ORDER BY {columns}", (v for _, v in tests), limit, offset)
+    return page.map(store.sighting_of)
 
 
 def _by_status(rows: Iterable[Any]) -> dict[Status, int]:
@@ -224,9 +225,8 @@ _DISPUTE = "SELECT id, op, opset, detail, last_seen FROM disputes"
 def disputes(store: Store, text: str, limit: int, offset: int = 0) -> Page[DisputeRow]:
     words = [_containing(word) for word in text.split()]
     where = " AND ".join([r"op || ' ' || detail LIKE ? ESCAPE '\'"] * len(words)) or "TRUE"
-    query = f"{_DISPUTE} WHERE {where} ORDER BY op, opset, id LIMIT ? OFFSET ?"
-    rows = store.rows(query, *words, limit + 1, offset)
-    return _page(rows, limit, offset, lambda row: DisputeRow(*row))
+    query = f"{_DISPUTE} WHERE {where} ORDER BY op, opset, id"
+    return paged(store, query, words, limit, offset).map(lambda row: DisputeRow(*row))
 
 
 def dispute(store: Store, name: str) -> DisputeRow | None:

@@ -19,11 +19,12 @@ from starlette.exceptions import HTTPException
 
 from convfuzz.campaign.options import WrongOptions
 from convfuzz.errors import UsageError
-from convfuzz_server import campaigns, checks, jobs
-from convfuzz_server.errors import Refusal
+from convfuzz.store.dashboard import Lane
+from convfuzz_server import jobs
+from convfuzz_server.errors import Refusal, problems
 from convfuzz_server.guard import Access, Guard
 from convfuzz_server.rendering import refused
-from convfuzz_server.routes import actions, api, events, pages
+from convfuzz_server.routes import campaigns, checks, coverage, events, findings, forms, pages
 from convfuzz_server.workspace import Workspace
 
 _MOST_FIELDS = 20
@@ -34,8 +35,8 @@ def create_app(workspace: Workspace, access: Access) -> FastAPI:
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         tasks: list[Callable[[], None]] = [
             lambda: jobs.watch(workspace),
-            lambda: jobs.work(workspace, jobs.Lane.CAMPAIGNS, campaigns.perform),
-            lambda: jobs.work(workspace, jobs.Lane.CHECKS, checks.perform),
+            lambda: jobs.work(workspace, Lane.CAMPAIGNS, campaigns.perform),
+            lambda: jobs.work(workspace, Lane.CHECKS, checks.perform),
         ]
         threads = [threading.Thread(target=task, daemon=True) for task in tasks]
         for thread in threads:
@@ -54,8 +55,11 @@ def create_app(workspace: Workspace, access: Access) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.workspace = workspace
-    for module in (api, events, actions, pages):
-        app.include_router(module.router)
+    api = [module.router for module in (campaigns, findings, coverage, checks, events)]
+    for router in (*api, findings.disputes):
+        app.include_router(router, prefix="/api", responses=problems(422))
+    app.include_router(forms.router)
+    app.include_router(pages.router)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
     app.add_middleware(Guard, access=access)
     for kind in (Refusal, UsageError, HTTPException, RequestValidationError):

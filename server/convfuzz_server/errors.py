@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import pydantic
 
 from convfuzz.errors import UsageError
+
+T = TypeVar("T")
 
 _MEANINGS = {
     400: "The body cannot be read.",
@@ -47,6 +49,12 @@ def refusing(status: int) -> Iterator[None]:
         yield
     except UsageError as error:
         raise Refusal(status, str(error)) from None
+
+
+def present(thing: T | None, what: str, name: str) -> T:
+    if thing is None:
+        raise Refusal(404, f"there is no {what} {name!r}")
+    return thing
 
 
 def problems(*statuses: int) -> dict[int | str, dict[str, Any]]:

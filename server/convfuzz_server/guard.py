@@ -23,7 +23,6 @@ from convfuzz_server.rendering import refused
 MOST_UPLOAD_BYTES = 512 << 20
 MOST_BODY_BYTES = 1 << 20
 
-_UPLOADS = ("/api/checks", "/checks")
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::(?P<port>\d{1,5}))?", re.A)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; "
@@ -83,7 +82,7 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, received = Request(scope), 0
-        limit = MOST_UPLOAD_BYTES if scope["path"] in _UPLOADS else MOST_BODY_BYTES
+        limit = MOST_UPLOAD_BYTES if scope["path"] == "/api/checks" else MOST_BODY_BYTES
         too_large = f"the request is larger than the limit of {limit >> 20} MB"
 
         async def counting() -> Message:

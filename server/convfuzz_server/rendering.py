@@ -93,18 +93,12 @@ def refused(request: Request, refusal: Refusal) -> Response:
     fields = {shown(name): shown(text) for name, text in refusal.fields.items() if name}
     detail, field = shown(refusal.detail), next(iter(fields), None)
     path, status = request.scope["path"], refusal.status
-    if path.startswith("/api/") or path == "/openapi.json":
-        response: Response = JSONResponse(
-            {"detail": detail, "field": field, "fields": fields}, status
-        )
-    elif "hx-request" in request.headers and status not in (401, 403):
+    if "hx-request" in request.headers and status not in (401, 403):
         # A slip in a form is no failure of the page, which puts the message beside the field.
-        event = {
-            "refused": {
-                "fields": {k: sentence(text) for k, text in (fields or {"": detail}).items()}
-            }
-        }
-        response = Response(status_code=204, headers={"HX-Trigger": json.dumps(event)})
+        said = {name: sentence(text) for name, text in (fields or {"": detail}).items()}
+        response = Response(None, 204, {"HX-Trigger": json.dumps({"refused": {"fields": said}})})
+    elif path.startswith("/api/") or path == "/openapi.json":
+        response = JSONResponse({"detail": detail, "field": field, "fields": fields}, status)
     else:
         response = rendered("refused.html", status, detail=detail, field=field, code=status)
     if status == 401:

@@ -6,7 +6,7 @@ import dataclasses
 import datetime
 from typing import Annotated, Any, Literal
 
-from fastapi import UploadFile
+from fastapi import Query, UploadFile
 from pydantic import (
     BaseModel,
     Field,
@@ -21,10 +21,9 @@ from convfuzz.reporting.model import (
     CampaignReport,
     CellState,
     FindingReport,
-    ListedFinding,
     Outcomes,
 )
-from convfuzz.store.queries import Filter, Order
+from convfuzz.store.queries import DisputeRow, Filter, Order
 from convfuzz.store.records import State
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Status
@@ -50,8 +49,7 @@ class Paging(Blanks):
     offset: Offset = 0
 
 
-class Listing(BaseModel):
-    next_offset: int | None = Field(description="The offset of the next page; null on the last.")
+Paged = Annotated[Paging, Query()]
 
 
 class Created(BaseModel):
@@ -103,10 +101,6 @@ class CampaignRow(BaseModel):
     findings: dict[Status, int]
 
 
-class Campaigns(Listing):
-    items: list[CampaignRow]
-
-
 class Moment(BaseModel):
     seconds: float
     outcomes: Outcomes
@@ -130,8 +124,7 @@ class FindingQuery(Paging):
         return Filter(self.q, self.status, self.kind, self.target, self.mode, self.op, self.opset)
 
 
-class Findings(Listing):
-    items: list[ListedFinding]
+FindingsWanted = Annotated[FindingQuery, Query()]
 
 
 class TensorRow(BaseModel):
@@ -207,19 +200,11 @@ class DisputeQuery(Paging):
     q: Word = Field("", description="Words in the op or the message.")
 
 
-class Dispute(BaseModel):
-    id: str
-    op: str
-    opset: int
-    detail: str
-    last_seen: str
+DisputesWanted = Annotated[DisputeQuery, Query()]
 
 
-class Disputes(Listing):
-    items: list[Dispute]
-
-
-class DisputeDetail(Dispute):
+@dataclasses.dataclass(frozen=True)
+class DisputeDetail(DisputeRow):
     """In its results, `expected` is onnx.reference's and `actual` is onnxruntime's."""
 
     case: Case | None
@@ -229,9 +214,11 @@ class DisputeDetail(Dispute):
 # The heat map
 
 
-class Cell(BaseModel):
+@dataclasses.dataclass(frozen=True)
+class Cell:
     state: CellState
     outcomes: Outcomes
+    has_finding: bool
 
 
 class Coverage(BaseModel):
@@ -264,7 +251,3 @@ class Check(BaseModel):
     result: CampaignReport | None
     converted: bool = Field(description="Whether the Paddle model can be downloaded.")
     conversion_error: str | None
-
-
-class Checks(Listing):
-    items: list[Check]

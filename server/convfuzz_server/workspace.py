@@ -6,7 +6,7 @@ import functools
 import itertools
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -31,7 +31,6 @@ class Workspace:
             self.folder = store.folder
 
     def store(self) -> Store:
-        """A connection serves one thread, so each request opens its own."""
         return Store(self.settings.folder)
 
     @property
@@ -75,3 +74,11 @@ async def _workspace(request: Request) -> Workspace:
 
 
 Here = Annotated[Workspace, Depends(_workspace)]
+
+
+def _store(workspace: Here) -> Iterator[Store]:
+    with workspace.store() as store:
+        yield store
+
+
+Stored = Annotated[Store, Depends(_store, scope="function")]

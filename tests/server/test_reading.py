@@ -14,7 +14,7 @@ from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts, Reproducer, Test
 from convfuzz_server.cases import case_view, finding_view
 from convfuzz_server.graph_layout import drawn
-from convfuzz_server.heat_map import grouped_rows, heat_map
+from convfuzz_server.routes.coverage import grouped_rows, heat_map
 from models import parsed
 
 

@@ -1,1 +1,1 @@
-"""The JSON API, its event streams, the pages, and what their forms and buttons call."""
+"""The JSON API, a file for each kind of thing; the pages, and their forms."""

@@ -11,12 +11,11 @@ from fastapi.sse import EventSourceResponse, ServerSentEvent
 from starlette.concurrency import run_in_threadpool
 
 from convfuzz.reporting.model import CampaignReport
-from convfuzz_server import campaigns
 from convfuzz_server.errors import problems
-from convfuzz_server.routes.api import read_campaign
+from convfuzz_server.routes import campaigns
 from convfuzz_server.workspace import Here, Workspace
 
-router = APIRouter(prefix="/api", tags=["Events"])
+router = APIRouter(tags=["Events"])
 
 _GLANCE_SECONDS = 0.2
 
@@ -41,12 +40,17 @@ async def follow_store(workspace: Here) -> AsyncIterable[ServerSentEvent]:
     "/campaigns/{id}/events", response_class=EventSourceResponse, responses=problems(404, 422)
 )
 async def follow_campaign(
-    workspace: Here, report: Annotated[CampaignReport, Depends(read_campaign)]
+    workspace: Here, report: Annotated[CampaignReport, Depends(campaigns.read_campaign)]
 ) -> AsyncIterable[ServerSentEvent]:
     """A `finding` event for each finding, and `progress` events, of which the last is `end`."""
+
+    def read_again() -> CampaignReport:
+        with workspace.store() as store:
+            return campaigns.read_campaign(workspace, store, report.campaign)
+
     announced, last = set(), None
     async for _ in _revisions(workspace):
-        report = await run_in_threadpool(read_campaign, workspace, report.campaign)
+        report = await run_in_threadpool(read_again)
         for finding in report.model_dump(mode="json", include={"findings"})["findings"]:
             if finding["id"] not in announced:
                 announced.add(finding["id"])

@@ -35,6 +35,13 @@ document.addEventListener("htmx:sendError", () => say("The server did not answer
 document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
   say(xhr.status === 401 ? "Reload the page to give the token." : `That failed (${xhr.status}).`);
 });
+// After a change, go where data-then says, with the id that the server answered; or else refresh.
+document.addEventListener("htmx:afterRequest", ({ detail: { elt, xhr, successful, requestConfig } }) => {
+  const changed = requestConfig.verb !== "get" && !("preview" in elt.dataset);
+  if (!changed || !successful || xhr.getResponseHeader("HX-Trigger")) return;
+  if (elt.dataset.then) location.assign(elt.dataset.then.replace("{id}", () => JSON.parse(xhr.response).id));
+  else document.dispatchEvent(new Event("stale"));
+});
 document.addEventListener("htmx:afterSwap", ({ target }) => {
   if ("preview" in target.dataset && target.querySelector("code")) clearProblems(target.closest("form"));
 });

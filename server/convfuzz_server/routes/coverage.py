@@ -5,28 +5,27 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
+
+from fastapi import APIRouter
 
 from convfuzz.campaign.builders import opset_groups
-from convfuzz.reporting.model import CellState, cell_state
+from convfuzz.reporting.model import cell_state
 from convfuzz.store import queries
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts
-from convfuzz_server.campaigns import families
+from convfuzz_server import schemas
+from convfuzz_server.routes.campaigns import families
+from convfuzz_server.schemas import Cell
+from convfuzz_server.workspace import Here, Stored
 from convfuzz_strategies.schemas import OPSETS
 
 Show = Literal["tried", "failing", "different", "all"]
+Map = dict[str, dict[int, Cell]]
 
-
-class Cell(NamedTuple):
-    state: CellState
-    counts: Counts
-    has_finding: bool
-
-
-Map = Mapping[str, Mapping[int, Cell]]
+router = APIRouter(tags=["Coverage"])
 
 
 @dataclass(frozen=True)
@@ -53,6 +52,15 @@ def heat_map(store: Store, target: str, mode: Mode) -> Map:
 
     ops = (op for family in families().values() for op in family)
     return {op: {opset: cell((op, opset)) for opset in _opsets(op)} for op in ops}
+
+
+@router.get("/coverage")
+def read_coverage(
+    workspace: Here, store: Stored, target: schemas.Word | None = None, mode: Mode = Mode.EAGER
+) -> schemas.Coverage:
+    """The heat map of a target; by default, of the default one."""
+    target = target or workspace.targets[0]
+    return schemas.Coverage(target=target, mode=mode, ops=heat_map(store, target, mode))
 
 
 def _shown(row: Row, show: Show) -> bool:

@@ -5,21 +5,24 @@ from __future__ import annotations
 import re
 import secrets
 import shutil
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 from urllib.parse import quote
 
+from fastapi import APIRouter, Form, Response
 from starlette.datastructures import UploadFile
 
 from convfuzz.campaign import arguments
-from convfuzz.campaign.parameters import Side
-from convfuzz.store import codec
+from convfuzz.campaign.parameters import as_field
+from convfuzz.store import dashboard
+from convfuzz.store.dashboard import Job, Lane, Upload
+from convfuzz.store.queries import Page
 from convfuzz.store.records import State
 from convfuzz.store.store import Store, now
-from convfuzz_server import commands, jobs, schemas
-from convfuzz_server.errors import Refusal
-from convfuzz_server.jobs import Job, Lane
-from convfuzz_server.workspace import Workspace
+from convfuzz_server import commands, downloads, jobs, schemas
+from convfuzz_server.errors import Refusal, present, problems
+from convfuzz_server.workspace import Here, Stored, Workspace
 
 SECONDS = 900
 """For the check, and again for the conversion."""
@@ -27,20 +30,7 @@ SECONDS = 900
 _MOST_INPUTS = 64
 _LONGEST_NAME = 200
 
-
-@dataclass(frozen=True)
-class Upload:
-    id: str
-    created: str
-    name: str
-    target: str
-    flags: tuple[str, ...]
-    """Those of `convfuzz check`."""
-    state: State = State.QUEUED
-    campaign: str | None = None
-    error: str | None = None
-    converted: bool = False
-    conversion_error: str | None = None
+router = APIRouter(tags=["Checks"])
 
 
 def _folder(store: Store, name: str) -> Path:
@@ -53,33 +43,45 @@ def _model_path(store: Store, upload: Upload) -> Path:
     return _folder(store, upload.id) / "model" / (name or "model.onnx")
 
 
-def converted_folder(store: Store, name: str) -> Path:
-    return _folder(store, name) / "paddle"
+def _upload(store: Store, name: str) -> Upload:
+    return present(dashboard.upload(store, name), "check", name)
 
 
-def upload_of(store: Store, name: str) -> Upload:
-    if not (rows := store.rows("SELECT record FROM uploads WHERE id = ?", name)):
-        raise Refusal(404, f"there is no check {name!r}")
-    return codec.decoded(Upload, rows[0]["record"])
-
-
-def view(workspace: Workspace, store: Store, upload: Upload) -> schemas.Check:
+def _view(workspace: Workspace, store: Store, upload: Upload) -> schemas.Check:
     result = workspace.settings.report(store.summary(upload.campaign)) if upload.campaign else None
     return schemas.Check(**vars(upload), result=result)
 
 
-def listed(workspace: Workspace, store: Store, limit: int, offset: int) -> schemas.Checks:
-    query = "SELECT record FROM uploads ORDER BY created DESC, id DESC LIMIT ? OFFSET ?"
-    uploads = [codec.decoded(Upload, row[0]) for row in store.rows(query, limit + 1, offset)]
-    return schemas.Checks(
-        items=[view(workspace, store, upload) for upload in uploads[:limit]],
-        next_offset=offset + limit if len(uploads) > limit else None,
-    )
+@router.get("/checks")
+def list_checks(workspace: Here, store: Stored, query: schemas.Paged) -> Page[schemas.Check]:
+    """The newest first."""
+    page = dashboard.uploads(store, query.limit, query.offset)
+    return page.map(lambda upload: _view(workspace, store, upload))
 
 
-def start(workspace: Workspace, store: Store, request: schemas.CheckRequest, side: Side) -> str:
+@router.get("/checks/{id}", responses=problems(404))
+def read_check(workspace: Here, store: Stored, id: str) -> schemas.Check:
+    """A check as it stands."""
+    return _view(workspace, store, _upload(store, id))
+
+
+@router.get("/checks/{id}/download", **downloads.ROUTE)
+def download_paddle_model(store: Stored, id: str) -> Response:
+    """The model for Paddle Inference, as the builtin converter exports it."""
+    if not _upload(store, id).converted:
+        raise Refusal(409, "the model has not been converted")
+    return downloads.zipped(_folder(store, id) / "paddle", f"paddle-{id}")
+
+
+@router.post("/checks", status_code=202, responses=problems(400, 409, 413, 429))
+def start_check(
+    workspace: Here,
+    store: Stored,
+    request: Annotated[schemas.CheckRequest, Form(media_type="multipart/form-data")],
+) -> schemas.Created:
+    """Upload a model, to check it against the oracles and convert it."""
     given = {name: getattr(request, name) for name in ("target", "mode", "seed")}
-    settings, refused = workspace.asked(given, side)
+    settings, refused = workspace.asked(given, as_field)
     dims = [word.partition("=") for word in arguments.words(request.dims)]
     files = [file for file in request.inputs if file.filename]
     inputs = {(file.filename or "").removesuffix(".npy"): file for file in files}
@@ -95,7 +97,6 @@ def start(workspace: Workspace, store: Store, request: schemas.CheckRequest, sid
     flags = [f"--target={target.name}", f"--mode={target.mode}"]
     flags += [f"--dim={name}={size}" for name, _, size in dims]
     flags += [f"--seed={request.seed}"] * (request.seed is not None)
-    jobs.require_room(store, Lane.CHECKS)
     name = secrets.token_hex(6)
     folder = _folder(store, name)
     try:
@@ -107,13 +108,13 @@ def start(workspace: Workspace, store: Store, request: schemas.CheckRequest, sid
         upload = Upload(name, now(), shown, target.name, tuple(flags))
         _keep(request.model, _model_path(store, upload))
         with store.writing():
-            jobs.add(store, Lane.CHECKS, name)
-            insert = "INSERT INTO uploads VALUES (?, ?, ?)"
-            store.rows(insert, name, upload.created, codec.encoded(upload))
+            jobs.require_room(store, Lane.CHECKS)
+            dashboard.enqueue(store, Lane.CHECKS, name)
+            dashboard.add_upload(store, upload)
     except BaseException:
         shutil.rmtree(folder, ignore_errors=True)
         raise
-    return name
+    return schemas.Created(id=name)
 
 
 def _is_name(name: str) -> bool:
@@ -129,25 +130,23 @@ def _keep(file: UploadFile, path: Path) -> None:
         raise Refusal(409, f"cannot keep the upload: {error.strerror}") from None
 
 
-def delete(store: Store, name: str) -> None:
-    """Its campaign and any finding stay."""
-    upload_of(store, name)
+@router.delete("/checks/{id}", status_code=204, responses=problems(404))
+def delete_check(store: Stored, id: str) -> None:
+    """Stop a check and remove its files. Any finding stays."""
     with store.writing():
-        jobs.withdraw(store, Lane.CHECKS, name)
-        store.rows("DELETE FROM uploads WHERE id = ?", name)
-    shutil.rmtree(_folder(store, name), ignore_errors=True)
+        dashboard.remove_upload(store, _upload(store, id).id)
+    shutil.rmtree(_folder(store, id), ignore_errors=True)
 
 
 def perform(workspace: Workspace, store: Store, job: Job) -> None:
-    upload, folder = upload_of(store, job.item), _folder(store, job.item)
+    upload, folder = _upload(store, job.item), _folder(store, job.item)
     model = _model_path(store, upload)
 
     def save(**changes: object) -> None:
         nonlocal upload
         upload = replace(upload, **changes)  # type: ignore[arg-type]
         with store.writing():
-            update = "UPDATE uploads SET record = ? WHERE id = ?"
-            store.rows(update, codec.encoded(upload), upload.id)
+            dashboard.amend_upload(store, upload)
 
     def abandoned() -> bool:
         return workspace.stopping.is_set() or job.withdrawn(store)
@@ -166,7 +165,7 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
     if checked.result is not None:
         save(campaign=checked.result["campaign"])
     if checked.result is not None and not abandoned():
-        ended = run("convert", "--output", str(converted_folder(store, upload.id)))
+        ended = run("convert", "--output", str(folder / "paddle"))
         save(converted=not ended.status, conversion_error=ended.error if ended.status else None)
     if job.withdrawn(store):
         shutil.rmtree(folder, ignore_errors=True)

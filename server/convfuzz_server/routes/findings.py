@@ -1,0 +1,168 @@
+"""Reading, replaying and accepting findings; and reading oracle disputes."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import threading
+from pathlib import Path
+
+from fastapi import APIRouter, Response
+
+from convfuzz.baseline.editing import add_entries, obstacle
+from convfuzz.baseline.file import Entry
+from convfuzz.errors import UsageError
+from convfuzz.files import read_text
+from convfuzz.reporting.bug_report import bug_report
+from convfuzz.reporting.builder import finding_report
+from convfuzz.reporting.model import ListedFinding
+from convfuzz.store import folders, queries
+from convfuzz.store.queries import Page
+from convfuzz.store.records import Sighting
+from convfuzz.triage.finding import Found, Status
+from convfuzz.verdicts.verdict import Reproducer
+from convfuzz_server import commands, downloads, schemas
+from convfuzz_server.cases import case_view, finding_view
+from convfuzz_server.errors import Refusal, present, problems, refusing
+from convfuzz_server.workspace import Here, Stored
+
+MOST_SHOWN_BYTES = 8 << 20
+"""A larger reproducer, such as a whole model that could not be shrunk, is not opened here."""
+
+_REPLAY_SECONDS = 900
+_CAMPAIGNS_SHOWN = 10
+_replays = threading.Semaphore(2)
+
+router = APIRouter(tags=["Findings"])
+disputes = APIRouter(tags=["Oracle disputes"])
+
+
+def _sighting(store: Stored, id: str) -> Sighting:
+    return present(store.sighting(id), "finding", id)
+
+
+def _dispute(store: Stored, id: str) -> queries.DisputeRow:
+    return present(queries.dispute(store, id), "dispute", id)
+
+
+def _reproducer(folder: Path) -> Reproducer:
+    if sum(path.stat().st_size for path in downloads.files_in(folder)) > MOST_SHOWN_BYTES:
+        raise Refusal(409, f"its files are over {MOST_SHOWN_BYTES >> 20} MB; download the folder")
+    with refusing(409):
+        return folders.read_reproducer(folder)
+
+
+@router.get("/findings")
+def list_findings(store: Stored, query: schemas.FindingsWanted) -> Page[ListedFinding]:
+    """Search the findings of all campaigns. By severity, the silent kinds come first."""
+    page = queries.findings(store, query.filter(), query.limit, query.offset, query.order)
+    return page.map(finding_report)
+
+
+@router.get("/findings/{id}", responses=problems(404))
+def read_finding(workspace: Here, store: Stored, id: str) -> schemas.FindingDetail:
+    """A finding with its trigger, graph and tensors."""
+    sighting = _sighting(store, id)
+    finding, case, hidden, accepted = finding_report(sighting), None, None, None
+    try:
+        reproducer = _reproducer(Path(finding.path))
+        case = finding_view(finding, reproducer, workspace.settings.tolerances)
+        why_not = obstacle(Found(sighting.finding, reproducer))
+    except Refusal as refusal:
+        hidden = why_not = refusal.detail
+    with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
+        if entry := workspace.baseline().matching(sighting.finding):
+            accepted = schemas.Accepted(reason=entry.reason, expires=entry.expires)
+    return schemas.FindingDetail(
+        **dict(finding),
+        campaigns=queries.campaigns_that_saw(store, id, _CAMPAIGNS_SHOWN),
+        accepted=accepted,
+        not_acceptable=why_not,
+        case=case,
+        not_shown=hidden,
+    )
+
+
+@router.get(
+    "/findings/{id}/report",
+    response_class=Response,
+    responses={200: {"content": {"text/markdown": {}}}, **problems(404, 409)},
+)
+def read_report(store: Stored, id: str) -> Response:
+    """A bug report in Markdown."""
+    finding = finding_report(_sighting(store, id))
+    folder = Path(finding.path)
+    try:  # The stored report lacks the ops that were added since.
+        text = bug_report(finding, _reproducer(folder))
+    except Refusal:
+        with refusing(409):
+            text = read_text(folder / "report.md")
+    return Response(text.encode(errors="replace"), media_type="text/markdown")
+
+
+@router.get("/findings/{id}/download", **downloads.ROUTE)
+def download_finding(store: Stored, id: str) -> Response:
+    """A finding's folder."""
+    return downloads.zipped(Path(finding_report(_sighting(store, id)).path), f"finding-{id}")
+
+
+@router.post("/findings/{id}/replay", responses=problems(404, 409, 429))
+def replay_finding(workspace: Here, store: Stored, id: str) -> schemas.Replayed:
+    """Run a finding on its target again, and wait for the outcome. A pass makes it fixed."""
+    folder = _sighting(store, id).path
+    if not _replays.acquire(blocking=False):
+        raise Refusal(429, "two replays are running; try again when one has ended")
+    try:
+        arguments = ["replay", folder, "--json", *workspace.settings.place_flags]
+        ended = commands.run(arguments, workspace.stopping.is_set, _REPLAY_SECONDS)
+    finally:
+        _replays.release()
+    if ended.result is None:
+        raise Refusal(409, f"it could not be replayed: {ended.error}")
+    checked, status = ended.result["check"], _sighting(store, id).status
+    return schemas.Replayed(outcome=checked["outcome"], message=checked["message"], status=status)
+
+
+@router.post("/findings/{id}/accept", responses=problems(400, 404, 409, 413))
+def accept_finding(
+    workspace: Here, store: Stored, id: str, request: schemas.Acceptance
+) -> ListedFinding:
+    """Add a finding to the baseline, which makes it known."""
+    sighting = _sighting(store, id)
+    if request.expires and request.expires < datetime.date.today():
+        raise Refusal(422, "that day has passed", "expires")
+    if sighting.status == Status.FIXED:
+        raise Refusal(409, "it is fixed, so there is nothing to accept")
+    found = Found(sighting.finding, _reproducer(Path(sighting.path)))
+    if why_not := obstacle(found):
+        raise Refusal(409, f"it cannot be accepted: {why_not}")
+    path = workspace.settings.baseline_path
+    with refusing(409):
+        added = add_entries(path, [Entry(found, request.reason, request.expires)])
+    store.set_status(id, Status.KNOWN)
+    if not added:
+        raise Refusal(409, f"it is in {path} already; change its entry there")
+    return finding_report(_sighting(store, id))
+
+
+@disputes.get("/disputes")
+def list_disputes(store: Stored, query: schemas.DisputesWanted) -> Page[queries.DisputeRow]:
+    """Cases on which onnxruntime and onnx.reference differ."""
+    return queries.disputes(store, query.q, query.limit, query.offset)
+
+
+@disputes.get("/disputes/{id}", responses=problems(404))
+def read_dispute(store: Stored, id: str) -> schemas.DisputeDetail:
+    """A dispute with its graph and both answers."""
+    dispute, case, hidden = _dispute(store, id), None, None
+    try:
+        case = case_view(_reproducer(store.dispute_path(id)), dispute.op)
+    except Refusal as refusal:
+        hidden = refusal.detail
+    return schemas.DisputeDetail(**vars(dispute), case=case, not_shown=hidden)
+
+
+@disputes.get("/disputes/{id}/download", **downloads.ROUTE)
+def download_dispute(store: Stored, id: str) -> Response:
+    """A dispute's folder."""
+    return downloads.zipped(store.dispute_path(_dispute(store, id).id), f"dispute-{id}")

@@ -1,0 +1,60 @@
+"""The forms whose fields or answers are not those of the API, which other buttons call."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Form, Request, Response
+
+from convfuzz.campaign.builders import subject_names
+from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, SWITCH, as_label
+from convfuzz.verdicts.verdict import Test
+from convfuzz_server import schemas
+from convfuzz_server.errors import Refusal
+from convfuzz_server.rendering import rendered
+from convfuzz_server.routes import campaigns, findings
+from convfuzz_server.workspace import Here, Stored
+
+router = APIRouter(include_in_schema=False)
+
+
+async def _campaign_form(request: Request) -> dict[str, str]:
+    """A blank field is left to the settings, but boxes say all by being ticked or not."""
+    async with request.form() as form:
+        given = {name: ",".join(map(str, form.getlist(name))).strip() for name in form}
+    given = {name: "false" for name in ON_THE_WEB if OPTIONS[name].notation is SWITCH} | given
+    if "test" not in given:
+        raise Refusal(422, f"choose at least one, such as {Test.VALUES}", "test")
+    if set(given.get("ops", "").split(",")) >= set(subject_names(given["graphs"] == "true")):
+        given["ops"] = "all"
+    return {name: text for name, text in given.items() if text}
+
+
+CampaignForm = Annotated[dict[str, str], Depends(_campaign_form)]
+
+
+class AcceptanceForm(schemas.Blanks, schemas.Acceptance):
+    pass
+
+
+@router.post("/campaigns")
+def start(workspace: Here, store: Stored, form: CampaignForm) -> schemas.Created:
+    return campaigns.start(store, campaigns.planned(workspace, form, as_label))
+
+
+@router.post("/command")
+def command(workspace: Here, form: CampaignForm) -> Response:
+    line = campaigns.command_for(workspace, form, as_label) if "ops" in form else None
+    return rendered("command.html", command=line)
+
+
+@router.post("/findings/{id}/replay")
+def replay(replayed: Annotated[schemas.Replayed, Depends(findings.replay_finding)]) -> Response:
+    return rendered("replayed.html", replayed=replayed)
+
+
+@router.post("/findings/{id}/accept", status_code=204)
+def accept(
+    workspace: Here, store: Stored, id: str, form: Annotated[AcceptanceForm, Form()]
+) -> None:
+    findings.accept_finding(workspace, store, id, form)
