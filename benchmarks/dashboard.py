@@ -23,10 +23,10 @@ import numpy as np
 import onnx.parser
 
 from convfuzz.campaign.options import Settings
-from convfuzz.store.records import Progress, Sighting, State
+from convfuzz.store.records import Progress, State
 from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Finding, Found, Status, Trigger
+from convfuzz.triage.finding import Finding, Status, Trigger
 from convfuzz.verdicts.verdict import Counts, Kind, Reproducer, Symptom, Test
 from convfuzz_strategies.traits import GREATEST_RANK
 
@@ -91,12 +91,14 @@ def fill(folder: Path, campaigns: int) -> dict[str, object]:
                 for op in ops:
                     finding = made_up_finding(draw, target.name, op)
                     status = draw.choice(list(Status))
-                    store.put_finding(Sighting(finding, status, "", now(), now()))
+                    store.put_finding(
+                        replace(finding, status=status, first_seen=now(), last_seen=now())
+                    )
                     insert = "INSERT INTO sightings VALUES (?, ?, ?, 0)"
                     store.rows(insert, campaign, finding.id, status)
         model, x = onnx.parser.parse_model(MODEL).SerializeToString(), np.float32([1, 2, -3, 4])
         reproducer = Reproducer(model, [x], [np.maximum(x, 0)], [x])
-        store.add_finding(campaign, Found(finding, reproducer), Status.NEW, {})
+        store.add_finding(campaign, replace(finding, reproducer=reproducer), lambda _: {})
     last_page = campaigns * FINDINGS_A_CAMPAIGN - 50
     return {"campaign": campaign, "finding": finding.id, "last_page": last_page}
 

@@ -51,7 +51,7 @@ def assert_converts(
     judged = case.drawn or case_of(case.model, case.inputs)
     with _LOCK:
         if isinstance(prepare, str):
-            judge = _judge(os.getpid(), prepare, python and os.fspath(python), mode)
+            judge = _judge(os.getpid(), prepare, os.fspath(python) if python else None, mode)
         else:
             judge = _judge(os.getpid(), None)
             judge.sandbox = cast(Sandbox, _InProcess(prepare))

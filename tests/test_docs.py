@@ -3,7 +3,6 @@
 import re
 import runpy
 import shlex
-from pathlib import Path
 
 import hypothesis
 import onnx
@@ -12,14 +11,10 @@ import pytest
 from cli import convfuzz
 from convfuzz.baseline.file import read_baseline
 from convfuzz.campaign.options import read_settings
+from manual import ROOT, blocks
 from models import parsed
 
-ROOT = Path(__file__).parents[1]
 PAGES = runpy.run_path(str(ROOT / "docs/generate.py"))["PAGES"]
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 @pytest.mark.parametrize("name", PAGES)

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from convfuzz.campaign.units import Failure, Subject
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.profiles import size_of
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
 
-_KEPT = 6
+_MOST_WAITING = 60
+"""With this many failures of one symptom, their subject is not fuzzed further for now."""
 _GRAPHS = "graphs"
 
 Key = tuple[str, Test, Symptom]
@@ -18,21 +20,26 @@ Key = tuple[str, Test, Symptom]
 
 @dataclass
 class _Pile:
-    """The failures of one subject that have one symptom."""
+    """The failures of one subject that have one symptom, the smallest first."""
 
+    silent: bool
     failures: list[Failure] = field(default_factory=list)
     findings: int = 0
     fruitless: int = 0
-    """How many in a row led to nothing new. Each doubles the failures that must come first."""
-    arrived: int = 0
-    unrepeatable: str = ""
+    """How many in a row turned out to be `last` again."""
+    last: str = ""
+    credit: int = 0
+    """How many more may be grouped under `last` without being shrunk."""
 
     @property
-    def ready(self) -> bool:
-        return bool(self.failures) and (not self.fruitless or self.arrived >= 2**self.fruitless)
+    def settled(self) -> bool:
+        """An error's message says which fault it is. Wrong results look all alike."""
+        return self.fruitless >= (3 if self.silent else 1)
 
 
 class Backlog:
+    """No failure leaves it but to a caller, who must account for it."""
+
     def __init__(self, graphs: bool) -> None:
         self._graphs = graphs
         self._piles: dict[Key, _Pile] = {}
@@ -40,30 +47,38 @@ class Backlog:
         self._running: dict[Failure, Key] = {}
         self._kinds: set[tuple[str, Kind]] = set()
 
-    def _key(self, failed: Failure) -> Key:
-        return _GRAPHS if self._graphs else failed.subject.name, failed.subject.test, failed.symptom
+    def _pile(self, name: str, test: Test, symptom: Symptom) -> tuple[Key, _Pile]:
+        key = _GRAPHS if self._graphs else name, test, symptom
+        return key, self._piles.setdefault(key, _Pile(symptom.kind.silent))
 
-    def add(self, failed: Failure) -> None:
-        pile = self._piles.setdefault(self._key(failed), _Pile())
-        pile.failures = sorted([*pile.failures, failed], key=lambda f: f.size)[:_KEPT]
-        pile.arrived += 1
-        self._waiting[self._key(failed)] = pile
+    def add(self, failure: Failure) -> None:
+        key, pile = self._pile(failure.subject.name, failure.subject.test, failure.symptom)
+        pile.failures.append(failure)
+        pile.failures.sort(key=lambda other: size_of(other.finding.reproducer))
+        self._waiting[key] = pile
 
-    def learn(self, finding: Finding) -> list[Failure]:
-        """Drop the failures that a finding explains, and return them."""
+    def explained_by(self, finding: Finding) -> list[Failure]:
+        """Take out the failures that a new finding explains."""
         trigger, explained = finding.trigger, []
         known = Knowledge([finding], trigger.test)
         for name in [_GRAPHS] if self._graphs else finding.affects:
-            self._piles.setdefault((name, trigger.test, trigger.symptom), _Pile()).findings += 1
+            self._pile(name, trigger.test, trigger.symptom)[1].findings += 1
             self._kinds.add((name, finding.kind))
         for (_, test, symptom), pile in self._waiting.items():
             if test == trigger.test and trigger.accounts_for(symptom):
-                gone = [f for f in pile.failures if known.explaining(f.profile, symptom)]
-                pile.failures = [failed for failed in pile.failures if failed not in gone]
+                gone = [f for f in pile.failures if known.explaining(f.sample.profile, symptom)]
+                pile.failures = [failure for failure in pile.failures if failure not in gone]
                 explained += gone
         return explained
 
-    def take(self, urgent_only: bool) -> Failure | None:
+    def grouped(self) -> Iterator[tuple[str, Failure]]:
+        """Take out those not worth shrinking, each with the new finding that it is like."""
+        for pile in self._waiting.values():
+            while pile.credit and pile.failures:
+                pile.credit -= 1
+                yield pile.last, pile.failures.pop()
+
+    def take(self, urgent_only: bool = False) -> Failure | None:
         """The most promising failure. Urgent ones are no errors, and have no finding yet."""
         self._waiting = {key: pile for key, pile in self._waiting.items() if pile.failures}
         # Two failures of one subject, shrunk side by side, would mostly be one fault.
@@ -71,15 +86,15 @@ class Backlog:
         choices = [
             (key, pile)
             for key, pile in self._waiting.items()
-            if pile.ready and busy.isdisjoint([key, key[:2]])
+            if busy.isdisjoint([key, key[:2]])
             if not (urgent_only and (pile.findings or pile.fruitless or key[2].kind == Kind.ERROR))
         ]
         if not choices:
             return None
         key, pile = min(choices, key=lambda choice: self._priority(*choice))
-        failed = pile.failures.pop(0)
-        self._running[failed] = key
-        return failed
+        failure = pile.failures.pop(0)
+        self._running[failure] = key
+        return failure
 
     def _priority(self, key: Key, pile: _Pile) -> tuple[int, ...]:
         name, _, symptom = key
@@ -87,45 +102,39 @@ class Backlog:
         depth = pile.findings + 2 * pile.fruitless + (0 if symptom.kind.silent else 2)
         return seen, depth, symptom.kind.rank
 
-    def done(self, failed: Failure, *, novel: bool, explained: bool, reason: str = "") -> None:
-        pile = self._piles[self._running.pop(failed)]
-        pile.fruitless = 0 if novel else pile.fruitless + 1
-        pile.findings += explained and not pile.findings
-        pile.unrepeatable = reason or pile.unrepeatable
-        pile.arrived = len(pile.failures) if pile.fruitless < 3 else 0
+    def done(self, failure: Failure, again: str = "") -> None:
+        """`again` is the id of the new finding that it turned out to be, if that existed."""
+        pile = self._piles[self._running.pop(failure)]
+        pile.fruitless, pile.last = pile.fruitless + 1 if again else 0, again
+        pile.credit = 2 ** (pile.fruitless + (not pile.silent)) if pile.settled else 0
 
-    def put_back(self, failed: Failure) -> None:
-        del self._running[failed]
-        self.add(failed)
+    def put_back(self, failure: Failure) -> None:
+        del self._running[failure]
+        self.add(failure)
 
-    def hanging(self) -> set[Subject]:
-        """Subjects with a hang that has no trigger yet: more cases would only hang again."""
-        waiting = (f for pile in self._waiting.values() if pile.ready for f in pile.failures[:1])
-        return {f.subject for f in (*waiting, *self._running) if f.symptom.kind == Kind.TIMEOUT}
+    def paused(self) -> set[Subject]:
+        """Subjects with many failures waiting, or with a hang: more cases would only hang again."""
+        subjects = {f.subject for f in self._running if f.symptom.kind == Kind.TIMEOUT}
+        for (_, _, symptom), pile in self._waiting.items():
+            if len(pile.failures) >= _MOST_WAITING or symptom.kind == Kind.TIMEOUT:
+                subjects.update(failure.subject for failure in pile.failures)
+        return subjects
 
     def units(self) -> dict[str, tuple[int, ...]]:
         """By subject, the units that would draw the waiting failures again."""
         found: dict[str, set[int]] = {}
-        waiting = (f for pile in self._piles.values() if not pile.fruitless for f in pile.failures)
-        for failed in (*waiting, *self._running):
-            found.setdefault(str(failed.subject), set()).add(failed.unit)
+        for failure in (
+            *(f for pile in self._waiting.values() for f in pile.failures),
+            *self._running,
+        ):
+            found.setdefault(str(failure.subject), set()).add(failure.unit)
         return {subject: tuple(sorted(units)) for subject, units in found.items()}
 
-    def leftovers(self) -> tuple[list[Failure], int]:
-        """For the end: one failure of each symptom that has no finding, and a count of the rest."""
-        for failed in list(self._running):
-            self.put_back(failed)
-        unnamed: list[Failure] = []
-        others = 0
-        for pile in self._piles.values():
-            repeating = [failed for failed in pile.failures if failed.unshrunk]
-            if repeating and not pile.findings and not pile.unrepeatable:
-                unnamed.append(repeating[0])
-            elif not pile.fruitless:
-                others += len(pile.failures)
-        return unnamed, others
-
-    def unrepeatable(self) -> Iterable[tuple[str, Symptom]]:
-        """The symptoms that were seen, but never again when the case was replayed."""
-        piles = self._piles.items()
-        return ((key[0], key[2]) for key, pile in piles if pile.unrepeatable and not pile.findings)
+    def leftovers(self) -> Iterator[tuple[str, list[Failure]]]:
+        """Take out all, by symptom, with the new finding that they are like if there is one."""
+        for failure in list(self._running):
+            self.put_back(failure)
+        for pile in list(self._waiting.values()):
+            failures, pile.failures = pile.failures, []
+            if failures:
+                yield pile.last if pile.settled else "", failures

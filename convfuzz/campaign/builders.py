@@ -41,9 +41,9 @@ def lone_builder(
 def graph_builder(context: Context, subject: Subject, oracles: Oracles, steer: bool) -> Builder:
     """With `steer`, graphs leave out every known fault, which would mask the faults after it."""
     plan = context.plan
-    known = Knowledge(context.known if steer else (), subject.test)
+    known = Knowledge((*context.found, *context.accepted) if steer else (), subject.test)
     ops = [op for op in plan.names if op in recipes() and op not in context.unsupported]
-    return grown(
+    builder = grown(
         subject.name,
         ops or [subject.name],
         plan.opsets,
@@ -51,3 +51,4 @@ def graph_builder(context: Context, subject: Subject, oracles: Oracles, steer: b
         Evaluation(oracles).evaluators,
         lambda nodes: not known.in_last_node(nodes),
     )
+    return KINDS[subject.test].adapted(builder)

@@ -11,32 +11,29 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.backlog import Backlog
-from convfuzz.campaign.builders import opset_groups
+from convfuzz.campaign.earlier import replay_units
 from convfuzz.campaign.events import Listener, Progressed, Started
 from convfuzz.campaign.executors import Executor
-from convfuzz.campaign.ledger import Ledger
 from convfuzz.campaign.schedule import Schedule
-from convfuzz.campaign.tally import Tally
+from convfuzz.campaign.session import Session
 from convfuzz.campaign.units import (
+    Batch,
     Context,
-    Failure,
+    Examined,
     Fuzz,
-    Fuzzed,
+    Probe,
     Replay,
-    Replayed,
+    Replays,
     Result,
     Shrink,
-    Shrunk,
     Subject,
     Unit,
 )
 from convfuzz.errors import BrokenError
 from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store
-from convfuzz.triage.finding import Finding, Found
-from convfuzz.triage.knowledge import Knowledge
-from convfuzz.triage.triage import Duplicate, Unrepeatable
+from convfuzz.triage.finding import ANY_OP, Finding
+from convfuzz_strategies.subjects import opset_groups
 
 _SAVE_EVERY = 0.5
 _SHRINKING_SHARE = 0.6
@@ -60,12 +57,11 @@ class Coordinator:
         summary = store.summary(campaign)
         self._store, self._id, self._plan = store, campaign, summary.plan
         self._executor, self._listener = executor, listener
-        self._ledger = Ledger(store, campaign, self._plan, baseline, listener)
+        self._baseline, self._session = baseline, Session(store, campaign, baseline, listener)
+        self._ledger, self._backlog = self._session.ledger, self._session.backlog
         self._schedule = Schedule(self._plan, summary.progress.units)
-        self._backlog = Backlog(self._plan.graphs)
-        self._tally = Tally(summary.progress)
-        self._notes = list(baseline.warnings(self._plan.target))
-        self._replays: list[Found] = []
+        self._replays: list[Replay] = []
+        self._probes: list[tuple[Subject, Finding]] = []
         # Failures that wait to be shrunk are not stored, so a resumed campaign draws them again.
         self._unexplained = {
             (subject, index)
@@ -74,10 +70,9 @@ class Coordinator:
         }
         self._redraws = sorted(self._unexplained, key=str)
         self._running: collections.Counter[type] = collections.Counter()
-        self._spent = {Fuzzed: 0.0, Shrunk: 0.0}
+        self._spent = {Batch: 0.0, Examined: 0.0}
         self._support: dict[str, int] = {}
         """How often an op was unsupported by itself, or -1 once it has been supported."""
-        self._disputes: set[str] = set()
         self._earlier_seconds, self._began = summary.progress.seconds, time.monotonic()
         self._stop: State | None = None
         self._lost = 0
@@ -90,13 +85,15 @@ class Coordinator:
                 self._work()
             except BrokenError as error:
                 self._stop = State.FAILED
-                self._notes.append(str(error))
+                self._session.notes.append(str(error))
             except KeyboardInterrupt:
                 self._stop = State.INTERRUPTED
             finally:
                 seconds = self._seconds
                 self._executor.close()
-            self._finish(seconds)
+            waiting = self._waiting_units()
+            self._session.finish()
+            self._save(self._stop or State.DONE, seconds, waiting)
         return self._store.summary(self._id)
 
     @contextlib.contextmanager
@@ -122,12 +119,10 @@ class Coordinator:
             self._ledger.versions = self._executor.start(self._plan.target)
         finally:
             self._began = time.monotonic()
-        self._replays = self._ledger.earlier()
-        for finding in self._ledger.findings.values():
-            self._backlog.learn(finding)
+        self._replays = replay_units(self._store, self._plan, self._baseline, self._ledger.findings)
         for name in self._plan.names:
             if not opset_groups(name, self._plan.opsets):
-                self._tally.note(name, "it is in none of these opsets")
+                self._session.tally.note(name, "it is in none of these opsets")
 
     @property
     def _seconds(self) -> float:
@@ -150,34 +145,38 @@ class Coordinator:
                 self._running[type(unit)] -= 1
                 self._absorb(unit, result)
             if time.monotonic() - saved > _SAVE_EVERY:
-                self._save(State.RUNNING, self._seconds)
+                self._save(State.RUNNING, self._seconds, self._waiting_units())
                 saved = time.monotonic()
                 if self._store.cancel_requested(self._id):
                     self._stop = State.CANCELLED
 
-    def _context(self, name: str) -> Context:
+    def _context(self, subject: Subject) -> Context:
         unsupported = frozenset(op for op, times in self._support.items() if times >= 2)
-        return Context(self._plan, self._ledger.known_for(name), self._left, unsupported)
+        return replace(self._session.context(subject), seconds=self._left, unsupported=unsupported)
 
     def _next_unit(self) -> Unit | None:
-        if self._replays:
-            return Replay(Context(self._plan), self._replays.pop())
-        # The triggers of replayed findings are needed first, or they would be shrunk again.
-        may_shrink = not self._running[Replay]
+        # Replays say which entries still hold, and which faults need no shrinking.
+        if self._replays or self._running[Replay]:
+            return self._replays.pop() if self._replays else None
         budget = self._plan.seconds
         late = budget is not None and self._left < _LAST_STRETCH * budget
-        behind = self._spent[Shrunk] > _SHRINKING_SHARE * sum(self._spent.values())
-        if may_shrink and (late or not self._schedule.in_first_round):
-            urgent_only = budget is not None and behind and not late
-            if failed := self._backlog.take(urgent_only):
-                return Shrink(self._context(failed.subject.name), failed)
+        behind = self._spent[Examined] > _SHRINKING_SHARE * sum(self._spent.values())
+        urgent_only = budget is not None and behind and not late
+        if (late or not self._schedule.in_first_round) and (unit := self._triage_unit(urgent_only)):
+            return unit
         redraw = self._redraws.pop() if self._redraws else None
-        if taken := redraw or self._schedule.take(paused=self._backlog.hanging()):
+        if taken := redraw or self._schedule.take(self._backlog.paused()):
             subject, index = taken
             span, survivors = self._schedule.span(index), self._schedule.survivors(subject)
-            return Fuzz(self._context(subject.name), subject, index, *span, survivors)
-        if may_shrink and (failed := self._backlog.take(urgent_only=False)):
-            return Shrink(self._context(failed.subject.name), failed)
+            return Fuzz(self._context(subject), subject, index, *span, survivors)
+        return self._triage_unit(urgent_only=False)
+
+    def _triage_unit(self, urgent_only: bool) -> Unit | None:
+        if failure := self._backlog.take(urgent_only):
+            return Shrink(self._context(failure.subject), failure)
+        if self._probes and not urgent_only:
+            subject, finding = self._probes.pop()
+            return Probe(self._context(subject), subject, finding)
         return None
 
     def _absorb(self, unit: Unit, result: Result | None) -> None:
@@ -186,94 +185,55 @@ class Coordinator:
             if self._lost > _MOST_LOST_UNITS:
                 raise BrokenError("worker processes keep dying; is the machine out of memory?")
         if isinstance(unit, Fuzz):
-            assert result is None or isinstance(result, Fuzzed)
-            if (unit.subject, unit.index) not in self._unexplained:
-                self._schedule.done(unit.subject, unit.index, result)
-            elif result is None:
-                self._redraws.append((unit.subject, unit.index))
-            if result:
-                self._fuzzed(unit, result)
-        elif isinstance(unit, Shrink):
-            assert result is None or isinstance(result, Shrunk)
-            self._shrunk(unit.failed, result or Shrunk(None, 0))
-        elif isinstance(result, Replayed):
-            self._learn(self._ledger.replayed(unit.found, result.verdict))
+            assert result is None or isinstance(result, Batch)
+            self._fuzzed(unit, result)
+        elif isinstance(result, Replays):
+            assert isinstance(unit, Replay)
+            self._replayed(unit, result)
+        elif isinstance(unit, Replay):
+            self._replays.append(unit)
         else:
-            self._replays.append(unit.found)
+            assert result is None or isinstance(result, Examined)
+            self._spent[Examined] += result.seconds if result else 0
+            if isinstance(unit, Shrink):
+                self._session.shrunk(unit.failure, result or Examined(None))
+            elif result:
+                self._session.probed(result)
 
-    def _fuzzed(self, unit: Fuzz, result: Fuzzed) -> None:
-        self._spent[Fuzzed] += result.seconds
-        if (unit.subject, unit.index) in self._unexplained:
-            self._unexplained.remove((unit.subject, unit.index))
-        else:
-            self._tally.add(unit.subject, result)
-        self._warn(result.fault)
-        for name, sign in result.explained:
-            self._ledger.seen(name, [sign])
-        known = Knowledge(self._ledger.known_for(unit.subject.name), unit.subject.test)
-        for failed in result.failures:
-            if finding := known.explaining(failed.profile, failed.symptom):
-                self._ledger.seen(finding.id, [failed.sign])
-            else:
-                self._backlog.add(replace(failed, unit=unit.index))
-        for op, supported in result.support.items():
+    def _fuzzed(self, unit: Fuzz, batch: Batch | None) -> None:
+        redrawn = (unit.subject, unit.index) in self._unexplained
+        if not redrawn:
+            self._schedule.done(unit.subject, unit.index, batch)
+        elif batch is None:
+            self._redraws.append((unit.subject, unit.index))
+        if batch is None:
+            return
+        self._spent[Batch] += batch.seconds
+        self._unexplained.discard((unit.subject, unit.index))
+        self._session.add(unit.subject, batch, unit.index, counted=redrawn)
+        for op, supported in batch.support.items():
             times = self._support.get(op, 0)
             self._support[op] = -1 if supported or times < 0 else times + 1
-        for name in result.disputes.keys() - self._disputes:
-            self._disputes.add(name)
-            self._store.add_dispute(result.disputes[name])
 
-    def _shrunk(self, failed: Failure, shrunk: Shrunk) -> None:
-        self._spent[Shrunk] += shrunk.seconds
-        result, before = shrunk.result, len(self._ledger.findings)
-        if shrunk.fault:
-            self._warn(shrunk.fault)
-            self._backlog.done(failed, novel=False, explained=bool(failed.unshrunk))
-            if failed.unshrunk:
-                self._ledger.record(failed.unshrunk)
-        elif result is None:
-            self._backlog.put_back(failed)
-        elif isinstance(result, Unrepeatable):
-            self._backlog.done(
-                failed, novel=False, explained=False, reason=result.reason or "passed"
-            )
-        else:
-            if isinstance(result, Duplicate):
-                when = [] if result.when is None else [result.when]
-                finding = self._ledger.extend(result.id, [result.op], when)
-            else:
-                finding = self._ledger.record(result)
-            novel = len(self._ledger.findings) > before
-            self._backlog.done(failed, novel=novel, explained=True)
-            self._learn(finding)
+    def _replayed(self, unit: Replay, replays: Replays) -> None:
+        for stored, result in zip(unit.findings, replays.findings, strict=True):
+            finding = self._session.replayed(stored, result)
+            if finding and finding.untried and not self._plan.graphs:
+                scope = finding.trigger.scope
+                names = {*self._plan.names} & {*(finding.affects if scope == ANY_OP else [scope])}
+                self._probes += [(Subject(n, finding.trigger.test), finding) for n in sorted(names)]
+        for finding in replays.regressions:
+            self._session.regressed(finding)
 
-    def _warn(self, note: str) -> None:
-        if note and note not in self._notes:
-            self._notes.append(note)
-
-    def _learn(self, finding: Finding | None) -> None:
-        if finding is not None:
-            explained = self._backlog.learn(finding)
-            self._ledger.seen(finding.id, [failed.sign for failed in explained])
-
-    def _finish(self, seconds: float) -> None:
-        unnamed, untriaged = self._backlog.leftovers()
-        for failed in unnamed:
-            assert failed.unshrunk is not None
-            self._ledger.record(failed.unshrunk)
-        self._notes += [
-            f"{name} failed once ({symptom.kind}), but not when the case was replayed; "
-            "the target may keep state, or read uninitialised memory"
-            for name, symptom in self._backlog.unrepeatable()
-        ]
-        self._save(self._stop or State.DONE, seconds, untriaged)
-
-    def _save(self, state: State, seconds: float, untriaged: int = 0) -> None:
-        findings, position = len(self._ledger.findings), self._schedule.position()
-        progress = self._tally.progress(seconds, findings, position, len(self._disputes), untriaged)
-        unexplained = self._backlog.units()
+    def _waiting_units(self) -> dict[str, tuple[int, ...]]:
+        units = self._backlog.units()
         for subject, index in self._unexplained:
-            unexplained[str(subject)] = (*unexplained.get(str(subject), ()), index)
-        progress = replace(progress, unexplained=unexplained)
-        self._store.save_progress(self._id, state, progress, self._ledger.versions, self._notes)
-        self._listener(Progressed(progress, findings, self._running[Shrink]))
+            units[str(subject)] = (*units.get(str(subject), ()), index)
+        return units
+
+    def _save(self, state: State, seconds: float, waiting: dict[str, tuple[int, ...]]) -> None:
+        if state == State.DONE and (self._replays or self._running[Replay]):
+            state = State.FAILED
+            self._session.notes.append("the time ran out while stored cases were replayed")
+        progress = self._session.save(state, seconds, self._schedule.position(), waiting)
+        self._listener(Progressed(progress, len(self._ledger.findings), self._running[Shrink]))

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from convfuzz.store.records import Plan, Progress, Sighting
+from convfuzz.store.records import Plan, Progress
+from convfuzz.triage.finding import Finding
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Progressed:
 class Announced:
     """A finding, which is whole in the store by now."""
 
-    sighting: Sighting
+    finding: Finding
 
 
 Event = Started | Progressed | Announced

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import random
 import time
@@ -10,34 +9,27 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from convfuzz.campaign.builders import graph_builder, lone_builder, opset_groups
-from convfuzz.campaign.units import Failure, Fuzz, Fuzzed, Sign, Subject
+from convfuzz.campaign.builders import graph_builder, lone_builder
+from convfuzz.campaign.observer import Observer, digest
+from convfuzz.campaign.units import Batch, Fuzz, Subject
 from convfuzz.errors import BrokenError
-from convfuzz.store.records import Dispute
 from convfuzz.triage import reduction
-from convfuzz.triage.attribution import explanation
-from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.profiles import profile_of
-from convfuzz.triage.triage import size_of, unshrunk
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
-from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Reproducer, Test, Verdict
+from convfuzz.verdicts.verdict import Kind, Outcome
 from convfuzz_strategies.cases import Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
+from convfuzz_strategies.subjects import opset_groups
 from convfuzz_strategies.traits import NAMES_COLLIDE, NAMING
+from convfuzz_strategies.usage_traits import USAGE_TRAITS
 
 _BATCH = 48
 _BOTH_ORACLES_EVERY = 8
 _TRAITS_EVERY = 8
 _DRAWS_PER_CASE = 12
-_FAILURES_KEPT = 3
 _INHERITING = 0.6
-_NAMES = frozenset({NAMING, NAMES_COLLIDE})
-
-
-def digest(*parts: object) -> int:
-    content = b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
-    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest())
+_RARE = USAGE_TRAITS | {NAMING, NAMES_COLLIDE}
 
 
 def own_fault(subject: Subject, error: Exception) -> str:
@@ -50,15 +42,15 @@ def own_fault(subject: Subject, error: Exception) -> str:
 class Fuzzing:
     def __init__(self, unit: Fuzz, judge: Judge) -> None:
         self._unit, self._judge, self._plan = unit, judge, unit.context.plan
-        self._known = Knowledge(unit.context.known, unit.subject.test)
+        self._observer = Observer(judge, unit.context, unit.subject)
         self._groups = opset_groups(unit.subject.name, self._plan.opsets)
-        self._result = Fuzzed()
+        self._result = self._observer.batch
         self._started = time.monotonic()
         self._random = random.Random(digest(self._plan.seed, unit.subject, unit.index))
         self._draws = self._taken = 0
-        self._slow = False
+        self._slow = self._steered = False
 
-    def run(self) -> Fuzzed:
+    def run(self) -> Batch:
         unit, plan = self._unit, self._plan
         builder: Builder | None
         if plan.graphs:
@@ -75,11 +67,9 @@ class Fuzzing:
             raise
         except Exception as error:
             self._result.fault = own_fault(unit.subject, error)
-        if not self._result.outcomes.total and not self._known.findings:
-            reason = "no valid case could be drawn with these opsets and dtypes"
-            if unit.subject.test != Test.VALUES:
-                reason = f"the {unit.subject.test} test applies to none of its cases"
-            self._result.reasons.setdefault(unit.subject.name, reason)
+        if not self._result.outcomes.total and not self._steered:
+            self._result.reasons[unit.subject.name] = KINDS[unit.subject.test].why_no_cases
+        self._observer.finished()
         self._result.seconds = time.monotonic() - self._started
         return self._result
 
@@ -120,7 +110,7 @@ class Fuzzing:
 
     def _judge_all(self, batch: list[Case]) -> None:
         """Stage by stage: three processes that take turns on each case keep no cache warm."""
-        if self._unit.subject.test == Test.VALUES:
+        if KINDS[self._unit.subject.test].asks_ahead:
             self._judge.oracles.ask_ahead(case for case in batch if not self._stopped)
         for case in batch:
             if not self._stopped:
@@ -132,7 +122,7 @@ class Fuzzing:
         turn = (unit.first + result.outcomes.total) // len(self._groups)
         both = turn % _BOTH_ORACLES_EVERY == 0
         verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
-        self._count(case, verdict)
+        self._observer.add(case, verdict)
         if turn % _TRAITS_EVERY == 1:
             traits = profile_of(case).traits.items()
             result.traits.update((t.key, v) for t, v in traits if isinstance(v, str))
@@ -140,67 +130,24 @@ class Fuzzing:
             result.raised += 1
         elif verdict.actual is not None and not verdict.disputed and not self._plan.graphs:
             result.survivors = [*result.survivors[-3:], case.answers]
-        if verdict.symptom is not None:
-            self._failed(case, verdict)
-        elif verdict.disputed:
-            self._disputed(case, verdict)
-        elif verdict.outcome == Outcome.UNSUPPORTED and self._plan.graphs:
+        self._slow = verdict.symptom is not None and verdict.symptom.kind == Kind.TIMEOUT
+        if verdict.outcome == Outcome.UNSUPPORTED and self._plan.graphs:
             self._try_alone(case)
 
     def _steers_around(self, case: Case) -> bool:
         """Most cases that a known fault would fail are skipped; the rest may show another."""
-        if not self._known.findings or self._plan.graphs:
+        found, accepted = self._observer.found, self._observer.accepted
+        if self._plan.graphs or not (found.findings or accepted.findings):
             return False
-        matching = list(self._known.matching(profile_of(case)))
+        matching = [*found.matching(profile_of(case)), *accepted.covering(profile_of(case))]
+        self._steered |= bool(matching)
         if any(finding.kind == Kind.TIMEOUT for finding in matching):
             return True
         # A fault of every op is met once in each, so that it can list those it affects.
         met = [finding for finding in matching if self._unit.subject.name in finding.affects]
-        # Unusual names are rare enough already, and have more than one way to go wrong.
-        common = any(_NAMES.isdisjoint(finding.trigger.when[0]) for finding in met)
+        # Unusual names and uses are rare enough already, and have more than one way to go wrong.
+        common = any(_RARE.isdisjoint(finding.trigger.when[0]) for finding in met)
         return common and case.answers["seed"] % 8 > 0
-
-    def _count(self, case: Case, verdict: Verdict) -> None:
-        result, counts = self._result, Counts.of(verdict.outcome)
-        result.outcomes += counts
-        result.models.append(digest(case.serialized))
-        result.lone += verdict.lone and bool(counts.decided)
-        for op in [case.pattern] if case.pattern else {node.op for node in case.nodes}:
-            result.cells[op, case.opset] = result.cells.get((op, case.opset), Counts()) + counts
-            if counts.decided and self._plan.graphs:
-                result.support[op] = True
-        if not counts.decided:
-            result.reasons[self._unit.subject.name] = " ".join(verdict.detail.split())[:300]
-
-    def _failed(self, case: Case, verdict: Verdict) -> None:
-        assert verdict.symptom is not None
-        subject, result, profile = self._unit.subject, self._result, profile_of(case)
-        self._slow = verdict.symptom.kind == Kind.TIMEOUT
-        if finding := explanation(
-            self._known.explaining, self._judge.oracles, case, verdict.symptom
-        ):
-            result.explained.add((finding.id, Sign(subject.name, case.opset, profile.dtype)))
-            return
-        alike = sum(failed.symptom == verdict.symptom for failed in result.failures)
-        if alike >= _FAILURES_KEPT:
-            return
-        # It may be reported as it is, so it must repeat. A hang has taken long enough already.
-        repeats = (
-            self._slow or KINDS[subject.test].examine(self._judge, case).symptom == verdict.symptom
-        )
-        found = unshrunk(self._plan.target, subject.test, case, verdict) if repeats else None
-        result.failures.append(
-            Failure(subject, case.answers, profile, verdict.symptom, size_of(case), found)
-        )
-
-    def _disputed(self, case: Case, verdict: Verdict) -> None:
-        if len(case.nodes) == 1 and verdict.expected is not None:
-            node = case.nodes[0]
-            name = f"{node.op}-{node.version}-{'shape' if 'shape' in verdict.detail else 'value'}"
-            inputs = list(case.feeds.values())
-            reproducer = Reproducer(verdict.model, inputs, verdict.expected, verdict.actual)
-            dispute = Dispute(name, node.op, case.opset, verdict.detail, reproducer)
-            self._result.disputes.setdefault(name, dispute)
 
     def _try_alone(self, case: Case) -> None:
         """Learn which ops made a graph unsupported, so that later graphs can do without them."""

@@ -2,138 +2,163 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from convfuzz.baseline.file import Baseline
+from convfuzz.baseline.matching import Accepted
 from convfuzz.campaign.events import Announced, Listener
-from convfuzz.campaign.units import Sign
-from convfuzz.reporting.builder import unstored_report
 from convfuzz.reporting.finding_files import finding_files
-from convfuzz.store.records import Plan, Sighting
 from convfuzz.store.store import Store
-from convfuzz.triage.conditions import Conditions
-from convfuzz.triage.finding import ANY_OP, Finding, Found, Status
-from convfuzz.verdicts.verdict import Outcome, Verdict
-from convfuzz_strategies.patterns.registry import PATTERNS
-from convfuzz_strategies.schemas import DTYPES
+from convfuzz.targets.target import Target
+from convfuzz.triage.finding import NO_REPRODUCER, Finding, Status, hashed
+from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.replaying import Replayed
+from convfuzz.verdicts.verdict import Outcome, Test
 
 
 class Ledger:
     def __init__(
-        self, store: Store, campaign: str, plan: Plan, baseline: Baseline, listener: Listener
+        self,
+        store: Store | None,
+        campaign: str | None,
+        target: Target,
+        baseline: Baseline,
+        listener: Listener = lambda event: None,
     ) -> None:
-        self._store, self._campaign, self._plan = store, campaign, plan
-        self._baseline, self._listener = baseline, listener
+        self._store, self._campaign, self._target = store, campaign, target
+        self._listener, self._entries = listener, baseline.entries
         self.versions: Mapping[str, Mapping[str, str]] = {}
+        self.accepted = {finding.id: finding for finding in baseline.accepted(target)}
+        """The entries that hold: without those that a replay has shown to be fixed or changed."""
         self.findings: dict[str, Finding] = {}
-        self._by_scope: dict[str, dict[str, Finding]] = {}
-        for sighting in store.summary(campaign).findings:
-            self._remember(sighting.finding)
+        """The new and the known."""
+        self.fixed: list[Finding] = []
+        self._matching: dict[Test, Accepted] = {}
+        self._slim: dict[str, Finding] = {}
+        self._amended: set[str] = set()
 
-    def _remember(self, finding: Finding) -> None:
-        self.findings[finding.id] = finding
-        # Every work unit carries these, so they go without their long texts. A wrong result's
-        # detail is one line, and kinship reads it.
-        detail = finding.detail if finding.kind.silent else ""
-        slim = replace(finding, trace="", detail=detail, oracles={}, versions={})
-        self._by_scope.setdefault(finding.trigger.scope, {})[finding.id] = slim
+    def new(self, scopes: Iterable[str] | None = None) -> tuple[Finding, ...]:
+        """Those that group, of these scopes, and without all that a work unit has no use for."""
+        wanted = None if scopes is None else set(scopes)
+        found = (f for f in self.findings.values() if f.status == Status.NEW and f.groups)
+        chosen = [f for f in found if wanted is None or f.trigger.scope in wanted]
+        for finding in chosen:
+            if finding.id not in self._slim:
+                self._slim[finding.id] = replace(slim(finding), excuses=())
+        return tuple(self._slim[finding.id] for finding in chosen)
 
-    def known_for(self, name: str) -> tuple[Finding, ...]:
-        scopes = self._by_scope if self._plan.graphs or name in PATTERNS else (name, ANY_OP)
-        return tuple(f for scope in scopes for f in self._by_scope.get(scope, {}).values())
+    def adopt(self, finding: Finding) -> None:
+        """Take a finding as it is now. The store gets it with the next `flush`."""
+        if self.findings.get(finding.id) is not finding:
+            self.findings[finding.id] = finding
+            self._slim.pop(finding.id, None)
+            self._amended.add(finding.id)
 
-    def earlier(self) -> list[Found]:
-        """What a run replays first: baseline entries, then stored findings, for its own scope."""
-        target = self._plan.target
-        entries = [entry.found for entry in self._baseline.entries]
-        stored = self._store.reproducible(target.name, target.mode, self._in_scope)
-        chosen = {f.finding.id: f for f in (*stored, *entries) if self._in_scope(f.finding)}
-        return [found for name, found in reversed(chosen.items()) if name not in self.findings]
+    def flush(self) -> None:
+        if self._store and self._amended:
+            self._store.amend_findings(
+                self.findings[n] for n in self._amended if n in self.findings
+            )
+        self._amended.clear()
 
-    def _in_scope(self, finding: Finding) -> bool:
-        plan, trigger = self._plan, finding.trigger
-        if (finding.target, finding.mode) != (plan.target.name, plan.target.mode):
-            return False
-        if trigger.test not in plan.tests or ("+" in trigger.scope and not plan.graphs):
-            return False
-        inside = not set(finding.opsets).isdisjoint(plan.opsets)
-        inside &= not finding.dtypes or not set(finding.dtypes).isdisjoint(plan.dtypes)
-        return inside and not set(finding.affects).isdisjoint(plan.names)
+    def _entry_for(self, finding: Finding) -> Finding | None:
+        test = finding.trigger.test
+        if test not in self._matching:
+            self._matching[test] = Accepted(self.accepted.values(), test)
+        return self._matching[test].entry_for(finding)
 
-    def replayed(self, found: Found, verdict: Verdict) -> Finding | None:
-        """Returns the finding if it still fails. Only a pass makes it fixed."""
-        finding = found.finding
-        if verdict.outcome == Outcome.PASS:
-            listed = any(entry.found.finding.id == finding.id for entry in self._baseline.entries)
-            if listed or self._store.status(finding.id) != Status.FIXED:
-                self._write(found, Status.FIXED)
-            return None
-        if verdict.symptom != finding.trigger.symptom or not finding.shrunk:
-            return None
-        fresh = replace(finding, detail=verdict.detail, trace=verdict.trace)
-        return self.record(Found(fresh, replace(found.reproducer, actual=verdict.actual)))
+    def _hold(self, name: str, entry: Finding | None) -> None:
+        if name in self.accepted and self.accepted.pop(name) and entry:
+            self.accepted[name] = entry
+        self._matching.clear()
 
-    def record(self, found: Found) -> Finding:
-        finding = found.finding
+    def known(self, name: str) -> Finding:
+        """A finding of this campaign, or an entry that has now shown in it."""
+        return self.findings.get(name) or self._write(self.accepted[name], Status.KNOWN)
+
+    def named(self, finding: Finding) -> Finding:
+        """With an id of its own: an entry that did not excuse it must not lend it one."""
+        name = finding.id
+        while self._is_taken(name):
+            name = hashed(name)
+        return replace(finding, id=name)
+
+    def _is_taken(self, name: str) -> bool:
+        if name in self.findings:
+            return self.findings[name].status == Status.KNOWN
+        return name in self._entries and not self._entries[name].expired
+
+    def record(self, finding: Finding, superseding: bool = False) -> Finding:
+        """Returns the campaign's finding that stands for it."""
         if finding.id in self.findings:
-            return self.extend(finding.id, finding.affects, finding.trigger.when)
-        if entry := self._baseline.matching(finding):
-            known = entry.found.finding
-            if known.id in self.findings:
-                return self.extend(known.id, finding.affects, finding.trigger.when)
-            finding = replace(finding, id=known.id)
-        target = self._plan.target
+            self.adopt(self.findings[finding.id].joined(finding))
+            return self.findings[finding.id]
+        entry = self._entry_for(finding)
+        if entry and entry.id != finding.id:
+            if self._store and self._store.finding(finding.id):
+                self._store.set_status(finding.id, Status.KNOWN)
+            return self.known(entry.id)
+        return self._write(finding, Status.KNOWN if entry else Status.NEW, superseding)
+
+    def replayed(self, stored: Finding, result: Replayed) -> Finding | None:
+        """Returns the finding if it still fails. Only a pass makes it fixed."""
+        shown = result.finding
+        if result.outcome == Outcome.PASS:
+            self._hold(stored.id, None)
+            if stored.status != Status.FIXED:
+                self.fixed.append(self._write(stored, Status.FIXED))
+        if result.outcome != Outcome.FAIL:
+            return None
+        if shown.id != stored.id:
+            self._hold(stored.id, None)
+            return self.record(self.named(shown))
+        if result.superseding and (entry := self.accepted.get(stored.id)):
+            left = replace(entry, opsets=tuple(o for o in entry.opsets if o in shown.opsets))
+            self._hold(stored.id, None if result.changed else left)
+        return self.record(shown, result.superseding)
+
+    def supersede(self, finding: Finding, shrunk_from: str = "") -> list[str]:
+        """Drop the unshrunk findings that a shrunk one stands for, and return their ids."""
+        known = Knowledge([finding], finding.trigger.test)
+
+        def is_superseded(other: Finding) -> bool:
+            if other.groups or other.changed_from or other.status != Status.NEW:
+                return False
+            alike = other.trigger.test == finding.trigger.test
+            return alike and (
+                other.id == shrunk_from
+                or bool(known.explaining(other.profile(), other.trigger.symptom))
+            )
+
+        gone = [
+            other.id for other in self.findings.values() if finding.groups and is_superseded(other)
+        ]
+        for name in gone:
+            lost = {*self.findings[finding.id].lost, *self.findings.pop(name).lost}
+            self.adopt(replace(self.findings[finding.id], lost=tuple(sorted(lost))))
+            if self._store:
+                self._store.replace_finding(name, finding.id)
+        return gone
+
+    def _write(self, finding: Finding, status: Status, superseding: bool = False) -> Finding:
+        target = self._target
         finding = replace(
             finding, source=target.source, python=target.python, timeout=target.timeout
         )
-        finding = replace(finding, versions=self.versions)
-        self._remember(finding)
-        sighting = self._write(
-            replace(found, finding=finding), Status.KNOWN if entry else Status.NEW
-        )
-        self._supersede(finding)
-        self._listener(Announced(sighting))
+        finding = replace(finding, status=status, versions=self.versions)
+        if self._store:
+            finding = self._store.add_finding(
+                self._campaign, finding, lambda whole: finding_files(whole, target), superseding
+            )
+        if status != Status.FIXED:
+            self.findings[finding.id] = finding
+            self._listener(Announced(finding))
         return finding
 
-    def _supersede(self, finding: Finding) -> None:
-        """Drop the unshrunk form of a finding, which an interruption has left in the campaign."""
-        symptom = finding.trigger.test, finding.trigger.symptom
-        for other in [f for f in self.findings.values() if finding.shrunk and not f.shrunk]:
-            alike = (other.trigger.test, other.trigger.symptom) == symptom
-            if alike and other.op in finding.affects:
-                del self.findings[other.id], self._by_scope[other.trigger.scope][other.id]
-                self._store.drop_sighting(self._campaign, other.id)
 
-    def _write(self, found: Found, status: Status) -> Sighting:
-        files = finding_files(unstored_report(found), found.reproducer, self._plan.target)
-        return self._store.add_finding(self._campaign, found, status, files)
-
-    def seen(self, name: str, signs: Sequence[Sign]) -> None:
-        """Note the ops, opsets and dtypes of further cases that a finding explains."""
-        if not signs:
-            return
-        finding = self.extend(name, [sign.op for sign in signs])
-        dtypes = {*finding.dtypes, *(sign.dtype for sign in signs)}
-        changed = replace(
-            finding,
-            opsets=tuple(sorted({*finding.opsets, *(sign.opset for sign in signs)})),
-            dtypes=tuple(dtype for dtype in DTYPES if dtype in dtypes),
-        )
-        if changed != finding:
-            self._remember(changed)
-            self._store.amend_finding(changed)
-
-    def extend(self, name: str, ops: Iterable[str], when: Iterable[Conditions] = ()) -> Finding:
-        """Note that a finding showed in further ops or patterns, or under further conditions."""
-        finding = self.findings[name]
-        trigger, general = finding.trigger, finding.trigger.scope == ANY_OP
-        affects = {*finding.affects, *(op for op in ops if general or op in PATTERNS)}
-        wider = (*trigger.when, *(c for c in when if c not in trigger.when))
-        changed = replace(
-            finding, affects=tuple(sorted(affects)), trigger=replace(trigger, when=wider)
-        )
-        if changed != finding:
-            self._remember(changed)
-            self._store.amend_finding(changed)
-        return changed
+def slim(finding: Finding) -> Finding:
+    """Every work unit carries findings, so they go without their cases and their long texts."""
+    return replace(
+        finding, detail="", trace="", oracles={}, versions={}, reproducer=NO_REPRODUCER, variants=()
+    )

@@ -8,9 +8,9 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from convfuzz.campaign.builders import opset_groups
-from convfuzz.campaign.units import Fuzzed, Subject
+from convfuzz.campaign.units import Batch, Subject
 from convfuzz.store.records import Plan
+from convfuzz_strategies.subjects import opset_groups
 
 # Units start small, so that every subject has had cases soon after the start.
 _FIRST_SIZES = (4, 8, 16, 24)
@@ -104,7 +104,7 @@ class Schedule:
         lane.next_index = index + 1
         return index
 
-    def done(self, subject: Subject, index: int, result: Fuzzed | None) -> None:
+    def done(self, subject: Subject, index: int, result: Batch | None) -> None:
         """Without a result, the unit is given out again."""
         lane = self._lanes[subject]
         lane.running.discard(index)

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import array
-from collections.abc import Mapping
 
 import numpy as np
 
-from convfuzz.campaign.units import Fuzzed, Subject
+from convfuzz.campaign.units import Batch, Subject
 from convfuzz.store.records import Progress
 from convfuzz.verdicts.verdict import Counts
 
@@ -29,7 +28,7 @@ class Tally:
         self._models = np.zeros(0, np.uint64)
         self._recent = array.array("Q")
 
-    def add(self, subject: Subject, result: Fuzzed) -> None:
+    def add(self, subject: Subject, result: Batch) -> None:
         self.outcomes += result.outcomes
         by_op = self._tests.setdefault(str(subject.test), {})
         for (op, opset), counts in result.cells.items():
@@ -59,14 +58,7 @@ class Tally:
         estimate = (_KEPT_HASHES << 64) // int(self._models[-1])
         return min(self._earlier.models + estimate, self.outcomes.total)
 
-    def progress(
-        self,
-        seconds: float,
-        findings: int,
-        units: Mapping[str, tuple[int, ...]],
-        disputes: int,
-        untriaged: int = 0,
-    ) -> Progress:
+    def progress(self, seconds: float, findings: int, disputes: int) -> Progress:
         if len(self._timeline) > 1 and seconds - self._timeline[-2][0] < 2 * seconds / _MOMENTS:
             self._timeline.pop()
         self._timeline.append((round(seconds, 2), self.outcomes, findings))
@@ -81,7 +73,5 @@ class Tally:
             reasons=dict(self._reasons),
             lone=self._lone,
             disputes=self._earlier.disputes + disputes,
-            untriaged=untriaged,
-            units=units,
             timeline=tuple(self._timeline),
         )

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from convfuzz.store.records import Dispute, Plan
-from convfuzz.triage.finding import Finding, Found
-from convfuzz.triage.profiles import Profile
-from convfuzz.triage.triage import Duplicate, Unrepeatable
-from convfuzz.verdicts.verdict import Counts, Symptom, Test, Verdict
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.profiles import Sample
+from convfuzz.triage.replaying import Replayed
+from convfuzz.triage.triage import Triaged
+from convfuzz.verdicts.verdict import Counts, Reproducer, Symptom, Test
 
 
 @dataclass(frozen=True)
@@ -27,11 +28,61 @@ class Subject:
 @dataclass(frozen=True)
 class Context:
     plan: Plan
-    known: tuple[Finding, ...] = ()
+    found: tuple[Finding, ...] = ()
+    """The campaign's new findings, under which later failures are grouped."""
+    accepted: tuple[Finding, ...] = ()
+    """The baseline's, which alone make a failure known."""
+    witnessed: frozenset[object] = frozenset()
+    """The schema versions and dtypes of which a passing case has been kept."""
+    probes: int = 160
+    """How many fresh cases to try a new trigger on."""
     seconds: float = float("inf")
     """How long the unit may take."""
     unsupported: frozenset[str] = frozenset()
     """Ops to keep out of graphs, since one would make the whole graph unsupported."""
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """A failing case that no finding explains."""
+
+    subject: Subject
+    answers: Mapping[str, Any]
+    sample: Sample
+    finding: Finding
+    """What is reported if it is never shrunk."""
+    unit: int = 0
+    """The index of the unit that drew it."""
+
+    @property
+    def symptom(self) -> Symptom:
+        return self.finding.trigger.symptom
+
+
+@dataclass
+class Batch:
+    """Judged cases. Each that failed is in `explained` or in `failures`."""
+
+    outcomes: Counts = field(default_factory=Counts)
+    cells: dict[tuple[str, int], Counts] = field(default_factory=dict)
+    models: list[int] = field(default_factory=list)
+    """A hash of each model's bytes."""
+    explained: list[tuple[str, Sample]] = field(default_factory=list)
+    """With the id of the finding."""
+    failures: list[Failure] = field(default_factory=list)
+    passing: list[Sample] = field(default_factory=list)
+    """Those that tell something: beside a fault, or in a version or dtype not yet witnessed."""
+    disputes: dict[str, Dispute] = field(default_factory=dict)
+    reasons: dict[str, str] = field(default_factory=dict)
+    support: dict[str, bool] = field(default_factory=dict)
+    """For ops in graphs, whether the target took them: in a whole graph, or else alone."""
+    raised: int = 0
+    survivors: list[Mapping[str, Any]] = field(default_factory=list)
+    traits: set[tuple[str, str]] = field(default_factory=set)
+    lone: int = 0
+    fault: str = ""
+    """An error of convfuzz's own, which cost the rest of the unit."""
+    seconds: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -48,79 +99,44 @@ class Fuzz:
 
 
 @dataclass(frozen=True)
-class Sign:
-    """Where a fault showed."""
-
-    op: str
-    opset: int
-    dtype: str | None
-
-
-@dataclass(frozen=True, eq=False)
-class Failure:
-    """A failing case that no known finding explains."""
-
-    subject: Subject
-    answers: Mapping[str, Any]
-    profile: Profile
-    symptom: Symptom
-    size: int
-    unshrunk: Found | None
-    """What to report if it is never shrunk; None if it did not fail a second time."""
-    unit: int = 0
-    """The index of the unit that drew it."""
-
-    @property
-    def sign(self) -> Sign:
-        return Sign(self.subject.name, self.answers["opset"], self.profile.dtype)
-
-
-@dataclass
-class Fuzzed:
-    outcomes: Counts = field(default_factory=Counts)
-    cells: dict[tuple[str, int], Counts] = field(default_factory=dict)
-    models: list[int] = field(default_factory=list)
-    """A hash of each model's bytes."""
-    failures: list[Failure] = field(default_factory=list)
-    explained: set[tuple[str, Sign]] = field(default_factory=set)
-    """The ids of known findings that were seen again, and where."""
-    disputes: dict[str, Dispute] = field(default_factory=dict)
-    reasons: dict[str, str] = field(default_factory=dict)
-    support: dict[str, bool] = field(default_factory=dict)
-    """For ops in graphs, whether the target took them: in a whole graph, or else alone."""
-    raised: int = 0
-    survivors: list[Mapping[str, Any]] = field(default_factory=list)
-    traits: set[tuple[str, str]] = field(default_factory=set)
-    lone: int = 0
-    fault: str = ""
-    """An error of convfuzz's own, which cost the rest of the unit."""
-    seconds: float = 0.0
-
-
-@dataclass(frozen=True)
 class Shrink:
     context: Context
-    failed: Failure
+    failure: Failure
 
 
 @dataclass(frozen=True)
-class Shrunk:
-    result: Found | Duplicate | Unrepeatable | None
+class Probe:
+    """Try the trigger of a finding on fresh cases of a subject."""
+
+    context: Context
+    subject: Subject
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Examined:
+    """The result of `Shrink` and of `Probe`."""
+
+    triaged: Triaged | None
     """None if time ran out, or with a `fault` of convfuzz's own."""
-    seconds: float
+    seconds: float = 0.0
     fault: str = ""
 
 
 @dataclass(frozen=True)
 class Replay:
-    context: Context
-    found: Found
+    """Run stored findings again, and cases of an op that the baseline remembers as passing."""
+
+    findings: tuple[Finding, ...] = ()
+    op: str = ""
+    passed: tuple[Reproducer, ...] = ()
 
 
 @dataclass(frozen=True)
-class Replayed:
-    verdict: Verdict
+class Replays:
+    findings: list[Replayed]
+    regressions: list[Finding]
 
 
-Unit = Fuzz | Shrink | Replay
-Result = Fuzzed | Shrunk | Replayed
+Unit = Fuzz | Shrink | Probe | Replay
+Result = Batch | Examined | Replays

@@ -10,25 +10,23 @@ import numpy as np
 import onnx
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.ledger import Ledger
-from convfuzz.campaign.single import progress_of
+from convfuzz.campaign.session import Session
+from convfuzz.campaign.units import Batch, Subject
 from convfuzz.check.divergence import Divergence
+from convfuzz.check.expected import Expected
 from convfuzz.check.inputs import Feeds, Inputs
-from convfuzz.check.pieces import Pieces, returning, tensor_results
 from convfuzz.converter.frontend.graphs import nodes_of
 from convfuzz.errors import UsageError
 from convfuzz.oracles.client import Answer
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, has_defects, known_defect
 from convfuzz.sandbox.process import MEMORY, CallError
 from convfuzz.store.records import Checked, Plan, State, Summary
 from convfuzz.store.store import Store
-from convfuzz.triage.finding import Found
 from convfuzz.verdicts.differences import layout_difference, relative_error
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import doubles, is_float
-from convfuzz.verdicts.verdict import Arrays, Outcome
+from convfuzz.verdicts.verdict import Arrays, Counts, Outcome, Test
 from convfuzz_strategies.concrete import case_of
-from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import opset_of
 
 TIMEOUT = 300.0
@@ -55,18 +53,23 @@ def check(
 ) -> Summary:
     """Check a model, and store that as a campaign of one case."""
     with Judge(plan.target, MEMORY + 16 * model.ByteSize()) as judge:
-        started = time.monotonic()
-        checked, finding, warnings = _Check(judge, model, inputs).run()
-        seconds, versions = time.monotonic() - started, judge.versions()
-    campaign = store.create_campaign(plan)
-    with store.claimed(campaign):
-        ledger = Ledger(store, campaign, plan, baseline, lambda event: None)
-        ledger.versions = versions
-        if finding:
-            ledger.record(finding)
-        progress = progress_of(plan.names, opset_of(model), seconds, checked)
-        store.save_progress(campaign, State.DONE, progress, versions, warnings)
-    return store.summary(campaign)
+        started, checking = time.monotonic(), _Check(judge, model, inputs)
+        expected = checking.expected()
+        session = Session(store, store.create_campaign(plan), baseline)
+        with store.claimed(session.campaign):
+            session.ledger.versions = judge.versions()
+            session.recognise_stored()
+            checked = expected if isinstance(expected, Checked) else checking.run(session, expected)
+            counts = Counts.of(checked.outcome)
+            cells = {(op, opset_of(model)): counts for op in plan.names}
+            session.tally.add(Subject("", Test.VALUES), Batch(counts, cells, [0]))
+            session.finish()
+            session.save(State.DONE, time.monotonic() - started, checked=checked)
+    return store.summary(session.campaign)
+
+
+def _shown(feeds: Feeds) -> dict[str, str]:
+    return {name: f"{array.dtype}{list(array.shape)}" for name, array in feeds.items()}
 
 
 class _Check:
@@ -74,50 +77,69 @@ class _Check:
         self._judge, self._model, self._inputs = judge, model, inputs
         self._content = model.SerializeToString()
 
-    def run(self) -> tuple[Checked, Found | None, list[str]]:
-        feeds, answer = self._answered()
-        shown = {name: f"{array.dtype}{list(array.shape)}" for name, array in feeds.items()}
-        if isinstance(answer, CallError):
-            return self._without_oracle(feeds, shown, answer), None, []
-        whole = case_of(self._model, feeds)
-        warnings = list(self._warnings(answer.results))
-        verdict = self._judge.compared(whole, self._judge.run(self._content, feeds), answer)
+    def run(self, session: Session, expected: Expected) -> Checked:
+        whole, answer, shown = expected.whole, expected.answer, _shown(expected.whole.feeds)
+        session.notes += self._warnings(answer.results)
+        verdict = self._judge.compared(whole, self._judge.run(self._content, whole.feeds), answer)
         if verdict.outcome == Outcome.UNSUPPORTED:
-            message = verdict.detail + self._unsupported_alone(whole, answer)
-            return Checked(verdict.outcome, message, shown), None, warnings
-        error, message = None, verdict.detail
+            return Checked(
+                verdict.outcome, verdict.detail + self._unsupported_alone(expected), shown
+            )
+        error, message = None, verdict.detail.strip()
         if verdict.actual is not None and not layout_difference(verdict.actual, answer.results):
             error = relative_error(verdict.actual, answer.results)
             message = f"the greatest error is {error:.2g} of its output's scale"
-        checked = Checked(verdict.outcome, message, shown, error)
+        if expected.unsure and (verdict.outcome == Outcome.PASS or expected.overhanging):
+            return Checked(
+                Outcome.UNDECIDED, f"{message}; none can judge {expected.unsure[0]}", shown, error
+            )
         if verdict.outcome == Outcome.PASS:
-            return checked, None, warnings
+            return Checked(verdict.outcome, message, shown, error)
         verdict = replace(verdict, oracles={answer.oracle: "answered"}, lone=True)
-        why = Divergence(self._judge, whole, answer, verdict).explained()
-        message = f"{message.strip()}; {why.message}"
-        return (
-            Checked(why.outcome, message, shown, error, why.drift, why.node),
-            why.finding,
-            warnings,
-        )
+        why = Divergence(session, self._judge, expected, verdict).explained()
+        return Checked(why.outcome, f"{message}; {why.message}", shown, error, why.drift, why.node)
 
-    def _answered(self) -> tuple[Feeds, Answer | CallError]:
-        """The first inputs that an oracle accepts. The slow reference is the last resort."""
-        failures = []
+    def expected(self) -> Expected | Checked:
+        """For the first inputs that an oracle accepts, and that every window fits into."""
+        failures, overhanging = [], []
         for feeds in self._inputs.attempts():
             answer = self._judge.oracles.ask(RUNTIME, self._content, feeds)
             lacks = isinstance(answer, CallError) and (
                 answer.exception in _MISSING_KERNEL or answer.function == "_session"
             )
-            if lacks and not foreign_ops(self._model):
+            if lacks and not foreign_ops(self._model):  # The slow reference is the last resort.
                 second = self._judge.oracles.ask(REFERENCE, self._content, feeds)
                 answer = second if isinstance(second, Answer) else answer
             if isinstance(answer, Answer):
-                return feeds, answer
+                expected = Expected(self._judge, case_of(self._model, feeds), answer)
+                if not expected.overhanging:
+                    return expected
+                overhanging.append(expected)
+                continue
             failures.append((feeds, answer))
             if lacks or any(word in str(answer) for word in _OUT_OF_MEMORY):
                 break
-        return failures[0]
+        if overhanging:
+            return overhanging[0]
+        feeds, failure = failures[0]
+        return self._past_a_defect(feeds, failure) or self._without_oracle(
+            feeds, _shown(feeds), failure
+        )
+
+    def _past_a_defect(self, feeds: Feeds, failure: CallError) -> Expected | None:
+        """A wrong shape from a known defect of onnxruntime makes it refuse a later node."""
+        suspect = any(has_defects(RUNTIME, op) for op in op_names(self._model))
+        if not suspect or failure.how != "raised" or any(w in str(failure) for w in _OUT_OF_MEMORY):
+            return None
+        answer = self._judge.oracles.ask(REFERENCE, self._content, feeds)
+        if isinstance(answer, CallError):
+            return None
+        expected = Expected(self._judge, case_of(self._model, feeds), answer)
+        pieces = expected.pieces()
+        explained = not isinstance(pieces, CallError) and known_defect(
+            RUNTIME, pieces.views(*pieces.testable)
+        )
+        return expected if explained else None
 
     def _without_oracle(self, feeds: Feeds, shown: dict[str, str], failure: CallError) -> Checked:
         reason = " ".join(str(failure).split())[:400]
@@ -152,17 +174,12 @@ class _Check:
                 continue
             yield f"the expected output {info.name} is {problem}, so a wrong op may not show in it"
 
-    def _unsupported_alone(self, whole: Case, answer: Answer) -> str:
+    def _unsupported_alone(self, expected: Expected) -> str:
         """A plugin may name only the first op that it lacks, so one node of each op is tried."""
         if ":" not in self._judge.target.implementation:
             return ""
-        names = tensor_results(self._model)
-        values = self._judge.oracles.ask(
-            answer.oracle, returning(self._model, names, {}), whole.feeds
-        )
-        if isinstance(values, CallError):
+        if isinstance(pieces := expected.pieces(), CallError):
             return ""
-        pieces = Pieces(self._model, whole.feeds, dict(zip(names, values.results, strict=True)))
         samples = {pieces.nodes[index].op_type: index for index in pieces.testable}
         verdicts = {
             op: self._judge.verdict(pieces.case([i], constant=True), both=False)

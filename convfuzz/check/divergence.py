@@ -1,32 +1,33 @@
-"""Explains why a whole model's results differ: a wrong node, drift, rounding, or several nodes."""
+"""Explains why a whole model's results differ: wrong nodes, drift, rounding, or several nodes."""
 
 from __future__ import annotations
 
 import time
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx
 
+from convfuzz.campaign.session import Session
 from convfuzz.check import shrinking
-from convfuzz.check.pieces import Pieces, returning, tensor_results
+from convfuzz.check.drift import drift
+from convfuzz.check.expected import Expected
+from convfuzz.check.pieces import Pieces, described
 from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz.oracles.client import Answer
 from convfuzz.sandbox.process import CallError
-from convfuzz.triage.finding import Found
-from convfuzz.triage.triage import found, graph_trigger, unshrunk
+from convfuzz.triage.describing import of_graph, unshrunk
+from convfuzz.triage.finding import Status
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.rounding import second_look
-from convfuzz.verdicts.tolerance import Tolerance, distance
 from convfuzz.verdicts.verdict import Kind, Outcome, Test, Verdict
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.registry import free_result
 from convfuzz_strategies.schemas import schema
 
-_QUANTISING = frozenset({"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"})
-_ROUNDING = _QUANTISING | {"Round", "Floor", "Ceil", "Cast"}
 _MOST_NAMED_NODES = 30
+_RIGHT = "every node is right on the oracle's inputs"
 
 
 @dataclass(frozen=True)
@@ -34,86 +35,110 @@ class Explanation:
     outcome: Outcome
     message: str
     node: str | None = None
-    finding: Found | None = None
     drift: bool = False
 
 
-def described(node: onnx.NodeProto) -> str:
-    return f"{node.op_type} node {node.name or next(filter(None, node.output), '')!r}"
-
-
 class Divergence:
-    def __init__(self, judge: Judge, whole: Case, answer: Answer, failed: Verdict) -> None:
-        self._judge, self._whole, self._answer, self._failed = judge, whole, answer, failed
+    """It gives the session a finding for each fault that it comes upon."""
+
+    def __init__(self, session: Session, judge: Judge, expected: Expected, failed: Verdict) -> None:
+        self._session, self._judge, self._expected, self._failed = session, judge, expected, failed
+        self._whole, self._unsure = expected.whole, list(expected.unsure)
 
     def explained(self) -> Explanation:
-        names = tensor_results(self._whole.model)
-        exposed = returning(self._whole.model, names, {})
-        values = self._judge.oracles.ask(self._answer.oracle, exposed, self._whole.feeds)
-        if isinstance(values, CallError):
+        if isinstance(pieces := self._expected.pieces(), CallError):
             verdict = self._judge.verdict(self._whole, both=False)
-            return self._by_whole(verdict, f"the oracle cannot show each node's results ({values})")
-        pieces = Pieces(
-            self._whole.model, self._whole.feeds, dict(zip(names, values.results, strict=True))
+            if verdict.outcome != Outcome.FAIL:
+                return Explanation(verdict.outcome, verdict.detail or "that is rounding error")
+            self._session.report(unshrunk(self._judge.target, Test.VALUES, self._whole, verdict))
+            return Explanation(
+                Outcome.FAIL, f"the oracle cannot show each node's results ({pieces})"
+            )
+        wrong = self._wrong_nodes(pieces)
+        if not wrong and not self._expected.mended:
+            return self._with_right_nodes(pieces)
+        rest = None if self._has_new() else self._of_the_rest(pieces, wrong)
+        if not wrong:
+            reason = f"{_RIGHT}, and the oracle has a known defect in one of them"
+            return rest or Explanation(Outcome.UNDECIDED, reason)
+        node = described(pieces.nodes[min(wrong)])
+        more = f", and {len(wrong) - 1} more do" * (len(wrong) > 1) + (
+            f"; {rest.message}" if rest else ""
         )
-        unverified = []
+        return Explanation(Outcome.FAIL, f"the first node that diverges is {node}{more}", node)
+
+    def _has_new(self) -> bool:
+        return any(f.status == Status.NEW for f in self._session.ledger.findings.values())
+
+    def _wrong_nodes(self, pieces: Pieces) -> dict[int, Kind]:
+        """A known fault excuses nothing after it, so only a new one may end the search early."""
+        wrong, deadline = {}, time.monotonic() + shrinking.SECONDS
         for index in pieces.testable:
+            if time.monotonic() > deadline and self._has_new():
+                break
             case = pieces.case([index])
             verdict = self._judge.verdict(case, both=False)
             if verdict.outcome == Outcome.UNSUPPORTED:
                 case = pieces.case([index], constant=True)
                 verdict = self._judge.verdict(case, both=False)
-            if verdict.outcome == Outcome.FAIL:
-                node = described(pieces.nodes[index])
-                message = f"the first node that diverges is {node}"
-                finding = shrinking.shrunk_node(self._judge, case, verdict)
-                assert isinstance(finding, Found)
-                return Explanation(Outcome.FAIL, message, node, finding)
+            if verdict.symptom and not shrinking.is_undefined(case):
+                wrong[index] = verdict.symptom.kind
+                shrinking.add_case(self._session, self._judge, case, verdict, counted=True)
             # A node that differs only on a threshold is undecided too, but has been judged.
-            if verdict.actual is None or verdict.disputed:
-                unverified.append(f"{described(pieces.nodes[index])} ({verdict.detail})")
-        return self._with_right_nodes(pieces, unverified)
+            elif verdict.actual is None or verdict.disputed:
+                self._unsure.append(f"{described(pieces.nodes[index])} ({verdict.detail})")
+        return wrong
 
-    def _by_whole(self, verdict: Verdict, remark: str) -> Explanation:
-        if verdict.outcome != Outcome.FAIL:
-            return Explanation(verdict.outcome, verdict.detail or "that is rounding error")
-        finding = unshrunk(self._judge.target, Test.VALUES, self._whole, verdict)
-        return Explanation(Outcome.FAIL, remark, finding=finding)
+    def _of_the_rest(self, pieces: Pieces, wrong: dict[int, Kind]) -> Explanation | None:
+        """A fault of several nodes, beside those that the target or the oracle gets wrong alone."""
+        assert self._failed.symptom is not None
+        if not self._failed.symptom.kind.silent and {*wrong.values()} <= {Kind.VALUE}:
+            return self._of_several(pieces, pieces.testable, self._whole, self._failed)
+        rest = [i for i in pieces.testable if i not in wrong and i not in self._expected.mended]
+        if not rest:
+            return None
+        case = pieces.case(rest)
+        verdict = self._judge.verdict(case, both=False)
+        if verdict.symptom is None or (self._unsure and verdict.symptom.kind.silent):
+            return None
+        return self._of_several(pieces, rest, case, verdict)
 
-    def _with_right_nodes(self, pieces: Pieces, unverified: list[str]) -> Explanation:
-        judge, failed = self._judge, self._failed
-        right = "every node is right on the oracle's inputs"
-        if failed.actual is not None and failed.symptom and failed.symptom.kind != Kind.DTYPE:
+    def _with_right_nodes(self, pieces: Pieces) -> Explanation:
+        judge, failed, answer = self._judge, self._failed, self._expected.answer
+        assert failed.symptom is not None
+        if failed.actual is not None and failed.symptom.kind != Kind.DTYPE:
             if any(free_result(node) for node in self._whole.nodes) and not self._repeatable():
-                return Explanation(Outcome.UNDECIDED, f"{right}, but the model is random")
-            quantised = any(node.op_type in _QUANTISING for node in pieces.nodes)
-            rounds = failed.symptom.kind == Kind.VALUE and not quantised and not unverified
+                return Explanation(Outcome.UNDECIDED, f"{_RIGHT}, but the model is random")
+            if self._unsure:
+                return Explanation(
+                    Outcome.UNDECIDED, f"no node is wrong, but none can judge {self._unsure[0]}"
+                )
+            moved = (
+                drift(judge, self._expected, pieces, failed)
+                if failed.symptom.kind == Kind.VALUE
+                else None
+            )
+            if moved and moved.explains:
+                node = described(pieces.nodes[moved.start])
+                step = "a value on a rounding threshold moves by one quantisation step"
+                message = f"that is drift: it starts at {node}, where {step}, and {_RIGHT}"
+                return Explanation(Outcome.PASS, message, node, drift=True)
             assert failed.tolerance is not None
             look = second_look(
-                judge.oracles, self._whole, failed.actual, [self._answer], failed.tolerance
+                judge.oracles, self._whole, failed.actual, [answer], failed.tolerance
             )
-            if rounds and not look.difference and not look.doubt:
+            if look.doubt:
+                return Explanation(Outcome.UNDECIDED, f"{_RIGHT}, but {look.doubt}")
+            if not look.difference:
                 return Explanation(
-                    Outcome.PASS, f"the oracle's own rounding errs as much, and {right}"
+                    Outcome.PASS, f"the oracle's own rounding errs as much, and {_RIGHT}"
                 )
-            start, one_step = self._first_difference(pieces)
-            node = None if start is None else described(pieces.nodes[start])
-            if unverified:
-                reason = f"no node is wrong, but none can judge {unverified[0]}"
-                return Explanation(Outcome.UNDECIDED, reason, node)
-            if one_step and failed.symptom.kind == Kind.VALUE:
-                moved = "a value on a rounding threshold moves by one quantisation step"
-                message = f"that is drift: it starts at {node}, where {moved}, and {right}"
-                return Explanation(Outcome.PASS, message, node, drift=True)
-            tipping = rounds and self._steps(pieces, start)
-            if tipping and look.doubt:
-                reason = f"{right}, but at {node} a computed value sits on a threshold"
-                return Explanation(Outcome.UNDECIDED, reason, node)
-        return self._of_several(pieces, right)
+        several = self._of_several(pieces, pieces.testable, self._whole, failed)
+        return replace(several, message=f"{_RIGHT}, but {several.message}")
 
     def _repeatable(self) -> bool:
         """Whether the results stay the same under other random numbers."""
-        model = copy_of(self._whole.model)
+        model, answer = copy_of(self._whole.model), self._expected.answer
         for index, node in enumerate(model.graph.node):
             found_schema = schema(node.op_type, self._whole.opset)
             if found_schema and "seed" in found_schema.attributes:
@@ -122,52 +147,14 @@ class Divergence:
                 seed = onnx.helper.make_attribute("seed", index + (7919 if integer else 7919.0))
                 del node.attribute[:]
                 node.attribute.extend([*kept, seed])
-        again = self._judge.oracles.ask(
-            self._answer.oracle, model.SerializeToString(), self._whole.feeds
-        )
-        return isinstance(again, Answer) and not difference(again.results, self._answer.results)
+        again = self._judge.oracles.ask(answer.oracle, model.SerializeToString(), self._whole.feeds)
+        return isinstance(again, Answer) and not difference(again.results, answer.results)
 
-    def _first_difference(self, pieces: Pieces) -> tuple[int | None, bool]:
-        """The first node that differs in the whole model, and whether by one quantisation step."""
-        model = returning(self._whole.model, pieces.values, pieces.values)
-        results = self._judge.run(model, self._whole.feeds)
-        if isinstance(results, CallError) or len(results) != len(pieces.values):
-            return None, False
-        actual = dict(zip(pieces.values, results, strict=True))
-        tolerance = Tolerance("scale", self._judge.target.tolerances)
-        for index in pieces.testable:
-            node = pieces.nodes[index]
-            pairs = [(actual[name], pieces.values[name]) for name in node.output if name in actual]
-            wrong = [(got, want) for got, want in pairs if difference([got], [want], tolerance)]
-            if wrong and not node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-                small = all(
-                    got.shape == want.shape
-                    and got.dtype == want.dtype
-                    and distance(got, want).max() <= 1
-                    for got, want in wrong
-                )
-                one_step = small and self._steps(pieces, index) and node.op_type in _ROUNDING
-                # The step must come of inputs that differ in their last bits, not of the node.
-                nudged = any(
-                    not np.array_equal(actual[name], pieces.values[name])
-                    for name in node.input
-                    if name in actual
-                )
-                return index, one_step and (nudged or node.op_type in _QUANTISING)
-        return None, False
-
-    def _steps(self, pieces: Pieces, index: int | None) -> bool:
-        """Whether a node is a step function: its results are whole numbers."""
-        if index is None:
-            return False
-        node = pieces.nodes[index]
-        results = [pieces.values[name] for name in node.output if name in pieces.values]
-        return node.op_type in _ROUNDING or any(array.dtype.kind in "biu" for array in results)
-
-    def _of_several(self, pieces: Pieces, right: str) -> Explanation:
-        """The fewest nodes that fail together."""
-        kept, verdict, case = list(pieces.testable), self._failed, self._whole
-        deadline, step = time.monotonic() + shrinking.SECONDS, len(kept)
+    def _of_several(
+        self, pieces: Pieces, nodes: Sequence[int], case: Case, verdict: Verdict
+    ) -> Explanation:
+        """The fewest of these nodes that fail together."""
+        kept, deadline, step = list(nodes), time.monotonic() + shrinking.SECONDS, len(nodes)
         while step > 1 and time.monotonic() < deadline:
             step = (step + 1) // 2
             for start in reversed(range(0, len(kept), step)):
@@ -175,14 +162,9 @@ class Divergence:
                 if fewer and time.monotonic() < deadline:
                     smaller = pieces.case(fewer)
                     attempt = self._judge.verdict(smaller, both=False)
-                    if attempt.symptom == self._failed.symptom:
+                    if attempt.symptom == verdict.symptom:
                         kept, verdict, case = fewer, attempt, smaller
-        assert verdict.symptom is not None
-        if len(kept) > _MOST_NAMED_NODES or len(case.nodes) < 2:
-            finding = unshrunk(self._judge.target, Test.VALUES, case, verdict)
-        else:
-            trigger = graph_trigger(case, Test.VALUES, verdict.symptom)
-            finding = found(self._judge.target, case, verdict, trigger)
-        node = described(pieces.nodes[kept[-1]])
-        message = f"{right}, but {len(kept)} of them fail together, ending in {node}"
-        return Explanation(Outcome.FAIL, message, node, finding)
+        describe = of_graph if 2 <= len(case.nodes) <= _MOST_NAMED_NODES else unshrunk
+        self._session.report(describe(self._judge.target, Test.VALUES, case, verdict))
+        node = described(pieces.nodes[kept[-1]]) if kept else None
+        return Explanation(Outcome.FAIL, f"{len(kept)} nodes fail together, ending in {node}", node)

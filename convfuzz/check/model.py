@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import graphlib
 from pathlib import Path
 
 import onnx
+import onnx_ir as ir
 
-from convfuzz.check.pieces import reads
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.loading import load_model
 from convfuzz.errors import UsageError
 from convfuzz_strategies.schemas import NEWEST_OPSET, opset_of
+from convfuzz_strategies.walking import defined, reads
 
 MOST_BYTES = (1 << 31) - (1 << 24)
 """Protobuf cannot carry a larger model to the sandboxes."""
@@ -32,27 +32,23 @@ def checked_model(path: Path) -> onnx.ModelProto:
         raise UsageError(f"{path} has over 2 GB of weights, which is the limit of check")
     if not model.graph.output:
         raise UsageError(f"{path} has no outputs, so there is nothing to compare")
-    _sort(model.graph, path)
-    return model
+    return _sorted(model, path)
 
 
-def _sort(graph: onnx.GraphProto, path: Path) -> None:
-    """Nodes that are in order already stay as they are."""
-    producers = {name: i for i, node in enumerate(graph.node) for name in node.output if name}
-    given = {value.name for value in (*graph.input, *graph.initializer)}
-    given.update(sparse.values.name for sparse in graph.sparse_initializer)
-    needs = [reads(node) for node in graph.node]
-    for name in (*(n for names in needs for n in names), *(output.name for output in graph.output)):
-        if name not in producers and name not in given:
+def _sorted(model: onnx.ModelProto, path: Path) -> onnx.ModelProto:
+    """One whose nodes are in order already stays byte for byte as it is."""
+    graph = model.graph
+    made = {name: index for index, node in enumerate(graph.node) for name in node.output}
+    known = {*defined(graph), *(sparse.values.name for sparse in graph.sparse_initializer)}
+    needs = [(name, index) for index, node in enumerate(graph.node) for name in reads(node)]
+    for name in (*(name for name, _ in needs), *(output.name for output in graph.output)):
+        if name not in known:
             raise UsageError(f"{path} uses {name!r}, but nothing in it defines that")
-    before = {i: [producers[n] for n in names if n in producers] for i, names in enumerate(needs)}
-    if all(earlier < index for index, sources in before.items() for earlier in sources):
-        return
+    if all(made.get(name, -1) < index for name, index in needs):
+        return model
+    ordered = ir.from_proto(model)
     try:
-        order = list(graphlib.TopologicalSorter(before).static_order())
-    except graphlib.CycleError as error:
-        name = next(filter(None, graph.node[error.args[1][0]].output))
-        raise UsageError(f"{path} has a cycle: {name!r} depends on itself") from None
-    nodes = [graph.node[index] for index in order]
-    del graph.node[:]
-    graph.node.extend(nodes)
+        ordered.graph.sort()
+    except ValueError:
+        raise UsageError(f"{path} has a cycle: a node depends on its own result") from None
+    return ir.to_proto(ordered)

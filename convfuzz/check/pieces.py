@@ -13,7 +13,8 @@ from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz_strategies.concrete import known_tensors, view_of
 from convfuzz_strategies.graph import Case, assembled
 from convfuzz_strategies.schemas import opset_of
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.walking import reads
 
 _NOT_TENSORS = frozenset(
     "SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceMap SplitToSequence "
@@ -21,15 +22,13 @@ _NOT_TENSORS = frozenset(
 )
 
 
-def reads(node: onnx.NodeProto) -> list[str]:
-    """The node's inputs, and the outer values that its subgraphs use."""
-    names = [name for name in node.input if name]
-    for graph in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
-        own.update(name for inner in graph.node for name in inner.output)
-        used = [*(n for inner in graph.node for n in reads(inner)), *(o.name for o in graph.output)]
-        names += [name for name in used if name not in own]
-    return names
+def described(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node {node.name or next(filter(None, node.output), '')!r}"
+
+
+def own_name(name: str) -> str:
+    """That of a node's own result, where its readers are given another."""
+    return f"{name} (own)"
 
 
 def tensor_results(model: onnx.ModelProto) -> list[str]:
@@ -49,11 +48,22 @@ def tensor_results(model: onnx.ModelProto) -> list[str]:
 
 
 def returning(
-    model: onnx.ModelProto, names: Iterable[str], values: Mapping[str, np.ndarray]
+    model: onnx.ModelProto,
+    names: Iterable[str],
+    values: Mapping[str, np.ndarray],
+    given: Mapping[str, np.ndarray] = {},
 ) -> bytes:
-    """The model with these outputs: typed if their values are known, and else left unchecked."""
+    """The model with these outputs: typed if their values are known, and else left unchecked.
+
+    What is `given` becomes an input, in place of the result of that name.
+    """
     model = copy_of(model)
-    del model.graph.output[:]
+    del model.graph.output[:], model.graph.value_info[:]
+    for node in model.graph.node if given else ():
+        node.output[:] = [own_name(name) if name in given else name for name in node.output]
+    for name, array in given.items():
+        dtype = helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(helper.make_tensor_value_info(name, dtype, array.shape))
     for name in names:
         output = model.graph.output.add(name=name)
         output.type.SetInParent()
@@ -76,6 +86,10 @@ class Pieces:
         self._tensors |= {name: Tensor(name, array) for name, array in values.items()}
         self._producers = {name: i for i, node in enumerate(self.nodes) for name in node.output}
         self.testable = [i for i, n in enumerate(self.nodes) if any(o in values for o in n.output)]
+
+    def views(self, *indices: int) -> list[NodeView]:
+        views = (view_of(self.nodes[index], self._opset, self._tensors) for index in indices)
+        return list(filter(None, views))
 
     def case(self, indices: Sequence[int], constant: bool = False) -> Case:
         """These nodes, with untyped outputs. With `constant`, small integer inputs are built in."""

@@ -8,26 +8,36 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
-from convfuzz.check.pieces import reads
 from convfuzz_strategies import values
 from convfuzz_strategies.cases import NODE
-from convfuzz_strategies.choices import Chooser
+from convfuzz_strategies.choices import Chooser, Rejected
 from convfuzz_strategies.concrete import case_of
 from convfuzz_strategies.graph import Case, assembled
 from convfuzz_strategies.schemas import DTYPES
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.walking import subgraphs
 
 T = TypeVar("T")
 
 _SMALL = (1, 2, 3, 4, 6, 8, 16)
+_WINDOWED = {
+    "Conv": 1,
+    "ConvInteger": 1,
+    "QLinearConv": 3,
+    "MaxPool": 0,
+    "AveragePool": 0,
+    "LpPool": 0,
+}
+"""With the place of the weights, if they have any."""
 
 
 def can_vary(case: Case) -> bool:
     nodes = [node for node in case.model.graph.node if node.op_type != "Constant"]
-    if len(nodes) != 1 or len(case.nodes) != 1:
+    # A subgraph declares its own shapes, and with other operands a Loop may never end.
+    if len(nodes) != 1 or len(case.nodes) != 1 or any(subgraphs(nodes)):
         return False
-    given = [tensor for tensor in case.nodes[0].inputs if tensor]
-    return len(given) == len(reads(nodes[0])) and all(tensor.dtype in DTYPES for tensor in given)
+    (view,) = case.nodes
+    return not view.partial and all(tensor.dtype in DTYPES for tensor in view.inputs if tensor)
 
 
 class _Real(Chooser):
@@ -39,7 +49,7 @@ class _Real(Chooser):
 
 
 class Variations:
-    """Only an oracle can tell which of these cases are valid."""
+    """Shape inference rejects most of those that are not valid, and the oracles the rest."""
 
     def __init__(self, case: Case) -> None:
         (self._view,) = case.nodes
@@ -93,7 +103,32 @@ class Variations:
         node.output.extend(name and f"y{i}" for i, name in enumerate(self._node.output))
         model, feeds = assembled([node], tensors.values(), filter(None, node.output), view.opset)
         nodes = case_of(model, feeds).nodes
+        if any(map(overhangs, nodes)) or not _is_valid(model):
+            raise Rejected
         return Case(model, feeds, nodes, chooser.choices, chooser.answers, arrays)
+
+
+def _is_valid(model: onnx.ModelProto) -> bool:
+    try:
+        onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    except onnx.shape_inference.InferenceError:
+        return False
+    return True
+
+
+def overhangs(node: NodeView) -> bool:
+    """Whether a window is larger than the padded input, which the spec leaves undefined."""
+    if node.op not in _WINDOWED or node.partial or str(node.get("auto_pad")).startswith("SAME"):
+        return False
+    shapes = [tensor.shape if tensor else () for tensor in node.inputs]
+    sizes, place = shapes[0][2:], _WINDOWED[node.op]
+    kernel = node.get("kernel_shape") or (shapes[place][2:] if place else ())
+    rank = len(kernel)
+    pads, dilations = node.get("pads") or [0] * 2 * rank, node.get("dilations") or [1] * rank
+    if (len(sizes), len(pads), len(dilations)) != (rank, 2 * rank, rank):
+        return True
+    padded = (sizes[axis] + pads[axis] + pads[rank + axis] for axis in range(rank))
+    return any((k - 1) * d + 1 > size for k, d, size in zip(kernel, dilations, padded, strict=True))
 
 
 def _up_to(size: int) -> list[int]:

@@ -42,17 +42,26 @@ def update(
     last_day = None if expires is None else _date(expires)
     with Store(settings.folder, create=False) as store:
         summary = chosen_summary(store, campaign)
-    path = settings.baseline_path
-    done = accept(summary, path, reason, last_day)
+        passes = store.passes(summary.id)
+    path, usual = settings.baseline_path, f"Not reviewed yet. Accepted from campaign {summary.id}."
+    done = accept(path, summary.plan.target, summary.findings, passes, usual, reason, last_day)
     for finding, why_not in done.skipped:
         warn(f"{finding.id} ({finding.title}) is not accepted: {why_not}")
     skipped = [finding for finding, _ in done.skipped]
     accepted = counted(len(done.added) + len(done.renewed), "finding")
+    remembered = f" It remembers {counted(done.remembered, 'more passing case')}."
+    remembered *= bool(done.remembered)
     _show(
-        {"added": done.added, "renewed": done.renewed, "skipped": skipped},
-        f"Accepted {accepted} of campaign {summary.id} in {path}.",
+        {
+            "added": done.added,
+            "renewed": done.renewed,
+            "narrowed": done.narrowed,
+            "skipped": skipped,
+        },
+        f"Accepted {accepted} of campaign {summary.id} in {path}.{remembered}",
         as_json,
     )
+    raise typer.Exit(1 if skipped else 0)
 
 
 @baseline.command()
@@ -70,10 +79,10 @@ def prune(
     """Replay the entries, each on its own target, and remove those that pass."""
     import contextlib
 
-    from convfuzz.baseline.editing import remove_entries
-    from convfuzz.baseline.file import Entry, read_baseline
-    from convfuzz.baseline.update import outcomes
+    from convfuzz.baseline.editing import editing
+    from convfuzz.baseline.file import read_baseline
     from convfuzz.campaign.arguments import chosen
+    from convfuzz.campaign.replay import target_for
     from convfuzz.cli.campaigns import prepare_target
     from convfuzz.errors import BrokenError, UsageError
     from convfuzz.reporting.terminal import warn
@@ -82,35 +91,38 @@ def prune(
     from convfuzz.store.store import Store
     from convfuzz.targets.target import Mode
     from convfuzz.triage.finding import Status
+    from convfuzz.triage.replaying import replayed
+    from convfuzz.verdicts.judge import Judge
     from convfuzz.verdicts.verdict import Outcome
 
     path, modes = settings.baseline_path, chosen(mode or list(Mode), list(Mode), "mode")
     name = target and settings.overridden(target=target, mode="eager").chosen_target()
-    groups: dict[tuple[str, Mode], list[Entry]] = {}
-    for entry in read_baseline(path, required=True).entries:
-        finding = entry.found.finding
+    groups: dict[tuple[str, Mode], list[Finding]] = {}
+    for entry in read_baseline(path, required=True).entries.values():
+        finding = entry.finding
         if finding.mode in modes and (not name or finding.target == name.name):
-            groups.setdefault((finding.target, finding.mode), []).append(entry)
+            groups.setdefault((finding.target, finding.mode), []).append(finding)
     results: dict[str, list[Finding]] = {"removed": [], "kept": [], "untested": []}
     with contextlib.ExitStack() as stack:
         stored = (settings.folder / database.FILE).is_file()
         store = stack.enter_context(Store(settings.folder)) if stored else None
         for entries in groups.values():
             # The store knows the interpreter and the time limit under which an entry failed.
-            sightings = [s for e in entries if store and (s := store.sighting(e.found.finding.id))]
-            latest = max(sightings, key=lambda sighting: sighting.last_seen, default=None)
-            sample = latest.finding if latest else entries[0].found.finding
-            own = settings.replaying(sample)
+            seen = [f for entry in entries if store and (f := store.finding(entry.id))]
+            sample = max(seen, key=lambda finding: finding.last_seen, default=entries[0])
             try:
-                prepare_target(runner := own.chosen_target(sample.timeout))
-                replayed = list(outcomes(runner, entries))
+                prepare_target(runner := target_for(settings, sample))
+                with Judge(runner) as judge:
+                    outcomes = [replayed(judge, entry).outcome for entry in entries]
             except (BrokenError, UsageError) as error:
                 warn(f"the entries of {sample.target} are kept: {error}")
-                replayed = [(entry, Outcome.UNDECIDED) for entry in entries]
-            for entry, outcome in replayed:
+                outcomes = [Outcome.UNDECIDED] * len(entries)
+            for finding, outcome in zip(entries, outcomes, strict=True):
                 fate = {Outcome.PASS: "removed", Outcome.FAIL: "kept"}.get(outcome, "untested")
-                results[fate].append(entry.found.finding)
-        remove_entries(path, {finding.id for finding in results["removed"]})
+                results[fate].append(finding)
+        with editing(path) as editor:
+            for finding in results["removed"]:
+                editor.remove(finding.id)
         for finding in results["removed"]:
             if store:
                 store.set_status(finding.id, Status.FIXED)

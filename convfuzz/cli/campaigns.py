@@ -62,7 +62,7 @@ def conducted(
             if isinstance(event, Progressed):
                 line.update(event.progress, event.findings, event.shrinking)
             elif isinstance(event, Announced):
-                line.announce(finding_report(event.sighting))
+                line.announce(finding_report(event.finding))
             else:
                 line.say(f"Campaign {event.campaign}: {settings.command_line(event.plan)}")
 

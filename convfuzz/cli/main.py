@@ -7,6 +7,7 @@ import importlib.metadata
 import io
 import os
 import sys
+import traceback
 from typing import Annotated
 
 import typer
@@ -59,7 +60,8 @@ def main() -> None:
         from convfuzz.errors import BrokenError, UsageError
 
         if not isinstance(error, BrokenError | UsageError):
-            raise
+            traceback.print_exception(error)
+            error = BrokenError("convfuzz itself failed; please report the trace above")
         from convfuzz.reporting.words import printable
 
         with contextlib.suppress(OSError):

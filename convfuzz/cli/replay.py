@@ -8,42 +8,59 @@ from convfuzz.cli import options
 @options.taking(*options.RUNNING)
 def replay(
     settings: options.Settings,
-    finding: Annotated[str, typer.Argument(help="A finding's folder, or its id in --out.")],
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="FINDING...", help="Folders, or ids in --out.")
+    ] = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Every finding in --out that is not fixed.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
-    """Run a finding again, on its own target unless one is given. Exit status 1 if it fails."""
-    import os
-    from dataclasses import replace
+    """Run findings again, each on its own target unless one is given. Status 1 if any fails."""
+    import time
 
-    from convfuzz.campaign.single import located, replayed
+    from convfuzz.campaign import replay as replaying
     from convfuzz.cli.campaigns import conclude, prepare_target
+    from convfuzz.errors import UsageError
     from convfuzz.reporting import terminal
     from convfuzz.reporting.builder import finding_report
-    from convfuzz.store import folders
+    from convfuzz.store import folders, queries
+    from convfuzz.store.store import Store
+    from convfuzz.triage.finding import Status
+    from convfuzz.verdicts.judge import Judge
     from convfuzz.verdicts.verdict import Outcome
 
-    folder = located(finding, settings.folder)
-    found = folders.read(folder)
-    chosen = settings.replaying(found.finding).chosen_target(found.finding.timeout)
-    # A plugin is found where the campaign found it, if it is nowhere else.
-    if "target" not in settings.asked and (
-        home := found.finding.versions.get("target", {}).get("folder")
-    ):
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [os.getenv("PYTHONPATH"), home]))
-    known = settings.read_baseline()
-    prepare_target(chosen)
-    summary, verdict = replayed(folder, found, chosen, known)
+    if bool(names) == everything:
+        raise UsageError("give either findings or --all")
+    if everything:
+        with Store(settings.folder, create=False) as store:
+            stored = queries.findings(store, queries.Filter()).items
+        if not (names := [finding.path for finding in stored if finding.status != Status.FIXED]):
+            terminal.say(f"{settings.folder} has no finding that is not fixed.", stderr=as_json)
+            raise typer.Exit(0)
+    findings = [folders.read(replaying.located(name, settings.folder)) for name in names or ()]
+    targets = [replaying.target_for(settings, finding) for finding in findings]
+    known, results, started = settings.read_baseline(), [], time.monotonic()
+    for target in {repr(target): target for target in targets}.values():
+        prepare_target(target)
+        with Judge(target) as judge:
+            own = (f for f, other in zip(findings, targets, strict=True) if other == target)
+            results += [replaying.replay(judge, finding, known) for finding in own]
+            summary = replaying.summary_of(judge, results, started)
     # Whether it still fails is the question here, so a baseline entry does not excuse it.
-    status = {Outcome.PASS: 0, Outcome.FAIL: 1}.get(verdict.outcome, 3)
+    status = 1 if summary.findings else 0 if len(summary.fixed) == len(results) else 3
     if as_json:
         conclude(settings.report(summary), as_json, status)
-    if verdict.outcome == Outcome.FAIL:
-        reproducer = replace(found.reproducer, actual=verdict.actual)
-        terminal.show_finding(finding_report(summary.findings[0]), reproducer)
-        same = verdict.symptom == found.finding.trigger.symptom
-        terminal.say(f"\nIt still fails{'' if same else ', but in another way'}.", style="bold red")
-    else:
-        terminal.say(found.finding.title)
-        unknown = f"It could not be tested ({verdict.outcome}): {verdict.detail}"
-        terminal.say(unknown if status else "It passes now: fixed.", style="bold")
+    for result in results:
+        report = finding_report(result.finding)
+        said = {
+            Outcome.PASS: "It passes now: fixed.",
+            Outcome.FAIL: f"It still fails{', but in another way' * result.changed}.",
+        }.get(result.outcome, f"It could not be tested ({result.outcome}): {result.message}")
+        if result.outcome == Outcome.FAIL and len(results) == 1:
+            terminal.show_finding(report, result.finding.reproducer)
+            terminal.say()
+        else:
+            terminal.say(f"{report.id}  {report.title}")
+        terminal.say(said, style="bold red" if result.outcome == Outcome.FAIL else "bold")
     raise typer.Exit(status)

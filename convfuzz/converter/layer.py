@@ -51,20 +51,18 @@ def convert(model: ModelSource, *, trainable: Trainable = None) -> ConvertedMode
         return ConvertedModel(Conversion(copy_of(loaded) if loaded is model else loaded, trainable))
 
 
-class _Forward:
+@functools.cache
+def _forward(names: tuple[str, ...]) -> Callable[..., Any]:
     """A method whose signature lists the layer's own inputs. `paddle.jit` takes no `*inputs`."""
 
-    def __get__(self, layer: ConvertedModel | None, owner: type) -> Callable[..., Any]:
-        if layer is None:
-            return _forward(())
-        return types.MethodType(_forward(tuple(map(str, layer.input_names))), layer)
-
-
-@functools.lru_cache
-def _forward(names: tuple[str, ...]) -> Callable[..., Any]:
     @paddle.jit.not_to_static
     def forward(self: ConvertedModel, /, *inputs: Any, **named: Any) -> Any:
-        outputs = self.outputs(*inputs, **named)
+        # Paddle's bytecode translator would take each frame below for the user's own code.
+        translator = paddle.base.core.set_eval_frame(None)
+        try:
+            outputs = self.outputs(*inputs, **named)
+        finally:
+            paddle.base.core.set_eval_frame(translator)
         return outputs[0] if len(outputs) == 1 else tuple(outputs)
 
     if not all(n.isidentifier() and not keyword.iskeyword(n) and n != "self" for n in names):
@@ -72,7 +70,6 @@ def _forward(names: tuple[str, ...]) -> Callable[..., Any]:
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     parameters = [inspect.Parameter(name, kind) for name in ("self", *names)]
     forward.__signature__ = inspect.Signature(parameters)
-    # Paddle's bytecode translator would break its graph at each node, so it is told to stay out.
     return marker.force_dynamic(forward)
 
 
@@ -88,9 +85,10 @@ class ConvertedModel(paddle.nn.Layer):
         self.training = False  # eval() would also switch Paddle's global tracer.
         self._conversion = conversion
         graph = self.prepared.plan.graph
-        self.input_names = [value.name for value in graph.inputs]
-        self.output_names = [value.name for value in graph.outputs]
+        self.input_names = [str(value.name) for value in graph.inputs]
+        self.output_names = [str(value.name) for value in graph.outputs]
         self.optional_input_names = list(conversion.defaults)
+        self._sign()
         self._keys: dict[WeightId, str] = {}
         for value, identity in conversion.main.weights.items():
             key = identity[0]
@@ -101,12 +99,17 @@ class ConvertedModel(paddle.nn.Layer):
             self._parameters[key] = _parameter(tensor_of(value), trains(value))
             self._keys[identity] = key
 
+    def _sign(self) -> None:
+        if getattr(self.forward, "__func__", None) is _forward(()):
+            self.__dict__["forward"] = types.MethodType(_forward(tuple(self.input_names)), self)
+
     @property
     def prepared(self) -> Prepared:
         return self._conversion.main.prepared
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        self._sign()
         for key, x in self._parameters.items():
             if not isinstance(x, EagerParamBase):  # Paddle unpickles a parameter as a tensor.
                 self._parameters[key] = _parameter(x.detach(), not x.stop_gradient)
@@ -131,7 +134,7 @@ class ConvertedModel(paddle.nn.Layer):
         parameters, keys = self._parameters, self._keys
         return variant.constants | {v: parameters[keys[i]] for v, i in variant.weights.items()}
 
-    forward = _Forward()
+    forward = _forward(())
 
     @paddle.jit.not_to_static
     def outputs(self, /, *inputs: Any, **named: Any) -> list[Any]:
@@ -167,7 +170,7 @@ class ConvertedModel(paddle.nn.Layer):
             if not fits or not fed.issubset(self.optional_input_names):
                 raise ModelError(f"{self._takes()}, but got {list(given)}")
             variant = self._conversion.taking(fed)
-            inputs = tuple(given[value.name] for value in variant.prepared.plan.graph.inputs)
+            inputs = tuple(given[str(value.name)] for value in variant.prepared.plan.graph.inputs)
         elif len(inputs) != len(names):
             raise ModelError(f"{self._takes()}, but got {len(inputs)}")
         pairs = zip(inputs, variant.prepared.plan.graph.inputs, strict=True)

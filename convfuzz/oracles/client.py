@@ -81,7 +81,7 @@ class Oracles:
 
     def ask_ahead(self, cases: Iterable[Case]) -> None:
         """Keep onnxruntime's answers to these cases, in place of any that were kept before."""
-        sound = (case for case in cases if not known_defect(RUNTIME, case.nodes))
+        sound = (case.plain for case in cases if not known_defect(RUNTIME, case.nodes))
         self._ahead = {case: self.answer(RUNTIME, case) for case in sound}
 
     def partial_answer(self, oracle: str, case: Case) -> Answer | None:

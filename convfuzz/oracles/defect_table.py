@@ -1,4 +1,4 @@
-"""Where an oracle is wrong, and where right results may differ because a value is on a threshold."""
+"""Where an oracle is wrong, and where right results may differ since a value is on a threshold."""
 
 from __future__ import annotations
 
@@ -141,6 +141,10 @@ def _defects(oracle: str, nodes: Iterable[NodeView]) -> Iterator[tuple[NodeView,
         for entry in () if node.partial else _entries(node.op)[0]:
             if entry.oracle == oracle and entry.applies(node):
                 yield node, entry
+
+
+def has_defects(oracle: str, op: str) -> bool:
+    return any(entry.oracle == oracle for entry in _entries(op)[0])
 
 
 def known_defect(oracle: str, nodes: Iterable[NodeView]) -> str | None:

@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable
 
 from convfuzz.reporting import words
-from convfuzz.reporting.evidence import tensors_text
+from convfuzz.reporting.evidence import models_text, tensors_text
 from convfuzz.reporting.model import FindingReport
 from convfuzz.verdicts.verdict import Reproducer
-from convfuzz_strategies.printing import model_text
 
 
 def escaped(text: str) -> str:
@@ -36,7 +35,7 @@ def bug_report(finding: FindingReport, reproducer: Reproducer) -> str:
         "## What happens",
         fenced(finding.detail),
         "## Model",
-        fenced(model_text(reproducer.model)),
+        fenced(models_text(reproducer)),
         "## Inputs and results",
         fenced(tensors_text(reproducer)),
         f"The expected results come from {basis}{' alone' * (len(agreed) == 1)}." * bool(agreed),

@@ -10,25 +10,21 @@ from convfuzz.errors import UsageError
 from convfuzz.reporting import words
 from convfuzz.reporting.model import CampaignReport, FindingReport, ListedFinding
 from convfuzz.store.folders import read_reproducer
-from convfuzz.store.records import Sighting, State, Summary
-from convfuzz.triage.finding import Found, Status
+from convfuzz.store.records import State, Summary
+from convfuzz.triage.finding import Finding
 from convfuzz.triage.titles import described
 from convfuzz.verdicts.verdict import Reproducer
 
 
-def finding_report(sighting: Sighting) -> FindingReport:
-    finding = sighting.finding
+def finding_report(finding: Finding) -> FindingReport:
     worded = {
         "kind": finding.kind,
         "test": finding.trigger.test,
         "trigger": list(map(described, finding.trigger.when)),
         "lone_oracle": finding.lone,
+        "regression": bool(finding.lost),
     }
-    return FindingReport.model_validate(vars(sighting) | vars(finding) | worded)
-
-
-def unstored_report(found: Found) -> FindingReport:
-    return finding_report(Sighting(found.finding, Status.NEW, ""))
+    return FindingReport.model_validate(vars(finding) | worded)
 
 
 def reproducer_of(finding: ListedFinding) -> Reproducer | None:
@@ -88,6 +84,10 @@ def _conclusion(summary: Summary) -> str:
     opening = f"{summary.state.capitalize()}: " if stopped else ""
     if summary.new:
         return f"{opening}{words.counted(len(summary.new), 'new finding')}{aside}."
+    if unreported := summary.progress.unreported:
+        return f"{opening}{words.counted(unreported, 'failing case')} had no finding yet."
+    if summary.progress.own_faults:
+        return f"{opening}Not tested in full: convfuzz itself failed."
     if summary.state == State.FAILED:
         return "Not tested in full." if summary.plan.scanned else "The campaign could not finish."
     if not decided:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 
+import numpy as np
 import onnx
 
 from convfuzz.reporting import words
@@ -14,23 +15,34 @@ from convfuzz_strategies.concrete import fed_inputs
 from convfuzz_strategies.printing import array_text, model_text
 
 _DETAIL_LINES = 12
+_MODELS = 2
 
 
 def evidence(finding: ListedFinding, reproducer: Reproducer | None = None) -> str:
     """All that shows the fault, and how to see it again. By default, from the finding's folder."""
     reproducer = reproducer or reproducer_of(finding)
-    parts = [model_text(reproducer.model), tensors_text(reproducer)] if reproducer else []
+    parts = [models_text(reproducer), tensors_text(reproducer)] if reproducer else []
     lines = [*finding.detail.strip()[:2000].splitlines()[:_DETAIL_LINES], finding.seen_with]
+    lines += [f"It was: {finding.changed_from}"] * bool(finding.changed_from)
     lines += ["Only one oracle could answer this case."] * finding.lone_oracle
     parts.append("\n".join([*lines, words.replay_command(finding.path)]))
     return "\n\n".join(filter(None, parts))
 
 
+def models_text(reproducer: Reproducer) -> str:
+    """With the models that must run before it."""
+    earlier = [f"First run:\n{model_text(other.model)}" for other in reproducer.before[-_MODELS:]]
+    return "\n\nThen:\n".join([*earlier, model_text(reproducer.model)])
+
+
 def tensors_text(reproducer: Reproducer) -> str:
     """A line for each input, then for each expected and actual result in turn."""
     model = onnx.ModelProto.FromString(reproducer.model)
-    labels = (f"input {info.name}" for info in fed_inputs(model))
-    rows = list(zip(labels, reproducer.inputs, strict=True))
+    calls = [*(call.inputs for call in reproducer.earlier_calls), reproducer.inputs]
+    rows: list[tuple[str, np.ndarray]] = []
+    for number, inputs in enumerate(calls, 1):
+        call = f"call {number}, " * (len(calls) > 1)
+        rows += zip((f"{call}input {info.name}" for info in fed_inputs(model)), inputs, strict=True)
     pairs = list(itertools.zip_longest(reproducer.expected, reproducer.actual or ()))
     for index, pair in enumerate(pairs):
         suffix = f" {index}" if len(pairs) > 1 else ""

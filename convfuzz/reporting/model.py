@@ -52,13 +52,27 @@ class ListedFinding(BaseModel):
     shrunk: bool
     lone_oracle: bool
     returned: bool = Field(description="Whether it had been fixed, and came back.")
+    showed: tuple[int, int] | None = Field(
+        description="If unreliable: in how many runs, of how many."
+    )
+    changed_from: str = Field(description="The title of the fault that its case showed before.")
+    regression: bool = Field(description="Whether the baseline remembers its case as passing.")
     first_seen: str
     last_seen: str
 
     @property
     def marks(self) -> list[str]:
         """What sets it apart from other findings of its status."""
-        return ["back after being fixed"] * self.returned
+        marks = {
+            "back after being fixed": self.returned,
+            "fails in another way": self.changed_from,
+            "regression": self.regression,
+        }
+        unreliable = self.showed and self.showed[0] < self.showed[1]
+        often = (
+            ["unreliable: {} of {} runs".format(*self.showed)] if self.showed and unreliable else []
+        )
+        return [*(mark for mark, true in marks.items() if true), *often]
 
     @property
     def heading(self) -> str:

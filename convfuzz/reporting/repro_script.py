@@ -7,6 +7,7 @@ It needs only the target, NumPy and onnx. The exit status is 1 if the fault show
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import functools
 import importlib
@@ -14,7 +15,6 @@ import itertools
 import os
 import re
 import sys
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -26,35 +26,30 @@ SETTINGS: dict[str, Any] = {}
 HERE = Path(__file__).resolve().parent
 
 
-def stored(stem: str) -> list[np.ndarray]:
-    paths = (HERE / "test_data_set_0" / f"{stem}_{index}.pb" for index in itertools.count())
-    tensors = (onnx.load_tensor(str(path)) for path in itertools.takewhile(Path.exists, paths))
+def numbered(folder: Path, name: str) -> list[Path]:
+    paths = (folder / name.format(number) for number in itertools.count())
+    return list(itertools.takewhile(Path.exists, paths))
+
+
+def stored(data: Path, stem: str) -> list[np.ndarray]:
+    tensors = (onnx.load_tensor(str(path)) for path in numbered(data, stem + "_{}.pb"))
     return [onnx.numpy_helper.to_array(tensor).copy() for tensor in tensors]
 
 
-def run_builtin_export(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-    import ml_dtypes
-    import paddle.inference
-
-    convfuzz = importlib.import_module("convfuzz")
-    with tempfile.TemporaryDirectory() as folder:
-        convfuzz.export(model, folder)
-        weights = Path(folder, "model.pdiparams")
-        config = paddle.inference.Config(f"{folder}/model.json", str(weights) * weights.exists())
-        config.disable_onednn()
-        config.delete_pass("common_subexpression_elimination_pass")
-        # Paddle takes and gives bfloat16 as uint16.
-        bits = [x.view(np.uint16) if x.dtype == ml_dtypes.bfloat16 else x for x in feeds.values()]
-        results = paddle.inference.create_predictor(config).run(list(map(paddle.to_tensor, bits)))
-    arrays = [result.numpy() for result in results]
-    return [y.view(ml_dtypes.bfloat16) if y.dtype == np.uint16 else y for y in arrays]
+def case_in(folder: Path) -> tuple[onnx.ModelProto, list[dict[str, np.ndarray]]]:
+    """A model, and the inputs of each call."""
+    model = onnx.load(str(folder / "model.onnx"))
+    weights = {tensor.name for tensor in model.graph.initializer}
+    names = [info.name for info in model.graph.input if info.name not in weights]
+    sets = numbered(folder, "test_data_set_{}")
+    return model, [dict(zip(names, stored(data, "input"))) for data in sets] or [{}]  # noqa: B905
 
 
 def loaded() -> Any:
     """The target's `prepare`."""
     target = SETTINGS["target"]
     if target == "builtin":
-        target = "convfuzz.targets.builtin:prepare_eager"
+        target = f"convfuzz.targets.builtin:prepare_{SETTINGS['mode']}"
     if target == "x2paddle":
         target = f"x2paddle_adapter:prepare_{SETTINGS['mode']}"
     sys.path += [os.getcwd(), *SETTINGS["folders"]]
@@ -63,8 +58,6 @@ def loaded() -> Any:
 
 
 def run(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
-    if (SETTINGS["target"], SETTINGS["mode"]) == ("builtin", "export"):
-        return run_builtin_export(model, feeds)
     return [np.asarray(y) for y in loaded()(model)(feeds)]
 
 
@@ -93,11 +86,11 @@ def check_gradients(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> int
     cotangents = []
     for index, y in enumerate(run(model, feeds)):
         weights = (16 + (16 + 37 * np.arange(y.size) + 11 * index) % 61) / 32
-        used = y.dtype.name in SETTINGS["tolerances"] and index not in SETTINGS["fixed outputs"]
+        used = "float" in y.dtype.name and index not in SETTINGS["fixed outputs"]
         cotangents.append((weights * used).astype(y.dtype).reshape(y.shape))
     found = loaded().gradients(model, feeds, cotangents, SETTINGS["variables"])
     differs = False
-    for name, want in zip(SETTINGS["leaves"], stored("output")):  # noqa: B905
+    for name, want in zip(SETTINGS["leaves"], stored(HERE / "test_data_set_0", "output")):  # noqa: B905
         got = found.get(name)
         if name not in SETTINGS["variables"] or got is NotImplemented:
             continue
@@ -110,48 +103,58 @@ def check_gradients(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> int
     return int(differs)
 
 
-def matches(got: np.ndarray, want: np.ndarray) -> bool:
-    if (got.dtype, got.shape) != (want.dtype, want.shape):
-        return False
-    if not SETTINGS["fixed values"]:
-        return True
-    if want.dtype.name not in SETTINGS["tolerances"]:
-        return bool(np.array_equal(got, want))
-    tolerance, got, want = (
-        SETTINGS["tolerances"][want.dtype.name],
-        got.astype(float),
-        want.astype(float),
+def matches(actual: list[np.ndarray], expected: list[np.ndarray]) -> bool:
+    """By the tolerance that convfuzz held the results to."""
+    layouts = [[(y.dtype, y.shape) for y in results] for results in (actual, expected)]
+    tolerance = importlib.import_module("tolerance").Tolerance(**SETTINGS["tolerance"])
+    pairs = enumerate(zip(actual, expected))  # noqa: B905
+    return layouts[0] == layouts[1] and not any(
+        tolerance.wrong(*pair, i).any() for i, pair in pairs
     )
-    sizes = np.where(np.isfinite(want), np.abs(want), 0)
-    scale = max(sizes.max(initial=0), 0.01) if SETTINGS["scaled"] else np.maximum(sizes, 0.1)
-    with np.errstate(invalid="ignore"):
-        close = (got == want) | (np.abs(got - want) <= tolerance * scale)
-    return bool(np.all(close | (np.isnan(got) & np.isnan(want))))
+
+
+def check_values(model: onnx.ModelProto, calls: list[dict[str, np.ndarray]]) -> int:
+    for folder in numbered(HERE, "before_{}"):
+        with contextlib.suppress(Exception):
+            other, inputs = case_in(folder)
+            list(map(loaded()(other), inputs))
+    prepared, held = loaded()(model), []
+    for number, feeds in enumerate(calls):
+        held += [(x, x.tobytes()) for x in feeds.values()]
+        results = prepared(dict(feeds))
+        if any(np.asarray(array).tobytes() != content for array, content in held):
+            print("The fault shows: a call changed an input, or a result of an earlier call.")
+            return 1
+        held += [(y, np.asarray(y).tobytes()) for y in results]
+        actual = [np.asarray(y) for y in results]
+        expected = stored(HERE / f"test_data_set_{number}", "output")
+        for label, arrays in (("expected", expected), ("actual", actual)):
+            for array in arrays:
+                print(f"{label}: {array.dtype}{list(array.shape)} {array}")
+        if expected and not matches(actual, expected):
+            print("The fault shows: the results differ.")
+            return 1
+    if SETTINGS["unjudged"]:
+        print(f"The spec fixes no values here, so judge these yourself: {SETTINGS['unjudged']}")
+        return 2
+    print("The fault does not show: the results match.")
+    return 0
 
 
 def main() -> int:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     faulthandler.enable()
-    faulthandler.dump_traceback_later(SETTINGS["timeout"], exit=True)
-    model = onnx.load(str(HERE / "model.onnx"))
-    weights = {tensor.name for tensor in model.graph.initializer}
-    names = [info.name for info in model.graph.input if info.name not in weights]
-    feeds = {name: array for name, array in zip(names, stored("input"))}  # noqa: B905, C416
-    if SETTINGS["test"] == "invalid":
-        return check_refusal(model, feeds)
-    if SETTINGS["test"] == "gradients":
-        return check_gradients(model, feeds)
-    actual, expected = run(model, feeds), stored("output")
-    for label, arrays in (("expected", expected), ("actual", actual)):
-        for array in arrays:
-            print(f"{label}: {array.dtype}{list(array.shape)} {array}")
-    if len(actual) != len(expected) or not all(map(matches, actual, expected)):
-        print("The fault shows: the results differ.")
-        return 1
-    if SETTINGS["unjudged"]:
-        print(f"The spec fixes no values here, so judge these yourself: {SETTINGS['unjudged']}")
-        return 2
-    print("The fault does not show: the results match.")
+    model, calls = case_in(HERE)
+    for _ in range(SETTINGS["runs"]):
+        faulthandler.dump_traceback_later(SETTINGS["timeout"], exit=True)
+        if SETTINGS["test"] == "invalid":
+            status = check_refusal(model, calls[-1])
+        elif SETTINGS["test"] == "gradients":
+            status = check_gradients(model, calls[-1])
+        else:
+            status = check_values(model, calls)
+        if status:
+            return status
     return 0
 
 

@@ -23,7 +23,7 @@ MEMORY = 4 << 30
 """Bytes of address space that a call may add to what the imports take."""
 
 _START_SECONDS = 180
-_CALLS_PER_RUNNER = 3000  # Paddle's static programs leak a few kilobytes each.
+CALLS_PER_RUNNER = 3000  # Paddle's static programs leak a few kilobytes each.
 _KEPT_OUTPUT = 16_000
 _MAIN = Path(__file__).with_name("child.py")
 
@@ -132,7 +132,7 @@ class Sandbox:
             self.refresh()  # Or the next call would read this one's reply.
             raise
         self._calls += 1
-        if self._calls >= _CALLS_PER_RUNNER or reply[:2] == ("raised", "MemoryError"):
+        if self._calls >= CALLS_PER_RUNNER or reply[:2] == ("raised", "MemoryError"):
             self.refresh()
         if reply[0] == "raised":
             return CallError("raised", reply[2], reply[1], *reply[3:])

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from convfuzz.campaign.fuzzing import digest
+from convfuzz.campaign.observer import digest
 from convfuzz.campaign.options import read_settings
 from convfuzz.reporting.words import replay_command
-from convfuzz.scan import session as sessions
+from convfuzz.scan import scanning
 from convfuzz.scan.configs import cases_of
 from convfuzz_strategies.drawing import keep_drawing
 
@@ -53,24 +53,24 @@ class OPConvertAutoScanTest(unittest.TestCase):
 
         `opset_version` and `reproduce` are taken for the sake of existing tests, and not used.
         """
-        if session := sessions.current.get():
-            self._scan(session, max_examples, min_success_num, max_duration)
+        if current := scanning.current.get():
+            self._scan(current, max_examples, min_success_num, max_duration)
             return
         settings = read_settings().overridden(target=self.target, mode=self.mode)
         settings = settings.overridden(seed=settings.seed or 0)  # A test repeats by default.
-        with sessions.opened(settings, [self.id()]) as session:
+        with scanning.opened(settings, [self.id()]) as current:
             try:
-                self._scan(session, max_examples, min_success_num, max_duration)
+                self._scan(current, max_examples, min_success_num, max_duration)
             finally:
-                summary = session.finish()
-        findings = [f"{new.finding.title}\n  {replay_command(new.path)}" for new in summary.new]
-        if findings or session.problems:
-            self.fail("\n".join([*findings, *session.problems]))
+                summary = current.finish()
+        findings = [f"{new.title}\n  {replay_command(new.path)}" for new in summary.new]
+        if findings or current.problems:
+            self.fail("\n".join([*findings, *current.problems]))
 
-    def _scan(self, session: sessions.Session, examples: int, least: int, seconds: float) -> None:
-        before, started = session.decided, time.monotonic()
+    def _scan(self, current: scanning.Scan, examples: int, least: int, seconds: float) -> None:
+        before, started = current.decided, time.monotonic()
         seed, numbers = (
-            digest(session.seed, type(self).__name__, self._testMethodName),
+            digest(current.seed, type(self).__name__, self._testMethodName),
             itertools.count(),
         )
 
@@ -82,13 +82,13 @@ class OPConvertAutoScanTest(unittest.TestCase):
                 delta, rtol = (config.get(key, _DEFAULT_TOLERANCE) for key in ("delta", "rtol"))
                 # All data is made first, since the functions that make it may draw or reject.
                 for case in list(cases_of(config, attributes)):
-                    session.judge(case, delta, rtol)
+                    current.judge(case, delta, rtol)
             return seconds <= 0 or time.monotonic() - started < seconds
 
         keep_drawing(seed, examples, visit)
-        if (decided := session.decided - before) < max(least, 1):
-            why = f" ({session.reason})" if session.reason else ""
+        if (decided := current.decided - before) < max(least, 1):
+            why = f" ({current.reason})" if current.reason else ""
             name = f"{type(self).__name__}.{self._testMethodName}"
-            session.problems.append(
+            current.problems.append(
                 f"{name} decided {decided} cases, but needs {max(least, 1)}{why}"
             )

@@ -15,7 +15,7 @@ from typing import Any
 from convfuzz.campaign.options import Settings
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
-from convfuzz.scan import session as sessions
+from convfuzz.scan import scanning
 from convfuzz.scan.base import OPConvertAutoScanTest
 from convfuzz.scan.configs import randtool
 from convfuzz.store.records import Summary
@@ -29,24 +29,24 @@ _PROVIDED: dict[str, dict[str, Any]] = {
 def scan(files: Sequence[Path], settings: Settings) -> Summary:
     with _silenced(), _provided_modules():
         suites = [_loaded(path, number) for number, path in enumerate(files)]
-        with sessions.opened(settings, list(map(str, files))) as session:
+        with scanning.opened(settings, list(map(str, files))) as current:
             try:
                 for path, suite in zip(files, suites, strict=True):
-                    _run(path, suite, session)
+                    _run(path, suite, current)
             except KeyboardInterrupt:
-                return session.finish(interrupted=True)
-            return session.finish()
+                return current.finish(interrupted=True)
+            return current.finish()
 
 
-def _run(path: Path, suite: unittest.TestSuite, session: sessions.Session) -> None:
-    decided, problems, result = session.decided, len(session.problems), unittest.TestResult()
+def _run(path: Path, suite: unittest.TestSuite, current: scanning.Scan) -> None:
+    decided, problems, result = current.decided, len(current.problems), unittest.TestResult()
     suite.run(result)
     for test, trace in (*result.errors, *result.failures):
-        cause = trace.strip().rpartition("\n")[2].removeprefix("convfuzz.records.UsageError: ")
-        session.problems.append(f"{test.id().partition('.')[2]} could not run: {cause}")
-    if session.decided == decided and len(session.problems) == problems:
-        session.problems.append("it has no test that calls run_and_statis")
-    session.problems[problems:] = [f"{path}: {problem}" for problem in session.problems[problems:]]
+        cause = trace.strip().rpartition("\n")[2].removeprefix("convfuzz.errors.UsageError: ")
+        current.problems.append(f"{test.id().partition('.')[2]} could not run: {cause}")
+    if current.decided == decided and len(current.problems) == problems:
+        current.problems.append("it has no test that calls run_and_statis")
+    current.problems[problems:] = [f"{path}: {problem}" for problem in current.problems[problems:]]
 
 
 def _loaded(path: Path, number: int) -> unittest.TestSuite:

@@ -63,6 +63,12 @@ MIGRATIONS = (
         "CREATE TABLE uploads (id TEXT PRIMARY KEY, created TEXT NOT NULL, record TEXT NOT NULL)",
         "CREATE INDEX uploads_by_age ON uploads (created, id)",
     ),
+    (
+        # Passing cases, for a baseline to remember. `near` is the id of a finding, or empty.
+        """CREATE TABLE passes (
+            campaign TEXT NOT NULL REFERENCES campaigns, op TEXT NOT NULL, near TEXT NOT NULL,
+            record TEXT NOT NULL, PRIMARY KEY (campaign, op, near, record)) WITHOUT ROWID""",
+    ),
 )
 
 _BUSY_SECONDS = 60

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -9,13 +11,16 @@ from pathlib import Path
 
 from convfuzz.errors import UsageError
 from convfuzz.store import codec, folders, shards
-from convfuzz.store.records import Plan, Sighting, State, Summary
+from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Finding, Status
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.profiles import Profile
 
 _NAME = re.compile(r"\w[\w.+-]*")
+_SHARE_PASSES = (
+    "INSERT OR IGNORE INTO passes SELECT ?, op, near, record FROM passes WHERE campaign = ?"
+)
 _SET_STATUS_UNLESS_SEEN_LATER = """UPDATE findings SET status = ? WHERE id = ? AND NOT EXISTS (
     SELECT 1 FROM sightings JOIN campaigns ON campaigns.id = campaign
     WHERE finding = findings.id AND created > ?)"""
@@ -42,9 +47,10 @@ def merge(store: Store, sources: Sequence[Store]) -> Merged:
     merged = Merged()
     with store.writing():
         fresh = [summary for summary in offered if _is_news(store, summary)]
-        _copy_campaigns(store, fresh, merged.warnings)
+        same = _copy_campaigns(store, fresh, merged.warnings)
         for source in sources:
             _copy_disputes(store, source, merged.warnings)
+            _copy_passes(store, source, same)
         merged.copied = len({summary.id for summary in fresh})
         wholes = _join_shards(store, {shards.whole(summary.plan) for summary in offered})
     names = (wholes.get(summary.id, summary.id) for summary in offered)
@@ -59,41 +65,40 @@ def _is_news(store: Store, theirs: Summary) -> bool:
     return ours.state != State.RUNNING and theirs.progress.seconds > ours.progress.seconds
 
 
-def _copy_campaigns(store: Store, fresh: Sequence[Summary], warnings: list[str]) -> None:
-    sightings = [s for summary in fresh for s in (*summary.findings, *summary.fixed)]
-    same = _equals(store, sightings)
+def _copy_campaigns(
+    store: Store, fresh: Sequence[Summary], warnings: list[str]
+) -> dict[str, Finding]:
+    same = _equals(store, [f for summary in fresh for f in (*summary.findings, *summary.fixed)])
     for summary in fresh:
-        seen: dict[str, Sighting] = {}
-        for sighting in (*summary.findings, *summary.fixed):
-            name = same[sighting.finding.id].finding.id
-            _copy_finding(store, summary, sighting, same[sighting.finding.id], warnings)
-            seen.setdefault(name, sighting)
+        seen: dict[str, Finding] = {}
+        for finding in (*summary.findings, *summary.fixed):
+            _copy_finding(store, summary, finding, same[finding.id], warnings)
+            seen.setdefault(same[finding.id].id, finding)
         _put_campaign(store, summary, seen)
+    return same
 
 
-def _equals(store: Store, sightings: Sequence[Sighting]) -> dict[str, Sighting]:
+def _equals(store: Store, findings: Sequence[Finding]) -> dict[str, Finding]:
     """For each id, the finding that stands for it.
 
     Shards cannot tell each other what they know, so one may name a case that the trigger of
-    another's finding explains, or have had no time to shrink it.
+    another's finding explains, or have had no time to shrink it. Only new findings are joined.
     """
 
-    def breadth(sighting: Sighting) -> tuple[bool, int, int, str]:
-        finding = sighting.finding
+    def breadth(finding: Finding) -> tuple[bool, int, int, str]:
         return not finding.shrunk, len(finding.trigger.when[0]), finding.nodes, finding.id
 
-    stored = {s.finding.id: s for s in map(store.sighting_of, store.rows("SELECT * FROM findings"))}
-    same: dict[str, Sighting] = {}
-    kept: dict[tuple[object, ...], list[Sighting]] = {}
-    for sighting in sorted([*stored.values(), *sightings], key=breadth):
-        finding = sighting.finding
-        alike = kept.setdefault((finding.trigger.symptom, sighting.status), [])
+    stored = {f.id: f for f in map(store.finding_of, store.rows("SELECT * FROM findings"))}
+    same: dict[str, Finding] = {}
+    kept: dict[tuple[object, ...], list[Finding]] = {}
+    for finding in sorted([*stored.values(), *findings], key=breadth):
+        alike = kept.setdefault((finding.trigger.symptom, finding.status), [])
         if finding.id not in same:
-            settled = finding.id in stored or sighting.status != Status.NEW
-            explaining = (s for s in alike if not settled and _explains(s.finding, finding))
-            same[finding.id] = next(explaining, sighting)
-        if same[finding.id].finding.id == finding.id:
-            alike.append(sighting)
+            settled = finding.id in stored or finding.status != Status.NEW
+            explaining = (other for other in alike if not settled and _explains(other, finding))
+            same[finding.id] = next(explaining, finding)
+        if same[finding.id].id == finding.id:
+            alike.append(finding)
     return same
 
 
@@ -101,47 +106,39 @@ def _explains(ours: Finding, theirs: Finding) -> bool:
     """By the rules of a single campaign, for two findings with one symptom."""
     trigger = theirs.trigger
     known = Knowledge([ours], trigger.test)
-    if not known.findings or (ours.target, ours.mode) != (theirs.target, theirs.mode):
+    if (
+        (ours.target, ours.mode) != (theirs.target, theirs.mode)
+        or theirs.lost
+        or theirs.changed_from
+    ):
         return False
-    explained = known.explaining(Profile(trigger.scope, dict(theirs.traits)), trigger.symptom)
-    return bool(explained) or (not theirs.shrunk and theirs.op in ours.affects)
+    return bool(known.explaining(Profile(trigger.scope, dict(theirs.traits)), trigger.symptom))
 
 
 def _copy_finding(
-    store: Store, summary: Summary, theirs: Sighting, equal: Sighting, warnings: list[str]
+    store: Store, summary: Summary, theirs: Finding, equal: Finding, warnings: list[str]
 ) -> None:
     """The latest campaign gives the status and the folder; all of them widen the record."""
-    name = _checked(equal.finding.id)
-    ours = store.sighting(name)
+    name = _checked(equal.id)
+    both = [_whole(finding) for finding in (theirs, store.finding(name)) if finding]
     (latest,) = store.rows(
         "SELECT max(created) FROM sightings JOIN campaigns ON id = campaign WHERE finding = ?", name
     )[0]
-    own, later = theirs.finding.id == name, summary.created >= (latest or "")
-    if ours is None or (own and later):
-        chosen = theirs if own else equal
+    own, later = theirs.id == name, summary.created >= (latest or "")
+    chosen = both[-1]
+    if len(both) == 1 or (own and later):
+        chosen = both[0] if own else _whole(equal)
         _copy_folder(Path(chosen.path), store.path_of(name), warnings)
-    else:
-        chosen = ours
-    both = [theirs, *([ours] if ours else [])]
-    finding = _widened(chosen.finding, [sighting.finding for sighting in both])
-    folders.rewrite_record(store.path_of(name), finding)
-    first, last = min(s.first_seen for s in both), max(s.last_seen for s in both)
-    store.put_finding(replace(chosen, finding=finding, first_seen=first, last_seen=last))
+    finding = functools.reduce(Finding.joined, both, chosen)
+    folders.amend(store.path_of(name), finding)
+    first, last = min(f.first_seen for f in both), max(f.last_seen for f in both)
+    store.put_finding(replace(finding, first_seen=first, last_seen=last))
 
 
-def _widened(finding: Finding, others: Sequence[Finding]) -> Finding:
-    trigger, everyone = finding.trigger, (finding, *others)
-    when = list(trigger.when)
-    for other in others:
-        if other.id == finding.id:
-            when += [conditions for conditions in other.trigger.when if conditions not in when]
-    return replace(
-        finding,
-        trigger=replace(trigger, when=tuple(when)),
-        affects=tuple(sorted({op for f in everyone for op in f.affects})),
-        opsets=tuple(sorted({opset for f in everyone for opset in f.opsets})),
-        dtypes=tuple(dict.fromkeys(dtype for f in everyone for dtype in f.dtypes)),
-    )
+def _whole(finding: Finding) -> Finding:
+    with contextlib.suppress(UsageError):
+        return folders.with_cases(finding)
+    return finding
 
 
 def _checked(name: str) -> str:
@@ -154,16 +151,12 @@ def _copy_folder(source: Path, folder: Path, warnings: list[str]) -> None:
     if source == folder:
         return
     try:
-        reproducer = folders.read_reproducer(source)
-        files = (path for path in source.iterdir() if path.is_file() and not path.is_symlink())
-        texts = {p.name: p.read_text("utf-8", "replace") for p in files if p.suffix != ".onnx"}
+        folders.copy(source, folder)
     except (UsageError, OSError) as error:
         warnings.append(f"{folder.name} is merged without its folder: {error}")
-    else:
-        folders.write(folder, reproducer, texts)
 
 
-def _put_campaign(store: Store, summary: Summary, sightings: dict[str, Sighting]) -> None:
+def _put_campaign(store: Store, summary: Summary, findings: dict[str, Finding]) -> None:
     state = State.INTERRUPTED if summary.state == State.RUNNING else summary.state
     store.rows("DELETE FROM sightings WHERE campaign = ?", _checked(summary.id))
     store.rows(
@@ -172,10 +165,19 @@ def _put_campaign(store: Store, summary: Summary, sightings: dict[str, Sighting]
         *(summary.id, summary.created, state),
         *map(codec.encoded, (summary.plan, summary.progress, summary.versions, summary.notes)),
     )
-    for name, sighting in sightings.items():
+    for name, finding in findings.items():
         insert = "INSERT INTO sightings VALUES (?, ?, ?, ?)"
-        store.rows(insert, summary.id, name, sighting.status, sighting.returned)
+        store.rows(insert, summary.id, name, finding.status, finding.returned)
     store.update_coverage(summary.id, summary.progress)
+
+
+def _copy_passes(store: Store, source: Store, same: dict[str, Finding]) -> None:
+    for campaign, op, near, record in source.rows("SELECT campaign, op, near, record FROM passes"):
+        if not shards.is_joined(campaign):
+            near = same[near].id if near in same else near
+            store.rows(
+                "INSERT OR IGNORE INTO passes VALUES (?, ?, ?, ?)", campaign, op, near, record
+            )
 
 
 def _copy_disputes(store: Store, source: Store, warnings: list[str]) -> None:
@@ -201,11 +203,14 @@ def _join_shards(store: Store, wanted: set[str]) -> dict[str, str]:
         wholes |= dict.fromkeys(names, joined.id)
         for stale in {shards.joined_id(name) for name in names} - {joined.id}:
             store.rows("DELETE FROM sightings WHERE campaign = ?", stale)
+            store.rows("DELETE FROM passes WHERE campaign = ?", stale)
             store.rows("DELETE FROM campaigns WHERE id = ?", stale)
-        sightings = {s.finding.id: s for s in (*joined.findings, *joined.fixed)}
+        seen = {finding.id: finding for finding in (*joined.findings, *joined.fixed)}
+        for name in names:
+            store.rows(_SHARE_PASSES, joined.id, name)
         present = store.rows("SELECT 1 FROM campaigns WHERE id = ?", joined.id)
         if not present or store.summary(joined.id) != joined:
-            _put_campaign(store, joined, sightings)
-            for name, sighting in sightings.items():
-                store.rows(_SET_STATUS_UNLESS_SEEN_LATER, sighting.status, name, joined.created)
+            _put_campaign(store, joined, seen)
+            for name, finding in seen.items():
+                store.rows(_SET_STATUS_UNLESS_SEEN_LATER, finding.status, name, joined.created)
     return wholes

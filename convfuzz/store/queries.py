@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, Generic, Literal, TypeVar
 
 from convfuzz.store import codec
-from convfuzz.store.records import Plan, Sighting, State
+from convfuzz.store.records import Plan, State
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Status
+from convfuzz.triage.finding import Finding, Status
 from convfuzz.verdicts.verdict import Counts, Kind
 
 T = TypeVar("T")
@@ -136,8 +136,8 @@ def _few_with(store: Store, words: list[str]) -> list[int] | None:
 
 
 def findings(
-    store: Store, wanted: Filter, limit: int, offset: int = 0, order: Order = "severity"
-) -> Page[Sighting]:
+    store: Store, wanted: Filter, limit: int = 1 << 62, offset: int = 0, order: Order = "severity"
+) -> Page[Finding]:
     exact = {name: getattr(wanted, name) for name in ("status", "target", "mode")}
     exact["rank"] = wanted.kind and wanted.kind.rank
     tests = [(f"{column} = ?", value) for column, value in exact.items() if value is not None]
@@ -156,7 +156,7 @@ def findings(
     where = " AND ".join(test for test, _ in tests) or "TRUE"
     query = f"SELECT record, status, first_seen, last_seen FROM {source} WHERE {where}"
     page = paged(store, f"{query} ORDER BY {columns}", (v for _, v in tests), limit, offset)
-    return page.map(store.sighting_of)
+    return page.map(store.finding_of)
 
 
 def _by_status(rows: Iterable[Any]) -> dict[Status, int]:

@@ -55,17 +55,14 @@ class Dispute:
     reproducer: Reproducer
 
 
-@dataclass(frozen=True)
-class Sighting:
-    """A finding as one campaign, or the store, sees it."""
+@dataclass(frozen=True, eq=False)
+class Passed:
+    """A case that a target got right, for a baseline to remember."""
 
-    finding: Finding
-    status: Status
-    path: str
-    first_seen: str = ""
-    last_seen: str = ""
-    returned: bool = False
-    """Whether it had been fixed, and is back."""
+    op: str
+    case: Reproducer
+    near: str = ""
+    """The id of the finding that it lies near. Without one, it shows that the op is supported."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +97,10 @@ class Progress:
     disputes: int = 0
     untriaged: int = 0
     """Failing cases unlike every finding's trigger, for which no time was left."""
+    unreported: int = 0
+    """Failing cases that no finding stands for. There are none once a campaign has ended well."""
+    own_faults: int = 0
+    """Exceptions in convfuzz itself."""
     units: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """For resuming: by kind of test and op, the next work unit, then those before it not done."""
     unexplained: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
@@ -119,16 +120,16 @@ class Summary:
     state: State
     created: str
     progress: Progress
-    findings: tuple[Sighting, ...] = ()
+    findings: tuple[Finding, ...] = ()
     """New and known, the silent ones first."""
-    fixed: tuple[Sighting, ...] = ()
+    fixed: tuple[Finding, ...] = ()
     versions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     """Warnings, and the reason why a campaign failed."""
 
     @property
-    def new(self) -> list[Sighting]:
-        return [sighting for sighting in self.findings if sighting.status == Status.NEW]
+    def new(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.status == Status.NEW]
 
     @property
     def idle_ops(self) -> list[str]:
@@ -139,9 +140,9 @@ class Summary:
 
     @property
     def exit_status(self) -> int:
-        if self.new:
+        if self.new or self.progress.unreported:
             return 1
         if self.state == State.INTERRUPTED:
             return 130
         idle = not self.progress.outcomes.decided or (self.idle_ops and not self.plan.everything)
-        return 3 if idle or self.state == State.FAILED else 0
+        return 3 if idle or self.progress.own_faults or self.state == State.FAILED else 0

@@ -8,8 +8,8 @@ from dataclasses import replace
 from typing import TypeVar
 
 from convfuzz.store import codec
-from convfuzz.store.records import Plan, Progress, Sighting, State, Summary
-from convfuzz.triage.finding import Status
+from convfuzz.store.records import Plan, Progress, State, Summary
+from convfuzz.triage.finding import Finding, Status
 from convfuzz.verdicts.verdict import Counts
 
 Key = TypeVar("Key")
@@ -38,11 +38,11 @@ def joined(summaries: Sequence[Summary]) -> Summary:
     """Takes the oldest first. Of a shard that was run twice, the later run counts."""
     parts = {summary.plan.shard[0]: summary for summary in summaries}
     shards, count = [parts[number] for number in sorted(parts)], summaries[0].plan.shard[1]
-    sightings: dict[str, Sighting] = {}
+    seen: dict[str, Finding] = {}
     everything = (s for shard in shards for s in (*shard.findings, *shard.fixed))
-    for sighting in sorted(everything, key=lambda s: (_WORST_FIRST.index(s.status), -s.returned)):
-        sightings.setdefault(sighting.finding.id, sighting)
-    ordered = sorted(sightings.values(), key=_order)
+    for finding in sorted(everything, key=lambda f: (_WORST_FIRST.index(f.status), -f.returned)):
+        seen.setdefault(finding.id, finding)
+    ordered = sorted(seen.values(), key=_order)
     findings = tuple(s for s in ordered if s.status != Status.FIXED)
     notes = list(dict.fromkeys(note for shard in shards for note in shard.notes))
     versions = [shard.versions for shard in shards if shard.versions]
@@ -65,8 +65,7 @@ def joined(summaries: Sequence[Summary]) -> Summary:
     )
 
 
-def _order(sighting: Sighting) -> tuple[int, str, str, str]:
-    finding = sighting.finding
+def _order(finding: Finding) -> tuple[int, str, str, str]:
     return finding.kind.rank, finding.op, finding.title, finding.id
 
 
@@ -92,6 +91,8 @@ def _progress(parts: Sequence[Progress], findings: int) -> Progress:
         lone=sum(part.lone for part in parts),
         disputes=max(part.disputes for part in parts),
         untriaged=sum(part.untriaged for part in parts),
+        unreported=sum(part.unreported for part in parts),
+        own_faults=sum(part.own_faults for part in parts),
         timeline=tuple(timeline),
     )
 

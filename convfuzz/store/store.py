@@ -9,15 +9,16 @@ import json
 import os
 import secrets
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 from convfuzz.errors import UsageError
 from convfuzz.store import codec, database, folders
-from convfuzz.store.records import Dispute, Plan, Progress, Sighting, State, Summary
-from convfuzz.triage.finding import Finding, Found, Status
+from convfuzz.store.case_text import CaseText
+from convfuzz.store.records import Dispute, Passed, Plan, Progress, State, Summary
+from convfuzz.triage.finding import Finding, Status
 
 
 def now() -> str:
@@ -49,6 +50,13 @@ class Store:
         except (FileExistsError, NotADirectoryError) as error:
             raise UsageError(f"cannot keep results in {self.folder}: it is not a folder") from error
         except (OSError, sqlite3.DatabaseError) as error:
+            if getattr(error, "sqlite_errorname", "").startswith(
+                ("SQLITE_CORRUPT", "SQLITE_NOTADB")
+            ):
+                raise UsageError(
+                    f"{self.folder / database.FILE} is damaged ({error}); restore it, or move it "
+                    "away to start a new one. The folders in findings/ replay without it"
+                ) from error
             cause = getattr(error, "strerror", None) or error
             raise UsageError(f"cannot keep results in {self.folder}: {cause}") from error
 
@@ -177,103 +185,119 @@ class Store:
             ORDER BY rank, op, title, id""",
             campaign,
         )
-        sightings = [replace(self.sighting_of(r), returned=bool(r["returned"])) for r in seen]
+        findings = [replace(self.finding_of(r), returned=bool(r["returned"])) for r in seen]
         return Summary(
             id=campaign,
             plan=codec.decoded(Plan, row["plan"]),
             state=state,
             created=row["created"],
             progress=codec.decoded(Progress, row["progress"]),
-            findings=tuple(s for s in sightings if s.status != Status.FIXED),
-            fixed=tuple(s for s in sightings if s.status == Status.FIXED),
+            findings=tuple(f for f in findings if f.status != Status.FIXED),
+            fixed=tuple(f for f in findings if f.status == Status.FIXED),
             versions=json.loads(row["versions"]),
             notes=tuple(json.loads(row["notes"])),
         )
+
+    def add_passes(self, campaign: str, passes: Iterable[Passed]) -> None:
+        texts = ((p, CaseText.of(p.case).model_dump_json(exclude_defaults=True)) for p in passes)
+        rows = [(campaign, passed.op, passed.near, text) for passed, text in texts]
+        with self.writing():
+            self.connection.executemany("INSERT OR IGNORE INTO passes VALUES (?, ?, ?, ?)", rows)
+
+    def passes(self, campaign: str) -> list[Passed]:
+        rows = self.rows("SELECT op, record, near FROM passes WHERE campaign = ?", campaign)
+        cases = ((op, CaseText.model_validate_json(text), near) for op, text, near in rows)
+        return [Passed(op, case.reproducer(), near) for op, case, near in cases]
 
     # Findings
 
     def path_of(self, finding: str) -> Path:
         return self.folder / "findings" / finding
 
-    def sighting_of(self, row: sqlite3.Row) -> Sighting:
+    def finding_of(self, row: sqlite3.Row) -> Finding:
         finding = codec.decoded(Finding, row["record"])
+        times = {"first_seen": row["first_seen"], "last_seen": row["last_seen"]}
         path = str(self.path_of(finding.id))
-        return Sighting(finding, Status(row["status"]), path, row["first_seen"], row["last_seen"])
+        return replace(finding, status=Status(row["status"]), path=path, **times)
 
-    def sighting(self, finding: str) -> Sighting | None:
-        rows = self.rows("SELECT * FROM findings WHERE id = ?", finding)
-        return self.sighting_of(rows[0]) if rows else None
+    def finding(self, name: str) -> Finding | None:
+        """Without its cases, which `folders.with_cases` adds."""
+        rows = self.rows("SELECT * FROM findings WHERE id = ?", name)
+        return self.finding_of(rows[0]) if rows else None
 
-    def status(self, finding: str) -> Status | None:
-        sighting = self.sighting(finding)
-        return None if sighting is None else sighting.status
+    def findings(self, target: str, mode: str, wanted: Callable[[Finding], bool]) -> list[Finding]:
+        """With their cases, and so without those whose folder has been removed or damaged."""
+        rows, found = (
+            self.rows("SELECT * FROM findings WHERE target = ? AND mode = ?", target, mode),
+            [],
+        )
+        for finding in filter(wanted, map(self.finding_of, rows)):
+            with contextlib.suppress(UsageError):
+                found.append(folders.with_cases(finding))
+        return found
 
     def set_status(self, finding: str, status: Status) -> None:
         with self.writing():
             self.rows("UPDATE findings SET status = ? WHERE id = ?", status, finding)
 
     def add_finding(
-        self, campaign: str, found: Found, status: Status, texts: Mapping[str, str]
-    ) -> Sighting:
-        """`texts` are further files for its folder, which is written before the database is."""
-        with self.writing():
-            before, moment = self.sighting(found.finding.id), now()
-            finding = _joined(found.finding, before)
-            record = {folders.RECORD: folders.record_text(finding)}
-            folders.write(self.path_of(finding.id), found.reproducer, {**texts, **record})
-            first_seen = before.first_seen if before else moment
-            last_seen = before.last_seen if before and status == Status.FIXED else moment
-            returned = bool(before and before.status == Status.FIXED and status != Status.FIXED)
-            path = str(self.path_of(finding.id))
-            sighting = Sighting(finding, status, path, first_seen, last_seen, returned)
-            self.put_finding(sighting)
-            insert = "INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?)"
-            self.rows(insert, campaign, finding.id, status, returned)
-        return sighting
+        self,
+        campaign: str | None,
+        finding: Finding,
+        texts: Callable[[Finding], Mapping[str, str]],
+        superseding: bool = False,
+    ) -> Finding:
+        """What is stored of it only grows, unless a replay has shown otherwise.
 
-    def drop_sighting(self, campaign: str, finding: str) -> None:
-        """Its last sighting takes a finding off the lists. Its folder was announced, and stays."""
+        `texts` gives further files for its folder, which is written before the database is.
+        """
         with self.writing():
-            self.rows("DELETE FROM sightings WHERE campaign = ? AND finding = ?", campaign, finding)
-            if not self.rows("SELECT 1 FROM sightings WHERE finding = ?", finding):
-                self.rows("DELETE FROM findings WHERE id = ?", finding)
+            before, moment, status = self.finding(finding.id), now(), finding.status
+            was_fixed = before is not None and before.status == Status.FIXED
+            if before and not was_fixed and not superseding:
+                with contextlib.suppress(UsageError):
+                    before = folders.with_cases(before)
+                finding = finding.after(before)
+            finding = replace(
+                finding,
+                path=str(self.path_of(finding.id)),
+                first_seen=before.first_seen if before else moment,
+                last_seen=before.last_seen if before and status == Status.FIXED else moment,
+                returned=was_fixed and status != Status.FIXED,
+            )
+            files = {**texts(finding), folders.RECORD: folders.record_text(finding)}
+            folders.write(Path(finding.path), finding.reproducer, files, finding.variants)
+            self.put_finding(finding)
+            if campaign:
+                insert = "INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?)"
+                self.rows(insert, campaign, finding.id, status, finding.returned)
+        return finding
 
-    def put_finding(self, sighting: Sighting) -> None:
+    def replace_finding(self, old: str, new: str) -> None:
+        """For one that stands for it. Its folder was announced, and stays."""
+        with self.writing():
+            self.rows("UPDATE OR IGNORE sightings SET finding = ? WHERE finding = ?", new, old)
+            self.rows("DELETE FROM sightings WHERE finding = ?", old)
+            self.rows("DELETE FROM findings WHERE id = ?", old)
+
+    def put_finding(self, finding: Finding) -> None:
         """Within a transaction."""
-        finding = sighting.finding
         self.rows(
             "INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            *(
-                finding.id,
-                finding.target,
-                finding.mode,
-                finding.op,
-                finding.kind,
-                finding.kind.rank,
-            ),
-            *(finding.title, sighting.status, sighting.first_seen, sighting.last_seen),
-            codec.encoded(finding),
+            *(finding.id, finding.target, finding.mode, finding.op),
+            *(finding.kind, finding.kind.rank, finding.title, finding.status),
+            *(finding.first_seen, finding.last_seen, codec.encoded(finding)),
         )
 
-    def amend_finding(self, finding: Finding) -> None:
+    def amend_findings(self, findings: Iterable[Finding]) -> None:
+        """Another process may have added to them meanwhile."""
         with self.writing():
-            finding = _joined(finding, self.sighting(finding.id))
-            folders.rewrite_record(self.path_of(finding.id), finding)
-            self.rows(
-                "UPDATE findings SET record = ? WHERE id = ?", codec.encoded(finding), finding.id
-            )
-
-    def reproducible(
-        self, target: str, mode: str, wanted: Callable[[Finding], bool]
-    ) -> list[Found]:
-        """A target's stored findings, without those whose folder has been removed or damaged."""
-        found = []
-        for row in self.rows("SELECT * FROM findings WHERE target = ? AND mode = ?", target, mode):
-            finding = self.sighting_of(row).finding
-            with contextlib.suppress(UsageError):
-                if wanted(finding):
-                    found.append(Found(finding, folders.read_reproducer(self.path_of(finding.id))))
-        return found
+            for finding in findings:
+                if stored := self.finding(finding.id):
+                    finding = replace(finding.joined(stored), excuses=finding.excuses)
+                folders.amend(self.path_of(finding.id), finding)
+                update = "UPDATE findings SET record = ? WHERE id = ?"
+                self.rows(update, codec.encoded(finding), finding.id)
 
     # Oracle disputes
 
@@ -295,9 +319,3 @@ class Store:
                 "INSERT OR REPLACE INTO disputes VALUES (?, ?, ?, ?, ?, ?)",
                 *(dispute.id, dispute.op, dispute.opset, dispute.detail, size, now()),
             )
-
-
-def _joined(finding: Finding, before: Sighting | None) -> Finding:
-    """The finding with the ops in which earlier campaigns saw it."""
-    earlier = before.finding.affects if before else ()
-    return replace(finding, affects=tuple(sorted({*finding.affects, *earlier})))

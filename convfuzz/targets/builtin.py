@@ -30,7 +30,7 @@ def gradients(
     names: list[str],
 ) -> dict[str, np.ndarray]:
     layer = convert(model, trainable={t.name for t in model.graph.initializer} & {*names})
-    inputs = {name: tensor_of(feeds[name]) for name in map(str, layer.input_names)}
+    inputs = {name: tensor_of(feeds[name]) for name in layer.input_names}
     for name, tensor in inputs.items():
         tensor.stop_gradient = name not in names
     graph = layer.prepared.plan.graph

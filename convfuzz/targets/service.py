@@ -23,6 +23,14 @@ _WARM_UP = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] 
 _PACKAGES = ("onnx", "numpy", "paddlepaddle", "x2paddle")
 
 
+class InputChanged(Exception):
+    pass
+
+
+class ResultChanged(Exception):
+    pass
+
+
 class Service:
     def __init__(self, name: str | Callable[..., Any], mode: str = "eager") -> None:
         self._found = {"python": platform.python_version()}
@@ -44,14 +52,27 @@ class Service:
         if not callable(self._prepare):
             raise TypeError(f"{name} is not callable")
 
-    def run(self, model: bytes, feeds: dict[str, wire.Packed]) -> list[wire.Packed]:
-        inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
-        results = self._prepare(onnx.ModelProto.FromString(model))(inputs)
-        if not isinstance(results, (list, tuple)):
-            raise TypeError(
-                f"the target must return a list of arrays, not {type(results).__name__}"
-            )
-        return [wire.packed(_array(result)) for result in results]
+    def run(self, model: bytes, calls: list[dict[str, wire.Packed]]) -> list[list[wire.Packed]]:
+        """Prepare the model once, and give the results of each call."""
+        prepared = self._prepare(onnx.ModelProto.FromString(model))
+        replies: list[list[wire.Packed]] = []
+        held: list[tuple[int, Any, wire.Packed]] = []
+        for feeds in calls:
+            inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
+            results = prepared(dict(inputs))
+            if not isinstance(results, (list, tuple)):
+                raise TypeError(
+                    f"the target must return a list of arrays, not {type(results).__name__}"
+                )
+            for name, array in inputs.items():
+                if wire.packed(array) != feeds[name]:
+                    raise InputChanged(f"the call changed its input {name!r}")
+            for index, result, returned in held:
+                if wire.packed(_array(result)) != returned:
+                    raise ResultChanged(f"the call changed output {index} of an earlier call")
+            replies.append([wire.packed(_array(result)) for result in results])
+            held += [(index, result, replies[-1][index]) for index, result in enumerate(results)]
+        return replies
 
     def gradients(
         self,

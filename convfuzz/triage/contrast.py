@@ -12,6 +12,7 @@ from convfuzz_strategies.choices import Choice
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.predicates import NO, Predicate, Role, Trait, Traits
 from convfuzz_strategies.traits import is_general
+from convfuzz_strategies.usage import is_usage
 
 _MOST_OPTIONS = 12
 _OF_SETTINGS = (Predicate.NUMBER, Predicate.ITEM, Predicate.LEAST_ITEM)
@@ -27,7 +28,8 @@ def neighbours(builder: Builder, case: Case, fails: Callable[[Case], bool | None
     """The cases that differ from `case` in one answer. `fails` gives None if it cannot say."""
     found, seen = Neighbours([case]), {fingerprint(case)}
     for choice in case.choices:
-        if choice.label == "seed":
+        # The lack of a usage is no trait, so a neighbour that adds one could tell nothing.
+        if choice.label == "seed" or (is_usage(choice.label) and choice.value == choice.options[0]):
             continue
         failures = passes = 0
         # The option just before a far one shows the boundary at which shrinking stopped.
@@ -72,7 +74,10 @@ def separating(failing: Sequence[Traits], passing: Sequence[Traits]) -> Conditio
     }
     chosen: list[Trait] = []
     left = set(range(len(passing)))
-    for candidates in (list(stated), measures):
+    telling = [trait for trait in measures if _is_far(allowed[trait])]
+    for candidates in (list(stated), telling, measures):
+        if chosen and candidates is measures:
+            break
         while best := max(candidates, key=lambda t: len(excludes[t] & left), default=None):
             if not excludes[best] & left:
                 break
@@ -85,6 +90,11 @@ def separating(failing: Sequence[Traits], passing: Sequence[Traits]) -> Conditio
         # Neighbours that fail for a like reason, such as NaN beside inf, hide what this case needs.
         return separating(failing[:1], passing)
     return {trait: values for trait, values in allowed.items() if trait in chosen}
+
+
+def _is_far(bounds: Condition) -> bool:
+    """Some small bound fits any few cases, so it is no cause."""
+    return isinstance(bounds, Bounds) and abs(bounds.least or bounds.most or 0) > 3
 
 
 def _excludes(values: Condition, trait: Trait, traits: Mapping[Trait, object]) -> bool:

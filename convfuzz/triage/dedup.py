@@ -106,10 +106,10 @@ def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:
 
 
 def _one_bound(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
-    """Whether two different results were cut off at the same number, and not at a small one."""
-    bound, rights = ours[0], {ours[1], theirs[1]}
+    """Whether two results were cut off at the same number, and not at a small one."""
+    bound = ours[0]
     cut_off = bound == theirs[0] and 10 < abs(bound) < math.inf
-    return cut_off and len(rights) == 2 and all(right / bound > 1 for right in rights)
+    return cut_off and all(right / bound > 1 for right in (ours[1], theirs[1]))
 
 
 def _are_rounded(*results: tuple[float, float]) -> bool:

@@ -6,7 +6,7 @@ Grouping is for reading. Only the baseline makes a failure known.
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from convfuzz.triage.finding import ANY_OP, Finding
@@ -17,10 +17,19 @@ from convfuzz_strategies.predicates import Predicate
 from convfuzz_strategies.traits import DTYPE, graph_traits
 from convfuzz_strategies.view import NodeView
 
+Lookup = Callable[[Profile, Symptom], Finding | None]
+
+
+def explanation(
+    lookup: Lookup, profiles: Iterable[Profile], symptom: Symptom
+) -> tuple[Finding, Profile] | None:
+    """The finding that accounts for a failing case, or for a node within it, and for which."""
+    return next(((found, p) for p in profiles if (found := lookup(p, symptom))), None)
+
 
 class Knowledge:
     def __init__(self, findings: Iterable[Finding], test: Test) -> None:
-        self.findings = [f for f in findings if f.trigger.test == test and f.shrunk]
+        self.findings = [f for f in findings if f.trigger.test == test and f.groups]
 
     def matching(self, profile: Profile) -> Iterator[Finding]:
         """The findings whose trigger holds for a case, whatever its symptom."""

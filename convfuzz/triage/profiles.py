@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+
+import onnx
 
 from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz.oracles.client import Answer, Oracles
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
+from convfuzz.verdicts.reproducers import reproducer_of
+from convfuzz.verdicts.verdict import Call, Reproducer, Verdict
 from convfuzz_schemas import op_name
 from convfuzz_strategies.concrete import known_tensors, view_of
 from convfuzz_strategies.graph import Case
@@ -17,9 +22,12 @@ from convfuzz_strategies.grower import MAX_NODES
 from convfuzz_strategies.predicates import Traits
 from convfuzz_strategies.schemas import DTYPES, OPSETS, versions
 from convfuzz_strategies.traits import DTYPE, graph_traits, node_traits
+from convfuzz_strategies.usage_traits import usage_traits
 from convfuzz_strategies.view import NodeView, Tensor
 
 _MOST_DESCRIBED_NODES = 4
+_MEMORABLE = 120
+_LARGE = 100_000
 
 
 @dataclass(frozen=True)
@@ -30,6 +38,74 @@ class Profile:
     opsets: tuple[int, ...] = ()
     """Its own, and all others in which its ops have the same schema versions."""
     dtype: str | None = None
+    model: str = ""
+    """The digest of a stored model, or of a user's own. A drawn one has none."""
+
+    @property
+    def marks(self) -> set[object]:
+        """Its schema versions and its dtype."""
+        return {self.opsets, self.dtype}
+
+    def having(self, traits: Traits, scope: str | None = None) -> Profile:
+        dtype = str(traits[DTYPE]) if traits.get(DTYPE) in DTYPES else self.dtype
+        return replace(self, scope=scope or self.scope, traits=traits, dtype=dtype)
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """A judged case, as evidence of where a fault lies."""
+
+    profile: Profile
+    reproducer: Reproducer | None = None
+    """Only if it may be worth keeping."""
+    subject: str = ""
+    """The op or the idiom of which it is a case."""
+    drawn: bool = True
+    """If not, it is a near copy of a shrunk case."""
+    vacuous: bool = False
+    """Whether its results have no element to be wrong about."""
+
+
+def sample_of(case: Case, verdict: Verdict, drawn: bool = True, whole: bool = True) -> Sample:
+    profile = profile_of(case)
+    whole &= verdict.symptom is not None or is_memorable(case, verdict)
+    reproducer = reproducer_of(case, verdict) if whole else None
+    vacuous = bool(verdict.expected) and not any(array.size for array in verdict.expected or ())
+    return Sample(
+        profile, reproducer, "" if "+" in profile.scope else profile.scope, drawn, vacuous
+    )
+
+
+def is_memorable(case: Case, passed: Verdict) -> bool:
+    """Whether a passing case is small, has something to be wrong about, and passes by far."""
+    tolerance, results = passed.tolerance, sum(array.size for array in passed.expected or ())
+    if not tolerance or tolerance.slack or tolerance.ranges or tolerance.rule == "free":
+        return False
+    numbers = results + sum(array.size for array in case.feeds.values()) + len(passed.model) // 8
+    return bool(results) and numbers <= _MEMORABLE and not case.earlier
+
+
+def model_digest(model: bytes) -> str:
+    """Of its text, which is the same however its tensors are stored."""
+    if len(model) > _LARGE:
+        return _digest([model])
+    return _digest([onnx.printer.to_text(onnx.ModelProto.FromString(model)).encode()])
+
+
+def digest_of(reproducer: Reproducer) -> str:
+    arrays = (repr(array.shape).encode() + array.tobytes() for array in reproducer.inputs)
+    return _digest([model_digest(reproducer.model).encode(), *arrays])
+
+
+def size_of(reproducer: Reproducer) -> int:
+    """About as many as the numbers that it takes to write it down."""
+    calls = (*reproducer.earlier_calls, Call(reproducer.inputs, reproducer.expected))
+    elements = sum(array.size for call in calls for array in (*call.inputs, *call.expected))
+    return elements + len(reproducer.model) // 8 + sum(map(size_of, reproducer.before))
+
+
+def _digest(parts: Iterable[bytes]) -> str:
+    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:16]
 
 
 def is_graph(nodes: Sequence[NodeView]) -> bool:
@@ -47,10 +123,7 @@ def profile_of(case: Case) -> Profile:
         place, traits = bare_profile(case), dict(case.traits)
         if not case.pattern:
             traits |= _of_graph(case.nodes) if "+" in place.scope else node_traits(case.nodes[0])
-        dtype = traits.get(DTYPE)
-        _PROFILES[case] = replace(
-            place, traits=traits, dtype=str(dtype) if dtype in DTYPES else place.dtype
-        )
+        _PROFILES[case] = place.having(traits | usage_traits(case))
     return _PROFILES[case]
 
 
@@ -98,14 +171,20 @@ def _of_graph(nodes: Sequence[NodeView]) -> Traits:
     return traits
 
 
-def parts_of(oracles: Oracles, case: Case) -> Iterator[Profile]:
-    """Each node of a case of several, with an oracle's values for what other nodes compute."""
-    if not case.pattern and not is_graph(case.nodes):
-        return
+def profiles_of(oracles: Oracles, case: Case) -> Iterator[Profile]:
+    """Its own; then each node's if it has several, with an oracle's values as operands."""
+    yield profile_of(case)
+    if case.pattern or is_graph(case.nodes):
+        usage = usage_traits(case)
+        nodes = map(node_profile, _whole_views(oracles, case))
+        yield from (replace(node, traits=node.traits | usage) for node in nodes)
+
+
+def _whole_views(oracles: Oracles, case: Case) -> Iterator[NodeView]:
     if not any(node.partial for node in case.nodes):
-        yield from map(node_profile, case.nodes)
+        yield from case.nodes
         return
-    model, tensors = copy_of(case.model), known_tensors(case.model, case.feeds)
+    model, tensors = copy_of(case.plain.model), known_tensors(case.model, case.feeds)
     computed = [name for node in model.graph.node for name in node.output if name not in tensors]
     del model.graph.output[:]
     for name in computed:
@@ -115,4 +194,4 @@ def parts_of(oracles: Oracles, case: Case) -> Iterator[Profile]:
         for name, array in zip(computed, answer.results, strict=True):
             tensors[name] = Tensor(name, array, "computed")
         views = (view_of(node, case.opset, tensors) for node in model.graph.node)
-        yield from map(node_profile, filter(None, views))
+        yield from filter(None, views)

@@ -27,8 +27,9 @@ _SIMPLE_VALUES = (1, -1, 0, 2, -2, 0.5, -0.5, 1.5, 2.5, 3, -3, 0.1, 100, -100)
 
 
 def fingerprint(case: Case) -> bytes:
-    arrays = (repr(array.shape).encode() + array.tobytes() for array in case.feeds.values())
-    return case.serialized + b"".join(arrays)
+    inputs = (array for call in (*case.earlier, case) for array in call.feeds.values())
+    arrays = (repr(array.shape).encode() + array.tobytes() for array in inputs)
+    return case.serialized + bytes([len(case.earlier)]) + b"".join(arrays)
 
 
 def answering(answers: Answers, label: str, value: Any) -> dict[str, Any]:
@@ -57,11 +58,13 @@ class Shrinker:
         return True
 
     def shrink(self) -> Case:
+        self._end_sooner()
         # With its values written out, the case no longer depends on the seed.
         self.attempt({**self.best.answers, **self.best.data, "seed": 0})
         self._reset_groups()
         for _ in range(_ROUNDS):
             before = fingerprint(self.best)
+            self._end_sooner()
             self._plain_values()
             self._lower_choices()
             self._drop_axes()
@@ -73,6 +76,10 @@ class Shrinker:
                 break
         self._simplify_elements()
         return self.best
+
+    def _end_sooner(self) -> None:
+        """The call that fails may be an earlier one."""
+        any(self.attempt(call.answers) for call in self.best.earlier)
 
     def _raised(self) -> list[Choice]:
         """The choices whose answer is not the plainest."""
@@ -88,6 +95,7 @@ class Shrinker:
         groups: list[Callable[[str], bool]] = [
             lambda label: True,
             lambda label: label != "opset",
+            lambda label: "/" not in label and label != "opset",
             lambda label: label.endswith((".data", ".values")),
             lambda label: label == "names" or label.endswith((".form", ".symbolic", ".empty")),
             lambda label: ".size[" in label,

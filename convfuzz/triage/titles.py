@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from convfuzz.triage.conditions import Bounds, Condition, Conditions
-from convfuzz.triage.finding import ANY_OP, Trigger
+from convfuzz.triage.finding import ANY_OP, Finding
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind
 from convfuzz_strategies.predicates import NO, YES, Trait, Value
 from convfuzz_strategies.predicates import Predicate as P
+from convfuzz_strategies.schemas import schema
 from convfuzz_strategies.traits import RUN_TIME_INPUT, VERSION
 
 _SYMPTOMS = {
@@ -19,6 +20,7 @@ _SYMPTOMS = {
     Kind.GRADIENT: "wrong gradient",
     Kind.ACCEPTED_INVALID: "accepts an invalid model",
     Kind.TIMEOUT: "hangs",
+    Kind.UNSUPPORTED: "is unsupported",
 }
 _DENIALS = {P.OMITTED: "{0} is given", P.SEVERAL_ELEMENTS: "{0} has one element"}
 _MEASURES = {
@@ -36,10 +38,9 @@ _MEASURES = {
 }
 
 
-def title(
-    trigger: Trigger, version: int | None, detail: str, traits: Mapping[Trait, Value], remark: str
-) -> str:
-    """`traits` are the reproducer's. A `remark` stands in place of the conditions."""
+def title(finding: Finding) -> str:
+    trigger, traits = finding.trigger, finding.traits
+    version = traits.get(VERSION) if schema(trigger.scope, finding.opsets[0]) else None
     if trigger.scope == ANY_OP:
         subject = "Any op"
     else:
@@ -48,15 +49,27 @@ def title(
     symptom = _SYMPTOMS.get(kind, "")
     if kind == Kind.ERROR:
         symptom = f"raises {trigger.symptom.signature.partition(' ')[0]}"
+    elif kind == Kind.MUTATION:
+        symptom = f"changes {trigger.symptom.signature}"
     elif kind == Kind.CRASH:
-        symptom = f"crashes ({detail})"
+        symptom = f"crashes ({finding.detail})"
     if KINDS[trigger.test].in_titles and kind != Kind.GRADIENT:
         symptom += f" in the {trigger.test} test"
-    if remark:
-        return f"{subject}: {symptom} ({remark})"
+    if not finding.shrunk:
+        return f"{subject}: {symptom}{_unshrunk(finding)}"
     if conditions := phrases(trigger.when[0], traits):
         return f"{subject}: {symptom} when {_listed(conditions, 'and')}"
     return f"{subject}: {symptom} on its smallest case"
+
+
+def _unshrunk(finding: Finding) -> str:
+    if earlier := len(finding.reproducer.before):
+        return " after another model" if earlier == 1 else f" after {earlier} other models"
+    if finding.showed:
+        return " now and then"
+    if finding.lost:
+        return " on a case that passed before"
+    return " on the case of an earlier finding" if finding.changed_from else " (not shrunk)"
 
 
 def phrases(conditions: Conditions, traits: Mapping[Trait, Value]) -> list[str]:

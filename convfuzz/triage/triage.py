@@ -2,54 +2,54 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 
-import numpy as np
-import onnx
-
-from convfuzz.targets.target import Target
-from convfuzz.triage import dedup, reduction, titles
-from convfuzz.triage.attribution import explanation
+from convfuzz.triage import dedup, describing, reduction
 from convfuzz.triage.conditions import Conditions
 from convfuzz.triage.contrast import Neighbours, neighbours, separating
-from convfuzz.triage.finding import ANY_OP, Finding, Found, Trigger, finding_id
-from convfuzz.triage.knowledge import Knowledge
-from convfuzz.triage.profiles import is_graph, profile_of
+from convfuzz.triage.finding import ANY_OP, Finding, Trigger, finding_id
+from convfuzz.triage.knowledge import Knowledge, Lookup, explanation
+from convfuzz.triage.probing import probes
+from convfuzz.triage.profiles import Sample, is_graph, profile_of, profiles_of, sample_of
+from convfuzz.triage.replaying import same_results
 from convfuzz.triage.shrinking import Shrinker, fingerprint
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.reproducers import reproducer_of
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.graph import Case
-from convfuzz_strategies.grower import NEUTRAL
 from convfuzz_strategies.predicates import YES, Predicate
-from convfuzz_strategies.schemas import DTYPES, versions
-from convfuzz_strategies.traits import ANY, DTYPE, NAMES_COLLIDE, NAMING, graph_traits, is_general
+from convfuzz_strategies.traits import ANY, NAMES_COLLIDE, NAMING, is_general
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
+_FORMS = ((ANY, Predicate.IS), (ANY, Predicate.EMPTY))
+_CONFIRMATIONS = 4
+_PROBES_OF_A_HANG = 6
 
 
-@dataclass(frozen=True)
-class Duplicate:
-    """The failure is one more face of a known finding."""
-
-    id: str
-    op: str
-    when: Conditions | None = None
-    """Further cases that the finding's trigger should cover."""
-
-
-@dataclass(frozen=True)
-class Unrepeatable:
-    reason: str
+@dataclass
+class Triaged:
+    finding: Finding
+    duplicate: bool = False
+    """Whether the finding existed already."""
+    when: tuple[Conditions, ...] = ()
+    """Further cases that its trigger should cover."""
+    failing: list[Sample] = field(default_factory=list)
+    passing: list[Sample] = field(default_factory=list)
+    """Cases around the failure, by which its excuses are narrowed."""
 
 
 class OutOfTime(Exception):
     pass
+
+
+class Unrepeatable(Exception):
+    """The failure, or its shrunk form, does not show on every run."""
 
 
 class _Merged(Exception):
@@ -66,58 +66,12 @@ class Bench:
     examine: Callable[[Case, float | None], Verdict]
     """The verdict on a case, under a time limit if one is given."""
     builder_for: Callable[[str], Builder | None]
-    """The one-node cases of an op in this campaign."""
-    known: Knowledge
-    opsets: Sequence[int]
-    deadline: float = float("inf")
-
-
-def found(
-    target: Target, case: Case, verdict: Verdict, trigger: Trigger, shrunk: bool = True
-) -> Found:
-    """The finding that has this case as its reproducer."""
-    profile, graph = profile_of(case), onnx.ModelProto.FromString(verdict.model).graph
-    # A node of another domain has no view.
-    blamed = max(reversed(case.nodes), key=lambda node: node.op != NEUTRAL, default=None)
-    op = case.pattern or (
-        blamed.op if blamed else graph.node[-1].op_type if graph.node else NEUTRAL
-    )
-    version = blamed.version if blamed and trigger.scope == blamed.op else None
-    finding = Finding(
-        id=finding_id(target, trigger, profile.traits if shrunk else None),
-        title=titles.title(
-            trigger, version, verdict.detail, profile.traits, "" if shrunk else "not shrunk"
-        ),
-        target=target.name,
-        mode=target.mode,
-        op=op,
-        ops=tuple(sorted({node.op_type for node in graph.node})),
-        nodes=len(graph.node),
-        trigger=trigger,
-        detail=verdict.detail,
-        traits=profile.traits,
-        difference=verdict.difference,
-        affects=(op,),
-        opsets=(case.opset,),
-        dtypes=tuple(array.dtype.name for array in (blamed.arrays[:1] if blamed else ())),
-        shrunk=shrunk,
-        trace=verdict.trace,
-        oracles=verdict.oracles,
-        lone=verdict.lone,
-    )
-    return Found(finding, reproducer_of(case, verdict))
-
-
-def unshrunk(target: Target, test: Test, case: Case, verdict: Verdict) -> Found:
-    """What is reported of a failure if there is no time to shrink it."""
-    assert verdict.symptom is not None
-    trigger = Trigger(profile_of(case).scope, test, verdict.symptom, ({},))
-    return found(target, case, verdict, trigger, shrunk=False)
-
-
-def graph_trigger(case: Case, test: Test, symptom: Symptom) -> Trigger:
-    links = sorted(graph_traits(case.nodes), key=lambda link: link.key)
-    return Trigger(profile_of(case).scope, test, symptom, (dict.fromkeys(links, (YES,)),))
+    """The cases of an op or an idiom in this campaign."""
+    found: Knowledge
+    excusing: Lookup
+    """The accepted finding that makes a failure known."""
+    deadline: float
+    probes: int
 
 
 class Triage:
@@ -125,22 +79,34 @@ class Triage:
         self._bench, self._symptom = bench, symptom
         self._verdicts: dict[bytes, Verdict] = {}
 
-    def run(self, builder: Builder, case: Case) -> Found | Duplicate | Unrepeatable:
-        """Raises `OutOfTime` past the deadline."""
-        self._bench.judge.sandbox.refresh()
+    def run(self, builder: Builder, case: Case) -> Triaged:
+        """Raises `Unrepeatable`, or `OutOfTime` past the deadline."""
+        self._bench.judge.refresh()
         if not self._fails(case):
-            return Unrepeatable(self._verdict(case).detail)
-        if is_graph(case.nodes) and not case.pattern:
-            builder, case = self._reduced(builder, case)
-        op = case.pattern or case.nodes[-1].op
+            raise Unrepeatable
         try:
-            self._merge_if_known(case)
+            if is_graph(case.nodes) and not case.pattern:
+                builder, case = self._reduced(builder, case)
+            self._merge_if_found(case)
             case = self._shrunk(builder, case, avoiding=self._symptom.kind != Kind.ERROR)
             if is_graph(case.nodes) and not case.pattern:
-                return self._confirmed(case, self._graph_trigger(case), Neighbours([case]))
-            return self._named(builder, case)
+                return self._of_graph(builder, case)
+            return self._of_any_op(builder, case) or self._named(builder, case)
         except _Merged as merged:
-            return Duplicate(merged.finding.id, op)
+            return Triaged(merged.finding, duplicate=True)
+
+    def tried(self, builder: Builder, scope: str, finding: Finding) -> Triaged:
+        """Fresh cases of a finding that has no excuses yet, as one stored by an older release."""
+        replays = [
+            KINDS[self._bench.test].replay(self._bench.judge, finding.reproducer) for _ in range(2)
+        ]
+        steady = all(same_results(verdict.actual, finding.reproducer.actual) for verdict in replays)
+        result = Triaged(replace(finding, steady=steady), duplicate=True)
+        for when in finding.trigger.when:
+            self._probe(
+                result, builder, scope, when, self._bench.probes // len(finding.trigger.when)
+            )
+        return result
 
     def _verdict(self, case: Case) -> Verdict:
         key = fingerprint(case)
@@ -156,54 +122,70 @@ class Triage:
     def _fails(self, case: Case) -> bool:
         return self._verdict(case).symptom == self._symptom
 
-    def _explained(self, case: Case) -> Finding | None:
-        known, oracles = self._bench.known, self._bench.judge.oracles
-        return (
-            explanation(known.explaining, oracles, case, self._symptom) if known.findings else None
-        )
+    def _lookup(self, lookup: Lookup, case: Case, symptom: Symptom | None = None) -> Finding | None:
+        profiles = profiles_of(self._bench.judge.oracles, case)
+        found = explanation(lookup, profiles, symptom or self._symptom)
+        return found[0] if found else None
 
-    def _merge_if_known(self, case: Case) -> None:
+    def _explained(self, case: Case) -> Finding | None:
+        found = self._bench.found
+        return self._lookup(found.explaining, case) if found.findings else None
+
+    def _fails_unexcused(self, case: Case) -> bool:
+        """A step into an accepted fault would lose the very thing that makes this failure new."""
+        return self._fails(case) and not self._lookup(self._bench.excusing, case)
+
+    def _merge_if_found(self, case: Case) -> None:
         if finding := self._explained(case):
             raise _Merged(finding)
 
     def _shrunk(self, builder: Builder, case: Case, avoiding: bool) -> Case:
-        """With `avoiding`, never step into a known fault, which would hide a deeper one.
+        """With `avoiding`, never step into another finding, which would hide a deeper fault.
 
         Without, the case is taken for that fault as soon as a step leads into it.
         """
 
         def fails(candidate: Case) -> bool:
             if avoiding:
-                return not self._explained(candidate) and self._fails(candidate)
-            if failed := self._fails(candidate):
-                self._merge_if_known(candidate)
+                return not self._explained(candidate) and self._fails_unexcused(candidate)
+            if failed := self._fails_unexcused(candidate):
+                self._merge_if_found(candidate)
             return failed
 
         return Shrinker(builder, case, fails).shrink()
 
     def _reduced(self, builder: Builder, case: Case) -> tuple[Builder, Case]:
-        """The fewest nodes that fail, and as an op's own case if one node is enough."""
-        shrinker = Shrinker(builder, case, self._fails)
-        if lone := self._lone_node(case):
-            return lone
-        for _ in range(2):
-            reduction.drop_nodes(shrinker)
-            reduction.neutralise(shrinker)
-            shrinker.shrink()
-        return self._lone_node(shrinker.best) or (builder, shrinker.best)
+        """The fewest nodes that fail, and as an op's own case if one node is enough.
 
-    def _lone_node(self, case: Case) -> tuple[Builder, Case] | None:
-        """The first node that fails by itself. Its symptom may differ from the graph's."""
-        for slot, node in zip(reduction.slots(case), case.nodes, strict=True):
-            builder = self._bench.builder_for(node.op)
+        A graph is known if a part of it, with the values that it has there, is an accepted fault.
+        """
+        if lone := self._lone_node(case, untouched=True):
+            return lone
+        shrinker = Shrinker(builder, case, self._fails)
+        reduction.drop_nodes(shrinker)
+        reduction.neutralise(shrinker)
+        if accepted := self._lookup(self._bench.excusing, shrinker.best):
+            raise _Merged(accepted)
+        shrinker = Shrinker(builder, shrinker.best, self._fails_unexcused)
+        shrinker.shrink()
+        reduction.drop_nodes(shrinker)
+        reduction.neutralise(shrinker)
+        return self._lone_node(shrinker.shrink()) or (builder, shrinker.best)
+
+    def _lone_node(self, case: Case, untouched: bool = False) -> tuple[Builder, Case] | None:
+        """The first node or block that fails by itself, perhaps with another symptom."""
+        accepted = None
+        for slot in reduction.slots(case):
+            builder = self._bench.builder_for(case.answers[f"{slot}op"])
             lone = builder and rebuilt(builder, reduction.lone_answers(case, slot))
             if builder and lone and (symptom := self._verdict(lone).symptom):
-                self._symptom = symptom
-                return builder, lone
+                if not (excuse := self._lookup(self._bench.excusing, lone, symptom)):
+                    self._symptom = symptom
+                    return builder, lone
+                accepted = excuse
+        if accepted and untouched:
+            raise _Merged(accepted)
         return None
-
-    def _graph_trigger(self, case: Case) -> Trigger:
-        return graph_trigger(case, self._bench.test, self._symptom)
 
     def _telling(self, case: Case) -> bool | None:
         """Whether a neighbour fails in the same way; None if it cannot say."""
@@ -228,23 +210,22 @@ class Triage:
             return {NAMES_COLLIDE: (YES,)}
         if self._symptom.kind.silent and not passing:
             # Likewise for an operand's form. With no traits, it would cover every wrong result.
-            forms = (
-                name
-                for name in failing[0]
-                if name[:2] in ((ANY, Predicate.IS), (ANY, Predicate.EMPTY))
-            )
-            return {name: (YES,) for name in forms if all(name in traits for traits in failing)}
+            forms = (trait for trait in failing[0] if trait[:2] in _FORMS)
+            return {trait: (YES,) for trait in forms if all(trait in traits for traits in failing)}
         return separating(failing, passing)
 
-    def _named(self, builder: Builder, case: Case) -> Found | Duplicate | Unrepeatable:
-        profile, test = profile_of(case), self._bench.test
-        if general := self._of_any_op(case):
-            return general
+    def _named(self, builder: Builder, case: Case) -> Triaged:
         near = neighbours(builder, case, self._telling)
         conditions = self._conditions(near)
         # A fault that needs nothing but a name is not the op's, though each op may word it anew.
-        scope = ANY_OP if conditions.keys() in ({NAMING}, {NAMES_COLLIDE}) else profile.scope
-        trigger = Trigger(scope, test, self._symptom, (conditions,))
+        general = conditions.keys() in ({NAMING}, {NAMES_COLLIDE})
+        scope = ANY_OP if general else profile_of(case).scope
+        trigger = Trigger(scope, self._bench.test, self._symptom, (conditions,))
+        result = self._duplicate(builder, near, trigger) or Triaged(self._confirmed(case, trigger))
+        return self._with_samples(result, builder, near, conditions)
+
+    def _duplicate(self, builder: Builder, near: Neighbours, trigger: Trigger) -> Triaged | None:
+        case, found = near.failing[0], self._bench.found.findings
         evidence = dedup.Evidence(
             trigger,
             case.nodes[-1],
@@ -255,34 +236,41 @@ class Triage:
             self._verdict(case).difference,
             [profile_of(other).traits for other in near.failing[1:] if self._echoes(case, other)],
         )
-        for finding in self._bench.known.findings:
+        for finding in found:
             if (wider := dedup.widening(evidence, finding)) is not None:
-                return Duplicate(finding.id, profile.scope, wider)
-        akin = [f for f in self._bench.known.findings if dedup.may_shrink_into(evidence, f)]
-        if akin:
+                return Triaged(finding, True, (wider,))
+        if akin := [finding for finding in found if dedup.may_shrink_into(evidence, finding)]:
             try:
                 self._shrunk(builder, case, avoiding=False)
             except _Merged as merged:
                 if merged.finding in akin:
-                    return Duplicate(merged.finding.id, profile.scope, conditions)
-        return self._confirmed(case, trigger, near)
+                    return Triaged(merged.finding, True, trigger.when)
+        return None
 
     def _imitates(self, case: Case, other: Case) -> bool:
         actual, expected = self._verdict(case).actual, self._verdict(other).expected
-        return actual is not None and expected is not None and not difference(actual, expected)
+        return actual is not None and bool(expected) and not difference(actual, expected or [])
 
     def _echoes(self, case: Case, other: Case) -> bool:
         ours, theirs = self._verdict(case).actual, self._verdict(other).actual
         return ours is not None and theirs is not None and not difference(ours, theirs)
 
-    def _of_any_op(self, case: Case) -> Found | Unrepeatable | None:
+    def _of_graph(self, builder: Builder, case: Case) -> Triaged:
+        bench = self._bench
+        trigger = describing.of_graph(
+            bench.judge.target, bench.test, case, self._verdict(case)
+        ).trigger
+        result = Triaged(self._confirmed(case, trigger))
+        return self._with_samples(result, builder, Neighbours([case]), trigger.when[0])
+
+    def _of_any_op(self, builder: Builder, case: Case) -> Triaged | None:
         """The finding, if the fault does not depend on the op. Its id comes from a control op."""
-        if case.pattern or self._bench.test == Test.INVALID:
+        if case.pattern or not KINDS[self._bench.test].valid_models:
             return None
         for group in _CONTROLS:
-            builders = {op: builder for op in group if (builder := self._bench.builder_for(op))}
-            controls = {op: rebuilt(builder, case.answers) for op, builder in builders.items()}
-            failing = {op: c for op, c in controls.items() if c and self._fails(c)}
+            builders = {op: other for op in group if (other := self._bench.builder_for(op))}
+            controls = {op: rebuilt(other, case.answers) for op, other in builders.items()}
+            failing = {op: c for op, c in controls.items() if c and self._fails_unexcused(c)}
             if len(failing.keys() - {case.nodes[0].op}) < 2:
                 continue
             op, control = next(iter(failing.items()))
@@ -292,35 +280,56 @@ class Triage:
             trigger = Trigger(ANY_OP, self._bench.test, self._symptom, (conditions,))
             explains = conditions or not self._conditions(near) or not self._symptom.kind.silent
             if explains and trigger.holds(profile_of(case).traits):
-                result = self._confirmed(case, trigger, near)
-                if isinstance(result, Unrepeatable):
-                    return result
                 name = finding_id(self._bench.judge.target, trigger, profile_of(control).traits)
-                return replace(result, finding=replace(result.finding, id=name))
+                result = Triaged(replace(self._confirmed(case, trigger), id=name))
+                self._keep(result, [*near.failing, *near.passing], drawn=False)
+                result.failing = [replace(sample, subject="") for sample in result.failing]
+                return self._with_samples(result, builder, Neighbours([case]), conditions)
         return None
 
-    def _confirmed(self, case: Case, trigger: Trigger, near: Neighbours) -> Found | Unrepeatable:
+    def _confirmed(self, case: Case, trigger: Trigger) -> Finding:
         """Replay the case in a fresh process, with the full time limit."""
-        judge = self._bench.judge
-        judge.sandbox.refresh()
-        verdict = self._bench.examine(case, None)
-        if verdict.symptom != self._symptom:
-            return Unrepeatable(verdict.detail)
-        result = found(judge.target, case, verdict, trigger)
-        groups = versions(near.failing[0].nodes[-1].op, self._bench.opsets).values()
-        seen = {other.opset for other in near.failing}
-        if len(case.nodes) == 1:
-            seen.update(opset for group in groups if seen & set(group) for opset in group)
-        dtypes = {profile_of(other).traits.get(DTYPE) for other in near.failing}
-        finding = replace(
-            result.finding,
-            opsets=tuple(sorted(seen)),
-            dtypes=tuple(name for name in DTYPES if name in dtypes) or result.finding.dtypes,
-        )
-        return replace(result, finding=finding)
+        judge, verdicts = self._bench.judge, [self._verdict(case)]
+        judge.refresh()
+        for _ in range(1 if self._symptom.kind == Kind.TIMEOUT else _CONFIRMATIONS):
+            verdicts.append(self._bench.examine(case, None))
+            if verdicts[-1].symptom != self._symptom:
+                raise Unrepeatable
+        steady = all(same_results(verdict.actual, verdicts[1].actual) for verdict in verdicts)
+        return replace(describing.found(judge.target, case, verdicts[1], trigger), steady=steady)
 
+    def _with_samples(
+        self, result: Triaged, builder: Builder, near: Neighbours, when: Conditions
+    ) -> Triaged:
+        case = near.failing[0]
+        self._keep(result, [*near.failing, *near.passing], drawn=False)
+        count = self._bench.probes // (3 if result.duplicate else 1)
+        self._probe(result, builder, profile_of(case).scope, when, count, case)
+        return result
 
-def size_of(case: Case) -> int:
-    """For choosing the failure that will shrink fastest."""
-    arrays: list[np.ndarray] = [array for node in case.nodes for array in node.arrays]
-    return 1000 * len(case.nodes) + sum(array.size + 10 * array.ndim for array in arrays)
+    def _probe(
+        self,
+        result: Triaged,
+        builder: Builder,
+        scope: str,
+        when: Conditions,
+        count: int,
+        example: Case | None = None,
+    ) -> None:
+        count = min(count, _PROBES_OF_A_HANG) if self._symptom.kind == Kind.TIMEOUT else count
+        with contextlib.suppress(OutOfTime):
+            self._keep(result, probes(builder, scope, when, count, example), drawn=True)
+
+    def _keep(self, result: Triaged, cases: Iterable[Case], drawn: bool) -> None:
+        hangs = 0
+        for case in cases:
+            verdict = self._verdict(case)
+            hangs += verdict.symptom != self._symptom and verdict.symptom == Symptom(Kind.TIMEOUT)
+            if hangs > 1:
+                return
+            if verdict.outcome == Outcome.PASS:
+                result.passing.append(sample_of(case, verdict, drawn))
+            elif self._fails(case):
+                other = self._lookup(self._bench.excusing, case) or self._explained(case)
+                if other is None or other.id == result.finding.id:
+                    result.failing.append(sample_of(case, verdict, drawn))

@@ -70,7 +70,7 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
         return Verdict(Outcome.UNSUPPORTED, "an exported model has no gradients")
     forward = judge.verdict(case, both=both, timeout=timeout)
     if forward.symptom and forward.symptom.kind in (Kind.CRASH, Kind.TIMEOUT):
-        tolerance = _within(tolerance_for(case, judge.target.tolerances))
+        tolerance = within(tolerance_for(case, judge.target.tolerances))
         return replace(forward, expected=_unchecked(case), tolerance=tolerance)
     if forward.symptom:
         reason = f"the forward pass fails, as --test values shows: {forward.detail}"
@@ -190,7 +190,7 @@ class _Check:
         """Whether a second oracle is sure of another slope, where the target differs."""
         for name, got in self._actual.items():
             if got.shape == expected[name].shape:
-                for place in np.flatnonzero(_within(self._tolerance).wrong(got, expected[name])):
+                for place in np.flatnonzero(within(self._tolerance).wrong(got, expected[name])):
                     slope = slopes.careful(name, int(place), self._cotangents)
                     if self._is_sure(slope) and not self._agrees(slope, expected[name].flat[place]):
                         return True
@@ -213,7 +213,7 @@ class _Check:
         return sorted({*extremes, *spread})
 
 
-def _within(error: float) -> Tolerance:
+def within(error: float) -> Tolerance:
     return Tolerance("slope", {"float64": error})
 
 
@@ -222,7 +222,7 @@ def _differences(actual: Gradients, expected: Gradients, error: float) -> Iterat
         want, output = expected[name], list(expected).index(name)
         if got.shape != want.shape:
             yield Difference(Kind.GRADIENT, output, shapes=(got.shape, want.shape), variable=name)
-        elif (wrong := _within(error).wrong(got, want)).any():
+        elif (wrong := within(error).wrong(got, want)).any():
             found = worst_of(got, want, wrong, output)
             yield replace(
                 found,
@@ -239,10 +239,10 @@ def _compared(
 ) -> Verdict:
     error, slopes = tolerance_for(case, judge.target.tolerances), list(expected.values())
     if isinstance(actual, CallError):
-        return judge.compared(case, actual, Answer("", slopes, model), _within(error))
+        return judge.compared(case, actual, Answer("", slopes, model), within(error))
     shown = [actual.get(name, np.full(want.shape, np.nan)) for name, want in expected.items()]
     verdict = Verdict(
-        Outcome.PASS, model=model, expected=slopes, actual=shown, tolerance=_within(error)
+        Outcome.PASS, model=model, expected=slopes, actual=shown, tolerance=within(error)
     )
     if found := next(_differences(actual, expected, error), None):
         failed = replace(verdict, outcome=Outcome.FAIL, symptom=Symptom(Kind.GRADIENT))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import functools
 import importlib.metadata
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -16,9 +18,10 @@ from convfuzz.oracles.client import Answer, Oracles, has_ranks
 from convfuzz.oracles.defect_table import RUNTIME
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.confirming import ConfirmingSandbox
-from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
+from convfuzz.sandbox.process import CALLS_PER_RUNNER, MEMORY, CallError, Sandbox
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
+from convfuzz.verdicts import calls
 from convfuzz.verdicts.consensus import Poll, broken_rule
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.rounding import second_look
@@ -36,6 +39,11 @@ from convfuzz.verdicts.verdict import (
 )
 from convfuzz_strategies.graph import Case
 
+Feeds = Mapping[str, np.ndarray]
+
+_REMEMBERED = 1 << 16
+"""Bytes. A larger case is left out of the history."""
+
 
 class Judge:
     """Owns one sandbox for the target and one for the oracles."""
@@ -49,6 +57,8 @@ class Judge:
             "convfuzz.targets.service", arguments, interpreter_for(target), memory
         )
         self.oracles = Oracles(target.timeout, memory)
+        self.history = collections.deque[tuple[bytes, Sequence[Feeds]]](maxlen=CALLS_PER_RUNNER)
+        """The models that the target's process has run, each with the inputs of its calls."""
         self._slowest: float | None = None
 
     def __enter__(self) -> Self:
@@ -77,6 +87,11 @@ class Judge:
         self.sandbox.close()
         self.oracles.sandbox.close()
 
+    def refresh(self) -> None:
+        """From here on, the target runs in a process that no case has touched."""
+        self.sandbox.refresh()
+        self.history.clear()
+
     @property
     def patience(self) -> float:
         """A time limit that the target should keep by far, for probing around a hang."""
@@ -90,29 +105,40 @@ class Judge:
         found["fuzzer"] = {n: importlib.metadata.version(n) for n in ("convfuzz", "hypothesis")}
         return {name: item for name, item in found.items() if not isinstance(item, CallError)}
 
-    def run(
-        self, model: bytes, feeds: Mapping[str, np.ndarray], timeout: float | None = None
-    ) -> Arrays | CallError:
+    def run(self, model: bytes, feeds: Feeds, timeout: float | None = None) -> Arrays | CallError:
         """The target's results."""
-        packed = {name: wire.packed(array) for name, array in feeds.items()}
+        reply = self.run_all(model, [feeds], timeout)
+        return reply if isinstance(reply, CallError) else reply[0]
+
+    def run_all(
+        self, model: bytes, inputs: Sequence[Feeds], timeout: float | None = None
+    ) -> list[Arrays] | CallError:
+        """The target's results for each call of one prepared model."""
+        packed = [{name: wire.packed(array) for name, array in feeds.items()} for feeds in inputs]
         started = time.monotonic()
         reply = self.sandbox.call("run", model, packed, timeout=timeout or self.target.timeout)
         if not isinstance(reply, CallError) or reply.how != "timeout":
             self._slowest = max(self._slowest or 0, time.monotonic() - started)
-        return reply if isinstance(reply, CallError) else [wire.unpacked(item) for item in reply]
+        if isinstance(reply, CallError) and reply.how in ("died", "timeout"):
+            return reply
+        if len(model) + sum(x.nbytes for feeds in inputs for x in feeds.values()) < _REMEMBERED:
+            self.history.append((model, inputs))
+        if isinstance(reply, CallError):
+            return reply
+        return [[wire.unpacked(item) for item in results] for results in reply]
 
     @contextlib.contextmanager
     def after(self, earlier: Sequence[Case]) -> Iterator[None]:
         """Within this, the target has run these typed cases in a fresh runner, and no others."""
         if earlier:
-            self.sandbox.refresh()
+            self.refresh()
         for case in earlier:
-            self.run(case.serialized, case.feeds)
+            self.run_all(case.serialized, [call.feeds for call in (*case.earlier, case)])
         try:
             yield
         finally:
             if earlier:
-                self.sandbox.refresh()
+                self.refresh()
 
     def poll(self, case: Case, both: bool = True) -> Poll:
         poll = Poll(self.oracles, case, self.target.tolerances)
@@ -121,11 +147,13 @@ class Judge:
 
     def verdict(self, case: Case, *, both: bool = True, timeout: float | None = None) -> Verdict:
         """Without `both`, a target that matches onnxruntime passes without the reference."""
-        poll = self.poll(case, both)
-        model = poll.answers[0].model if poll.answers else self.oracles.typed(case)
-        if model is None:
-            return _undecided(poll)
-        return self.weighed(case, poll, model, self.run(model, case.feeds, timeout))
+
+        def judge(call: Case, number: int, run: calls.Run) -> Verdict:
+            poll = self.poll(call, both)
+            model = poll.answers[0].model if poll.answers else self.oracles.typed(call)
+            return self.weighed(call, poll, model, run(model)) if model else _undecided(poll)
+
+        return calls.judged(case, functools.partial(self.run_all, timeout=timeout), judge)
 
     def weighed(self, case: Case, poll: Poll, model: bytes, actual: Arrays | CallError) -> Verdict:
         """The verdict on what the target made of the case's typed model."""
@@ -150,13 +178,24 @@ class Judge:
 
     def against(self, case: Case, stored: Reproducer) -> Verdict:
         """The verdict on a stored case. With no expected results, any answer passes."""
-        actual = self.run(case.serialized, case.feeds)
+        earlier = (Reproducer(stored.model, c.inputs, c.expected) for c in stored.earlier_calls)
+        each = [*earlier, stored]
+        return calls.judged(
+            case,
+            self.run_all,
+            lambda call, n, run: self._against(call, run(call.serialized), each[n]),
+        )
+
+    def _against(self, case: Case, actual: Arrays | CallError, stored: Reproducer) -> Verdict:
         if not stored.expected:
             if isinstance(actual, CallError):
                 return failure(case, case.serialized, actual)
             return Verdict(Outcome.PASS, model=case.serialized, actual=actual)
         answer = Answer(RUNTIME, stored.expected, case.serialized)
-        verdict = self.compared(case, actual, answer, stored.tolerance)
+        tolerance = stored.tolerance
+        if tolerance and self.target.tolerances:  # The settings may have changed since.
+            tolerance = replace(tolerance, errors={**tolerance.errors, **self.target.tolerances})
+        verdict = self.compared(case, actual, answer, tolerance)
         # Those results have had their second look, with more knowledge of the case than is stored.
         judged = stored.tolerance and stored.actual and verdict.actual
         if judged and not difference(verdict.actual or [], stored.actual or [], Tolerance("exact")):

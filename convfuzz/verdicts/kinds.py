@@ -9,6 +9,8 @@ from convfuzz.targets.target import Target
 from convfuzz.verdicts import folding, gradients, invalid, values
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.reproducers import stored_case
+from convfuzz.verdicts.tolerance import Tolerance
+from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Reproducer, Test, Verdict
 from convfuzz_strategies import mutations
 from convfuzz_strategies.cases import Builder
@@ -16,6 +18,7 @@ from convfuzz_strategies.derivatives import differentiable, float_leaves
 from convfuzz_strategies.forms import foldable
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.patterns.registry import PATTERNS
+from convfuzz_strategies.usage import varied
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,8 @@ class TestKind:
     rejudged: Callable[[Judge, Case, Reproducer], Verdict] = values.replay
     script_settings: Callable[[Case, Target], Mapping[str, object]] = lambda case, target: {}
     """What a finding's repro.py must know, besides the tolerance."""
+    tolerance: Callable[[Case, Mapping[str, float]], Tolerance] = tolerance_for
+    """For a finding that was stored without one."""
     result_names: Callable[[Case], list[str]] = values.output_names
     """What a reproducer's expected and actual arrays belong to."""
     expected_label: str = "Expected"
@@ -67,7 +72,7 @@ class TestKind:
 _ALL = (
     TestKind(
         Test.VALUES,
-        lambda builder: builder,
+        varied,
         values.examine,
         no_cases="no valid case could be drawn with these opsets and dtypes",
         on_graphs=True,
@@ -79,7 +84,10 @@ _ALL = (
         gradients.examine,
         gradients.replay,
         gradients.script_settings,
-        result_names=lambda case: list(float_leaves(case.model, case.feeds)),
+        tolerance=lambda case, errors: gradients.within(gradients.tolerance_for(case, errors)),
+        result_names=lambda case: [
+            f"gradient of {x}" for x in float_leaves(case.model, case.feeds)
+        ],
         expected_label="Expected, nan where not compared",
         on_exports=False,
         in_titles=True,

@@ -2,9 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
 import onnx
 
-from convfuzz.verdicts.verdict import Reproducer, Verdict
+from convfuzz.verdicts.calls import judged_call
+from convfuzz.verdicts.verdict import Call, Reproducer, Verdict
 from convfuzz_strategies.concrete import case_of, fed_inputs
 from convfuzz_strategies.graph import Case
 
@@ -13,13 +18,29 @@ def reproducer_of(case: Case, verdict: Verdict) -> Reproducer:
     """It has no expected results if no oracle gave any."""
     # The folding test's model is the form that failed, in which some inputs are constants.
     fed = fed_inputs(onnx.ModelProto.FromString(verdict.model))
-    inputs = [case.feeds[info.name] for info in fed]
+    inputs = [judged_call(case, verdict).feeds[info.name] for info in fed]
     return Reproducer(
-        verdict.model, inputs, verdict.expected or [], verdict.actual, tolerance=verdict.tolerance
+        verdict.model,
+        inputs,
+        verdict.expected or [],
+        verdict.actual,
+        verdict.earlier_calls,
+        tolerance=verdict.tolerance,
     )
+
+
+def ran(model: bytes, calls: Sequence[Mapping[str, np.ndarray]]) -> Reproducer:
+    """An item of a judge's history."""
+    fed = fed_inputs(onnx.ModelProto.FromString(model))
+    *earlier, last = ([feeds[info.name] for info in fed] for feeds in calls)
+    return Reproducer(model, last, [], earlier_calls=tuple(Call(x, []) for x in earlier))
 
 
 def stored_case(reproducer: Reproducer) -> Case:
     model = onnx.ModelProto.FromString(reproducer.model)
     names = [info.name for info in fed_inputs(model)]
-    return case_of(model, dict(zip(names, reproducer.inputs, strict=True)))
+    calls: list[Case] = []
+    for inputs in (*(call.inputs for call in reproducer.earlier_calls), reproducer.inputs):
+        case = case_of(model, dict(zip(names, inputs, strict=True)))
+        calls.append(replace(case, earlier=tuple(calls)))
+    return calls[-1]

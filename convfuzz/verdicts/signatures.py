@@ -29,6 +29,8 @@ _RULES = [
 _NATIVE_FRAME = re.compile(r"^\d+\s+(?:\S+ )?((?:\w+::)+\w+)", re.MULTILINE)
 _UNBOUND = re.compile(r"cannot access local variable ('\w+') where .*")
 _LENGTH = 160
+_MUTATIONS = {"InputChanged": "an input", "ResultChanged": "an earlier result"}
+"""What the service raises in the name of a target."""
 _LAYER_METHODS = ("__init__", "__call__", "forward")
 """Generated code makes one wrong call in any of these, as its operands are constants or not."""
 
@@ -37,6 +39,8 @@ def symptom_of(failure: CallError, ops: Iterable[str], names: Iterable[str]) -> 
     """`ops` and `names` are the model's op types and tensor names, which messages tend to quote."""
     if failure.how == "timeout":
         return Symptom(Kind.TIMEOUT)
+    if failure.exception in _MUTATIONS:
+        return Symptom(Kind.MUTATION, _MUTATIONS[failure.exception])
     if failure.how == "died":
         frames = [f for f in _NATIVE_FRAME.findall(failure.trace) if not f.startswith("std::")]
         # Below Paddle's C++ interface, one fault is in other frames for other shapes and dtypes.

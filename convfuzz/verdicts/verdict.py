@@ -26,14 +26,18 @@ class Kind(enum.StrEnum):
     SHAPE = "shape"
     DTYPE = "dtype"
     GRADIENT = "gradient"
+    MUTATION = "mutation"
+    """The target changed an input, or a result that it had returned."""
     ACCEPTED_INVALID = "accepted-invalid"
     CRASH = "crash"
     TIMEOUT = "timeout"
     ERROR = "error"
+    UNSUPPORTED = "unsupported"
+    """A fault only in a case that the baseline remembers as passing."""
 
     @property
     def silent(self) -> bool:
-        return self not in (Kind.CRASH, Kind.TIMEOUT, Kind.ERROR)
+        return self not in (Kind.CRASH, Kind.TIMEOUT, Kind.ERROR, Kind.UNSUPPORTED)
 
     @property
     def rank(self) -> int:
@@ -129,6 +133,8 @@ class Verdict:
     """For wrong results, and for a dispute."""
     tolerance: Tolerance | None = None
     """What the results were held to, or would have been had the target given any."""
+    earlier_calls: tuple[Call, ...] = ()
+    """Those that passed, before the call that all the rest is about."""
 
 
 @dataclass(frozen=True, eq=False)

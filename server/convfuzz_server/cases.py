@@ -10,18 +10,16 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz.check.pieces import reads
 from convfuzz.reporting.model import ListedFinding
-from convfuzz.verdicts import gradients
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import Tolerance
-from convfuzz.verdicts.tolerances import tolerance_for
-from convfuzz.verdicts.verdict import Reproducer, Test
+from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import schemas
 from convfuzz_strategies.concrete import fed_inputs
-from convfuzz_strategies.derivatives import float_leaves
 from convfuzz_strategies.printing import array_text
 from convfuzz_strategies.schemas import opset_of
+from convfuzz_strategies.walking import reads
 
 _ROWS, _COLUMNS = 16, 8
 _MOST_NODES = 120
@@ -38,14 +36,9 @@ def finding_view(
     finding: ListedFinding, reproducer: Reproducer, tolerances: Mapping[str, float]
 ) -> schemas.Case:
     """With elements marked by the rule that failed the case."""
-    case, op = stored_case(reproducer), finding.op
-    if finding.test == Test.GRADIENTS:
-        allowed = gradients.tolerance_for(case, tolerances)
-        names = [f"gradient of {name}" for name in float_leaves(case.model, case.feeds)]
-        marker = Tolerance("slope", {"float64": allowed}).wrong
-        return case_view(reproducer, op, marker, names)
-    tolerance = reproducer.tolerance or tolerance_for(case, tolerances)
-    return case_view(reproducer, op, tolerance.wrong)
+    case, kind = stored_case(reproducer), KINDS[finding.test]
+    tolerance = reproducer.tolerance or kind.tolerance(case, tolerances)
+    return case_view(reproducer, finding.op, tolerance.wrong, kind.result_names(case))
 
 
 def case_view(
@@ -57,7 +50,12 @@ def case_view(
     model = onnx.ModelProto.FromString(reproducer.model)
     graph = model.graph
     fed = zip(fed_inputs(model), reproducer.inputs, strict=True)
-    inputs = [_tensor(info.name, "input", array) for info, array in fed]
+    inputs = [
+        _tensor(f"{info.name}, earlier call {number}", "input", array)
+        for number, call in enumerate(reproducer.earlier_calls, 1)
+        for info, array in zip(fed_inputs(model), call.inputs, strict=True)
+    ]
+    inputs += [_tensor(info.name, "input", array) for info, array in fed]
     stored: list[tuple[str, Role, onnx.TensorProto]] = [
         (tensor.name, "initializer", tensor) for tensor in graph.initializer
     ]

@@ -173,8 +173,10 @@ class Case(BaseModel):
 
 
 class Accepted(BaseModel):
+    entry: str = Field(description="The id of the baseline entry.")
     reason: str
     expires: datetime.date | None
+    expired: bool
 
 
 class FindingDetail(FindingReport):
@@ -194,6 +196,9 @@ class Replayed(BaseModel):
     outcome: Outcome
     message: str
     status: Status
+    other: str | None = Field(
+        description="The id of the finding that its case shows now, if another."
+    )
 
 
 class DisputeQuery(Paging):

@@ -59,7 +59,7 @@ class Workspace:
         try:
             status = path.stat()
         except OSError:
-            return Baseline(path)
+            return Baseline()
         return _baseline(path, (status.st_ino, status.st_mtime_ns, status.st_size))
 
 

@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 from convfuzz_schemas import op_name
 from convfuzz_strategies.graph import Case
+from convfuzz_strategies.plain import computing_nodes, constant_value
 from convfuzz_strategies.schemas import Slot, attribute_value, opset_of, schema
 from convfuzz_strategies.view import NodeView, Tensor
 
@@ -31,10 +32,9 @@ def known_tensors(model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> di
     for stored in graph.initializer:
         form = "listed" if stored.name in listed else "initializer"
         tensors[stored.name] = Tensor(stored.name, numpy_helper.to_array(stored), form)
-    for node in graph.node:
-        if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
-            array = numpy_helper.to_array(node.attribute[0].t)
-            tensors[node.output[0]] = Tensor(node.output[0], array, "constant")
+    for node in computing_nodes(model) if model.functions else graph.node:
+        if (value := constant_value(node)) is not None:
+            tensors[node.output[0]] = Tensor(node.output[0], value, "constant")
     return tensors
 
 
@@ -65,6 +65,7 @@ def _steers(slot: Slot, index: int, tensor: Tensor) -> bool:
 def case_of(model: onnx.ModelProto, feeds: Mapping[str, np.ndarray]) -> Case:
     """The views of its nodes lack the operands that other nodes compute."""
     tensors, opset = known_tensors(model, feeds), opset_of(model)
-    nodes = [node for node in model.graph.node if node.op_type != "Constant"]
-    views = (view_of(node, opset, tensors) for node in nodes or model.graph.node)
+    computing = computing_nodes(model)
+    nodes = [node for node in computing if node.op_type != "Constant"]
+    views = (view_of(node, opset, tensors) for node in nodes or computing)
     return Case(model, dict(feeds), tuple(filter(None, views)))

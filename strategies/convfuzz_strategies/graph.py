@@ -14,11 +14,13 @@ from onnx import helper, numpy_helper
 from convfuzz_schemas import opset_imports
 from convfuzz_strategies import names
 from convfuzz_strategies.choices import Answers, Choice, Chooser
+from convfuzz_strategies.plain import plain_model
 from convfuzz_strategies.predicates import Trait, Value
 from convfuzz_strategies.schemas import ir_version, onnx_type, opset_of
 from convfuzz_strategies.view import NodeView, Tensor
 
 SEEDS = range(1 << 16)
+CALLS = "calls"
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +41,8 @@ class Case:
     """A pattern's results, computed from what the idiom means."""
     traits: Mapping[Trait, Value] = field(default_factory=dict)
     """Traits that its builder knows, and that cannot be read from its nodes."""
+    earlier: tuple[Case, ...] = ()
+    """The calls of the same prepared model that come before this one, in order."""
 
     @functools.cached_property
     def serialized(self) -> bytes:
@@ -47,6 +51,25 @@ class Case:
     @property
     def opset(self) -> int:
         return opset_of(self.model)
+
+    @property
+    def plain(self) -> Case:
+        """This call of the model without functions, dead nodes and unusual Constants."""
+        return self._plainer or self
+
+    @functools.cached_property
+    def _plainer(self) -> Case | None:
+        model = plain_model(self.model)
+        return None if model is self.model else replace(self, model=model, earlier=())
+
+    def written(self, typed: bytes) -> bytes:
+        """The model as it was written, with the output types that its plain form was given."""
+        if self.plain is self:
+            return typed
+        model = onnx.ModelProto.FromString(self.serialized)
+        del model.graph.output[:]
+        model.graph.output.extend(onnx.ModelProto.FromString(typed).graph.output)
+        return model.SerializeToString()
 
 
 @dataclass(frozen=True)
@@ -74,6 +97,8 @@ class GraphDraw:
         self.as_exported = self.seed % 5 == 1
         """Whether to lean toward what exporters write: float32, stored weights, nothing omitted."""
         self.style = chooser.pick("names", names.STYLES, names.WEIGHTS)
+        self.called_again = chooser.answers.get(CALLS, 1) > 1
+        """Whether to lean toward operands whose values and sizes another call can change."""
         self._counts: collections.Counter[str] = collections.Counter()
 
     def name(self, stem: str) -> str:
@@ -121,7 +146,7 @@ def assembled(
         if tensor.form == "input":
             feeds[name] = tensor.array
         if tensor.form in ("input", "listed"):
-            _declare(graph.input.add(name=name), tensor)
+            _declare(graph.input.add(name=name), tensor, len(graph.input) - 1)
         if tensor.form in ("initializer", "listed"):
             graph.initializer.append(numpy_helper.from_array(tensor.array, name))
         if tensor.form == "constant":
@@ -134,14 +159,12 @@ def assembled(
     return model, feeds
 
 
-def _declare(info: onnx.ValueInfoProto, tensor: Tensor) -> None:
+def _declare(info: onnx.ValueInfoProto, tensor: Tensor, place: int) -> None:
     declared = info.type.tensor_type
     declared.elem_type = onnx_type(tensor.dtype)
     declared.shape.SetInParent()
-    stem = "".join(c for c in tensor.name if c.isascii() and c.isalnum())
     for axis, size in enumerate(tensor.shape):
         if axis in tensor.symbolic:
-            # Two axes share a name only if they have the same size.
-            declared.shape.dim.add(dim_param=f"n{size}_{stem}_{axis}")
+            declared.shape.dim.add(dim_param=f"n{place}_{axis}")
         else:
             declared.shape.dim.add(dim_value=size)

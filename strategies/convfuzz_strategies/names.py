@@ -1,9 +1,13 @@
-"""Tensor names as exporters and people write them."""
+"""Names of tensors and nodes, as exporters and people write them."""
 
 from __future__ import annotations
 
+import onnx
+
 STYLES = ("plain", "numbers", "paths", "alike", "keywords", "prose")
 WEIGHTS = (44, 1, 1, 2, 1, 1)
+NODE_STYLES = (None, "plain", "paths", "outputs", "numbers", "alike", "keywords", "prose")
+NODE_WEIGHTS = (88, 2, 4, 2, 1, 2, 1, 1)
 
 _KEYWORDS = ("input", "class", "self", "paddle", "lambda", "None", "output", "def")
 _ALIKE = ("t.{}", "t_{}", "t/{}", "t:{}")
@@ -23,3 +27,13 @@ def styled(style: str, plain: str, serial: int) -> str:
         case "prose":
             return f"größe 输入 {plain}"
     return plain
+
+
+def of_node(style: str, node: onnx.NodeProto, serial: int) -> str:
+    """No two nodes of one graph have the same name, though a node and a tensor may."""
+    match style:
+        case "paths":
+            return f"/layers.{serial}/{node.op_type}"
+        case "outputs":
+            return next(filter(None, node.output))
+    return styled(style, f"{node.op_type}_{serial}", serial)

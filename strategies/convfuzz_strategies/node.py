@@ -48,6 +48,11 @@ class NodeDraw:
     def flag(self, label: str, one_in: int = 2) -> bool:
         return self.pick(label, (False, True), (one_in - 1, 1))
 
+    def shared_flag(self, label: str, one_in: int = 2) -> bool:
+        """A flag that is drawn once for the node, however often it is asked for."""
+        known = self._graph.chooser.answers.get(self._prefix + label)
+        return self.flag(label, one_in) if known is None else known
+
     def integer(self, label: str, low: int, high: int, plain: int = 0) -> int:
         """An integer within the bounds, both included. It shrinks toward `plain`."""
         options = sorted(range(low, high + 1), key=lambda n: (n < plain, abs(n - plain)))

@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 import onnx
+from onnx import numpy_helper
+
+from convfuzz_strategies.storage import stored_tensors
 
 _LONGEST_LINE = 400
 _MOST_LINES = 80
+_MOST_VALUES = 64
 
 
 def model_text(content: bytes) -> str:
     """In ONNX's text format, with large weights and long graphs cut short."""
     model = onnx.ModelProto.FromString(content)
-    for tensor in model.graph.initializer:
-        if len(tensor.raw_data) > 4096:
-            tensor.raw_data = tensor.raw_data[:64]
-            tensor.dims[:] = [64 // onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize]
-            tensor.name += " (first values)"
+    for tensor in stored_tensors(model):
+        if math.prod(tensor.dims) > _MOST_VALUES:
+            name = f"{tensor.name} (first of {'x'.join(map(str, tensor.dims))} values)".lstrip()
+            tensor.CopyFrom(
+                numpy_helper.from_array(numpy_helper.to_array(tensor).ravel()[:4], name)
+            )
     lines = onnx.printer.to_text(model).splitlines()
     body = lines.index(">") + 1 if ">" in lines else 0
     lines[:body] = ["<" + " ".join(line.strip() for line in lines[1 : body - 1]) + ">"][:body]

@@ -67,6 +67,8 @@ class TensorDraw:
         sizes = array.dtype == np.int64 and array.ndim == 1 and 0 < array.size <= 4
         chains = self._graph.grown and sizes and self.drawn and self.drawn[0].rank
         forms = _PARAMETER_FORMS | ({"computed": 4} if chains else {})
+        if self._graph.called_again:
+            forms["input"] *= 4
         form = self._form(self._prefix + name, array.dtype.name, {"input": 1} if fed else forms)
         made = self._from_shape(array.tolist()) if form == "computed" else self._graph.name("p")
         self.reads.append(Tensor(made, array, form, parameter=True))
@@ -175,5 +177,8 @@ class TensorDraw:
         if rank == 0:
             return ()
         weights = (40, 2, 1, 1) if self.drawn else (20, 3, 1, 3)
+        if self._graph.called_again:
+            # A size can change only if it is symbolic in every operand that has it.
+            weights = (1, 2, 1, 12) if any(t.symbolic for t in self.drawn) else (5, 3, 1, 6)
         which = self._chooser.pick(f"{label}.symbolic", (None, "first", "last", "all"), weights)
         return {None: (), "first": (0,), "last": (rank - 1,), "all": tuple(range(rank))}[which]

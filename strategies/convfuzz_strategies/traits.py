@@ -22,6 +22,7 @@ from convfuzz_strategies.predicates import NO, YES, Role, Trait, Traits, Value, 
 from convfuzz_strategies.predicates import Predicate as P
 from convfuzz_strategies.registry import facts_of
 from convfuzz_strategies.schemas import FLOATS
+from convfuzz_strategies.usage_traits import USAGE_TRAITS
 from convfuzz_strategies.view import NodeView, Tensor
 
 ANY = "an operand"
@@ -52,7 +53,7 @@ _PLACES = (0, 1, 2, 3, -2, -1)
 
 
 def is_general(trait: Trait) -> bool:
-    return trait.subject in GENERAL_SUBJECTS
+    return trait.subject in GENERAL_SUBJECTS or trait in USAGE_TRAITS
 
 
 def is_setting(trait: Trait, node: NodeView) -> bool:

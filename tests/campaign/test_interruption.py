@@ -167,8 +167,8 @@ def test_resume_shrinks_what_ctrl_c_left_unshrunk(tmp_path):
     stopped = campaign(tmp_path, "Floor", "text", examples=4, executor=Interrupting())
     finished = resumed(tmp_path, stopped.id)
 
-    assert [sighting.finding.shrunk for sighting in stopped.new] == [False]
-    assert [sighting.finding.shrunk for sighting in finished.new] == [True]
+    assert [finding.shrunk for finding in stopped.new] == [False]
+    assert [finding.shrunk for finding in finished.new] == [True]
 
 
 def test_a_full_disk_gets_one_line_and_the_campaign_resumes(undisturbed, tmp_path):

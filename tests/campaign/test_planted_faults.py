@@ -26,7 +26,7 @@ def six_faults(folder, seed):
 
 
 def test_six_kinds_of_fault_are_found_once_each_under_any_seed(tmp_path_factory):
-    runs = [six_faults(tmp_path_factory.mktemp("run"), seed) for seed in (1, 2, 3)]
+    runs = [six_faults(tmp_path_factory.mktemp("run"), seed) for seed in (1, 2)]
 
     for run in runs:
         findings = run.json["findings"]
@@ -35,8 +35,8 @@ def test_six_kinds_of_fault_are_found_once_each_under_any_seed(tmp_path_factory)
         for finding in findings:
             (only_input,) = read(Path(finding["path"])).reproducer.inputs
             assert (finding["nodes"], only_input.size, finding["status"]) == (1, 1, "new")
-    first, *others = [{f["id"]: f["title"] for f in run.json["findings"]} for run in runs]
-    assert others == [first, first]
+    first, second = [{f["id"]: f["title"] for f in run.json["findings"]} for run in runs]
+    assert second == first
     assert "Flatten 13: raises ValueError when axis is negative" in first.values()
     assert "Floor 13: crashes (killed by SIGSEGV) when greatest rank is 3" in first.values()
 

@@ -3,7 +3,7 @@
 import collections
 
 from convfuzz.campaign.schedule import Schedule
-from convfuzz.campaign.units import Fuzzed
+from convfuzz.campaign.units import Batch
 from convfuzz.store.records import Plan
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.verdict import Counts, Outcome
@@ -15,7 +15,7 @@ def test_an_op_without_faults_gets_a_share_beside_one_with_many():
 
     for _ in range(200):
         subject, index = schedule.take()
-        result = Fuzzed(outcomes=Counts.of(Outcome.PASS), seconds=0.1)
+        result = Batch(outcomes=Counts.of(Outcome.PASS), seconds=0.1)
         if subject.name == "Resize":
             result.traits.update((str(n), "yes") for n in range(100))
             result.explained.update((str(n), None) for n in range(30))

@@ -7,11 +7,13 @@ import onnx
 import pytest
 from onnx import numpy_helper
 
-from cli import convfuzz
+from cli import convfuzz, fuzz
 from convfuzz.check.inputs import Inputs
 from convfuzz.check.model import checked_model
 from convfuzz.errors import UsageError
 from convfuzz.store.folders import read
+from convfuzz.store.store import Store
+from convfuzz_strategies.printing import model_text
 from models import MODES, parsed
 
 
@@ -159,3 +161,92 @@ def test_an_input_file_that_does_not_fit_is_refused(dims, array, message, tmp_pa
 
     with pytest.raises(UsageError, match=message):
         Inputs(checked_model(embedder(tmp_path)), dims, {"ids": str(tmp_path / "ids.npy")}, seed=1)
+
+
+def check(folder, path, target, *flags):
+    chosen = ["--target", f"targets:{target}"] if target else []
+    return convfuzz("check", path, *chosen, *flags, "--json", cwd=folder)
+
+
+def test_a_known_defect_of_onnxruntime_is_not_taken_for_the_right_result(tmp_path):
+    graph = """(float[1,1,8,8] x) => (float[1,1,2,2] y) {
+        r = Tanh(x)  c = Conv<strides=[4,4], auto_pad="SAME_UPPER">(r, w)  y = Neg(c) }"""
+    path = saved(tmp_path, graph, w=(1, 1, 1, 1))
+
+    right, alike = check(tmp_path, path, None), check(tmp_path, path, "honest")
+
+    assert (right.status, alike.status, alike.json["check"]["node"]) == (0, 1, "Conv node 'c'")
+
+
+def test_drift_excuses_no_more_than_it_moves_the_oracles_results(tmp_path):
+    graph = """(float[400] x) => (float[400] y)
+        <float half = {0.005}, float s = {0.01}, int8 z = {0}, float b = {0.5}> {
+        r = Round(x)  m = Mul(r, s)  t = Add(m, half)  q = QuantizeLinear(t, s, z)
+        d = DequantizeLinear(q, s, z)  a = Add(d, b)  y = Tanh(a) }"""
+    path = saved(tmp_path, graph)
+
+    drifting = check(tmp_path, path, "adds_a_last_bit")
+    wrong = check(tmp_path, path, "drifts_and_drops_a_bias")
+
+    assert (drifting.status, drifting.json["check"]["drift"]) == (0, True)
+    assert [finding["ops"] for finding in wrong.json["findings"]] == [["Add", "Tanh"]]
+
+
+def test_a_known_fault_is_listed_once_and_excuses_nothing_after_it(tmp_path):
+    path = saved(
+        tmp_path, "(float[2,3] x) => (float[2,3] y) {r = Relu(x)  a = Abs(r)  y = Tanh(a)}"
+    )
+    target = "wrong_relu_and_no_abs"
+    (relu,) = fuzz("Relu", target, tmp_path, "--dtypes", "float32", examples=20).json["findings"]
+
+    stored = check(tmp_path, path, target).json["findings"]
+    convfuzz("baseline", "update", relu_campaign(tmp_path), cwd=tmp_path)
+    run = check(tmp_path, path, target)
+
+    assert [(f["id"], f["opsets"]) for f in stored if f["op"] == "Relu"] == [
+        (relu["id"], relu["opsets"])
+    ]
+    assert {f["op"]: f["status"] for f in run.json["findings"]} == {"Relu": "known", "Abs": "new"}
+
+
+def relu_campaign(folder):
+    with Store(folder / "reports") as store:
+        return store.campaigns()[-1]
+
+
+@pytest.mark.parametrize(
+    "graph",
+    [
+        "(float[1,2,8,8] x) => (float[1,2,4,4] y)"
+        "{y = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)}",
+        """(float[4,3] x) => (float[4,3] y) <int64 n = {2}> { y = Loop(n, "", x) <body = b
+            (int64 i, bool c, float[4,3] v) => (bool d, float[4,3] u) {
+                d = Identity(c)  u = Neg(v) }> }""",
+    ],
+)
+def test_a_wrong_node_shrinks_to_a_valid_one(graph, tmp_path):
+    run = check(tmp_path, saved(tmp_path, graph), "wrong_pool_and_loop")
+
+    (finding,) = run.json["findings"]
+    onnx.checker.check_model(Path(finding["path"], "model.onnx"), full_check=True)
+    assert (finding["shrunk"], run.json["notes"]) == (finding["op"] != "Loop", [])
+
+
+def test_a_guessed_size_grows_until_the_windows_fit(tmp_path):
+    graph = """(float[n,1,h,w] x) => (float[n,1,a,b] y) {
+        y = AveragePool<kernel_shape=[17,17], strides=[4,4]>(x) }"""
+
+    run = check(tmp_path, saved(tmp_path, graph), None)
+
+    assert (run.status, run.json["check"]["inputs"]) == (0, {"x": "float32[1, 1, 64, 64]"})
+
+
+def test_weights_are_never_printed_whole():
+    model = parsed(
+        "(float[30] x) => (float[30] y) { c = Constant<value = float[1] {1}>()  y = MatMul(x, w) }"
+    )
+    weights = np.full((30, 30), 0.125, np.float32)
+    model.graph.initializer.append(onnx.helper.make_tensor("w", 1, weights.shape, weights))
+    model.graph.node[0].attribute[0].t.CopyFrom(numpy_helper.from_array(weights))
+
+    assert model_text(model.SerializeToString()).count("0.125") == 8

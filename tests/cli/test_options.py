@@ -28,7 +28,7 @@ mode = "export"
 """
 
 
-class Planned(Exception):
+class Planned(BaseException):
     pass
 
 

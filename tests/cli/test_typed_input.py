@@ -7,7 +7,6 @@ import pytest
 from google.protobuf import json_format, text_format
 from hypothesis import given, seed, settings
 from hypothesis import strategies as st
-from test_docs import blocks
 
 import convfuzz
 from convfuzz.baseline.file import read_baseline
@@ -18,6 +17,7 @@ from convfuzz.check.model import checked_model
 from convfuzz.converter.errors import ModelError
 from convfuzz.errors import UsageError
 from convfuzz_strategies.schemas import NEWEST_OPSET
+from manual import blocks
 from models import parsed
 
 BASELINE = blocks("docs/formats.md", "toml")[0].replace("next release", "下一个 release")
@@ -77,7 +77,7 @@ def test_files_in_any_encoding_and_with_crlf(encoding, tmp_path):
         (tmp_path / name).write_bytes(text.replace("\n", "\r\n").encode(encoding))
 
     read = read_settings(tmp_path / "设 置.toml")
-    (entry,) = read_baseline(tmp_path / "known.toml").entries
+    (entry,) = read_baseline(tmp_path / "known.toml").entries.values()
 
     assert (read.plan().names, read.max_examples, [*read.targets]) == (
         ("Relu", "Conv"),
@@ -107,7 +107,7 @@ def test_flags_win_over_settings_in_pyproject(tmp_path, monkeypatch):
         ),
         (read_settings, b"workers = 0", "workers: input should be greater than 0"),
         (read_settings, "# 算子".encode("gbk"), "line 1: not UTF-8"),
-        (read_baseline, b"format = 2", "newer convfuzz"),
+        (read_baseline, b"format = 3", "newer convfuzz"),
         (read_baseline, BASELINE.replace("reason", "raeson").encode(), "did you mean reason"),
         (
             read_baseline,

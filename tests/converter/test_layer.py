@@ -143,9 +143,13 @@ def test_jit_saves_it_alone_or_under_a_head(name, tmp_path):
         paddle.jit.save(layer, str(tmp_path / "model"), input_spec=[InputSpec([None, 2])])
         loaded = paddle.jit.load(str(tmp_path / "model"))
 
-        for x in map(paddle.to_tensor, (X, X[:1])):
+        for x in map(
+            paddle.to_tensor, (X, np.tile(X, (2, 1)) if "Squeeze(m)" in SAVED[name] else X[:1])
+        ):
             np.testing.assert_allclose(loaded(x), layer(x), rtol=1e-5, atol=1e-6)
         assert list(layer.state_dict()) == keys
+    convfuzz.export(parsed(SAVED[name]), tmp_path)  # Paddle's mode is as it was.
+    assert paddle.in_dynamic_mode()
 
 
 @pytest.mark.parametrize("full_graph", [False, True])

@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from test_docs import blocks
 
 from cli import convfuzz, environment
 from convfuzz.scan.configs import cases_of
+from manual import blocks
 
 FILE = """
 from auto_scan_test import OPConvertAutoScanTest

@@ -94,7 +94,7 @@ def test_a_lucky_campaign_does_not_clear_a_cell_with_an_open_finding(copy_of_res
         assert [after["Abs"][opset].state for opset in (13, 14)] == ["unsupported", "undecided"]
         (rows,) = grouped_rows([before, after], "", "different").values()
         assert [row.op for row in rows] == ["Abs"]
-        store.set_status(first.findings[0].finding.id, Status.FIXED)
+        store.set_status(first.findings[0].id, Status.FIXED)
         assert heat_map(store, "several", Mode.EAGER)["Relu"][13].state == "pass"
 
 
@@ -103,13 +103,12 @@ def test_a_search_follows_changes_whether_few_or_many_match(copy_of_results):
         return len(queries.findings(store, queries.Filter(**wanted), 500).items)
 
     with Store(copy_of_results / "reports") as store:
-        (sighting,) = queries.findings(store, queries.Filter(op="Relu"), 5).items
-        store.amend_finding(replace(sighting.finding, affects=("Tanh",)))
+        (finding,) = queries.findings(store, queries.Filter(op="Relu"), 5).items
+        store.amend_findings([replace(finding, affects=("Tanh",))])
         assert (found(op="Tanh"), found(op="Relu")) == (1, 1)
         with store.writing():
             for number in [*range(400), *range(10)]:
-                copy = replace(sighting.finding, id=f"copy-{number:03}")
-                store.put_finding(replace(sighting, finding=copy))
+                store.put_finding(replace(finding, id=f"copy-{number:03}"))
         assert [found(text=text) for text in ("copy-", "copy-00", "copy-400")] == [400, 10, 0]
 
 

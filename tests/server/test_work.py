@@ -119,8 +119,13 @@ def test_accepting_keeps_comments_and_a_passing_replay_fixes(mended):
     assert accept(reason=" ").json()["field"] == "reason"
     assert accept(reason="later", expires="2001-01-01").json()["field"] == "expires"
     assert accept(reason="later", expires="2999-01-01").json()["status"] == "known"
-    assert accept(reason="twice").status_code == 409
-    assert server.get(path)["accepted"] == {"reason": "later", "expires": "2999-01-01"}
+    assert server.get(path)["accepted"]["expires"] == "2999-01-01"
+    assert server.http.delete(f"{path}/accept").json()["status"] == "new"
+    assert server.get(path)["accepted"] is None
+    for reason in ("first", "edited"):
+        assert accept(reason=reason).json()["status"] == "known"
+    terms = {"entry": first["id"], "reason": "edited", "expires": None, "expired": False}
+    assert server.get(path)["accepted"] == terms
     assert baseline.read_text().startswith("# Ask before adding.\n")
     replayed = server.http.post(f"{path}/replay").json()
     assert (replayed["outcome"], replayed["status"]) == ("pass", "fixed")

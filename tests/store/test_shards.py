@@ -10,7 +10,6 @@ from convfuzz.campaign.options import Settings
 from convfuzz.campaign.schedule import Schedule
 from convfuzz.store import folders
 from convfuzz.store.store import Store
-from convfuzz.triage.finding import Found, Status
 from convfuzz_strategies.traits import GREATEST_RANK
 from nightly import campaign, command, contents, ids
 
@@ -64,7 +63,7 @@ def test_equal_findings_become_one_with_a_whole_folder(night, folder):
     assert (merged.status, joined["checks"], len(joined["findings"])) == (1, 240, 2)
     for finding in joined["findings"]:
         path = Path(finding["path"])
-        assert folders.read(path).finding.id == finding["id"]
+        assert folders.read(path).id == finding["id"]
         assert path.parent == folder / "reports/findings" and (path / "repro.py").exists()
     assert len(command("baseline", "update", "--json", cwd=folder).json["added"]) == 2
 
@@ -80,12 +79,11 @@ def test_merging_again_changes_nothing(folder, again):
 
 @pytest.mark.parametrize("shrunk", [True, False])
 def test_a_finding_that_another_shards_explains_is_merged_into_it(night, folder, shrunk):
-    sighting = night[1][1].new[0]
-    finding, reproducer = sighting.finding, folders.read_reproducer(Path(sighting.path))
+    finding = folders.with_cases(night[1][1].new[0])
     narrow = replace(finding.trigger, when=({**finding.trigger.when[0], GREATEST_RANK: ("1",)},))
     other = replace(finding, id="another", trigger=narrow, shrunk=shrunk)
     with Store(folder / "2") as store:
-        store.add_finding(night[1][1].id, Found(other, reproducer), Status.NEW, {})
+        store.add_finding(night[1][1].id, other, lambda _: {})
 
     (joined,) = command("merge", "2", "1", "--json", cwd=folder).json["campaigns"]
 
@@ -114,7 +112,7 @@ def test_the_later_campaign_gives_a_finding_its_status(night, folder):
     command("merge", "2", cwd=folder)
 
     with Store(folder / "reports") as store:
-        assert [store.status(name) for name in ids(fixed)] == ["fixed"] * 2
+        assert [store.finding(name).status for name in ids(fixed)] == ["fixed"] * 2
 
 
 @pytest.mark.parametrize("content", [None, b"not a database, but long enough to be read as one"])

@@ -23,11 +23,14 @@ def test_the_converter_is_right_on_drawn_cases(op, judges):
     cases = drawn(op, 30)
     passed = [case for case in cases if outcome(judges["eager"], case) == Outcome.PASS]
     assert len(passed) >= len(cases) / 2
-    assert Outcome.PASS in [outcome(judges["export"], case) for case in passed[::7]]
+    exported = [outcome(judges["export"], case) for case in passed[::5]]
+    assert exported.count(Outcome.PASS) >= len(exported) / 2
     for case in cases:
         assert fingerprint(rebuilt(one_node(op), case.answers)) == fingerprint(case)
-    # A trigger can tell two cases apart only by their traits.
-    assert len({repr(node_traits(case.nodes[0])) for case in cases}) > len(cases) / 6
+    # A trigger can name an attribute only if some trait tells its values apart.
+    nodes = [case.nodes[0] for case in cases]
+    for name in {name for node in nodes for name in node.attributes}:
+        assert any(trait.subject == name for node in nodes for trait in node_traits(node)), name
 
 
 def test_every_recipe_gets_the_common_variations_for_free():

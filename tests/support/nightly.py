@@ -78,15 +78,15 @@ class Inline:
 
 def resumed(out, campaign, executor=None, listener=lambda event: None, baseline=None):
     known = read_baseline(baseline or out / "known.toml")
-    with Store(out) as store:
+    with _environment(), Store(out) as store:
         return Coordinator(store, campaign, known, executor or Inline(), listener).run()
 
 
-def campaign(out, ops, faults, seed=1, examples=30, shard=None, **how):
+def campaign(out, ops, faults, seed=1, examples=30, shard=None, flags=None, **how):
     switch_on(faults)
     settings = Settings(target=TARGET, ops=ops, seed=seed, max_examples=examples, opset="13-16")
     with Store(out) as store:
-        name = store.create_campaign(settings.overridden(shard=shard).plan())
+        name = store.create_campaign(settings.overridden(shard=shard, **flags or {}).plan())
     return resumed(out, name, **how)
 
 
@@ -104,8 +104,8 @@ def command(*arguments, cwd, **extra):
     return Done(ended.value.code, stdout.getvalue(), stderr.getvalue())
 
 
-def ids(sightings):
-    return sorted(sighting.finding.id for sighting in sightings)
+def ids(findings):
+    return sorted(finding.id for finding in findings)
 
 
 def contents(folder):

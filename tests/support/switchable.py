@@ -1,5 +1,6 @@
 """A target whose faults a test turns on and off, as commits to a converter would."""
 
+import itertools
 import os
 import re
 from pathlib import Path
@@ -7,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import targets
+
+_calls = itertools.count()
 
 
 @targets.planted
@@ -40,6 +43,18 @@ def target(site):
     if "repeated" in on and site.op == "Sub":
         if len(set(site.node.input)) > 1:
             raise ValueError("no such tensor")
+        return site.y + 1
+    if "worse" in on and site.op == "LeakyRelu" and "alpha" not in site.attributes:
+        return site.y + 2
+    if "raising" in on and site.op == "LeakyRelu" and "alpha" not in site.attributes:
+        raise KeyError("alpha")
+    if "wider" in on and site.op == "LeakyRelu":
+        return site.y + 1
+    if site.op == "Abs" and (f"abs-{site.x.dtype}" in on or f"abs-{site.opset}" in on):
+        return site.y + 1
+    if f"no-{site.x is not None and site.x.dtype}" in on:
+        raise NotImplementedError("not this dtype")
+    if "fifth" in on and site.op == "Relu" and next(_calls) % 5 == 4:
         return site.y + 1
     if "text" in on and site.op == "Floor":
         raise ValueError("<script>alert(1)</script> `x`| ]]> \x1b[2J '''\n[[finding]]\n# 错")

@@ -1,6 +1,7 @@
 """Targets for tests: onnxruntime as it is, and with faults planted in it."""
 
 import ctypes
+import itertools
 import os
 import re
 import sys
@@ -13,6 +14,8 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
+from convfuzz_strategies.plain import plain_model
+
 
 def honest(model):
     options = onnxruntime.SessionOptions()
@@ -21,7 +24,10 @@ def honest(model):
     options.log_severity_level = 4
     try:
         session = onnxruntime.InferenceSession(
-            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=False
+            plain_model(model).SerializeToString(),
+            options,
+            ["CPUExecutionProvider"],
+            enable_fallback=False,
         )
     except Exception as error:
         raise NotImplementedError(str(error)) from None
@@ -39,7 +45,8 @@ class Site:
     """The last node of a model, with its first operand `x` and its right result `y`."""
 
     def __init__(self, model, feeds, y):
-        self.node, self.y = model.graph.node[-1], y
+        model = plain_model(model)
+        self.node, self.y, self.opset = model.graph.node[-1], y, model.opset_import[0].version
         self.op = self.node.op_type
         values = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer} | feeds
         for node in model.graph.node:
@@ -69,13 +76,13 @@ def planted(fault):
 def rewritten(change):
     """A target that runs the model after `change(graph)` has had its way with a copy."""
 
-    def prepare(model):
+    def prepare(model, then=honest):
         honest(model)
-        copy = onnx.ModelProto.FromString(model.SerializeToString())
+        copy = onnx.ModelProto.FromString(plain_model(model).SerializeToString())
         change(copy.graph)
         for output in copy.graph.output:
             output.ClearField("type")
-        return honest(copy)
+        return then(copy)
 
     return prepare
 
@@ -197,3 +204,62 @@ def adds_a_last_bit(graph):
             graph.node.insert(
                 index + 1, helper.make_node("Mul", [node.output[0], factor.name], [name])
             )
+
+
+_calls, _weights = itertools.count(), {}
+
+
+@planted
+def wrong_now_and_then(site):
+    return site.y + 1 if next(_calls) % 7 == 6 else None
+
+
+def keeps_weights(model):
+    for tensor in model.graph.initializer:
+        key = tensor.name, tensor.data_type, *tensor.dims
+        tensor.ParseFromString(_weights.setdefault(key, tensor.SerializeToString()))
+    return honest(model)
+
+
+def crashes_at_once(model):
+    ctypes.string_at(0)
+
+
+def repeats_its_first_results(model):
+    run, kept = honest(model), {}
+    return lambda feeds: kept.setdefault("results", run(feeds))
+
+
+def overwrites_its_inputs(model):
+    run = honest(model)
+
+    def in_place(feeds):
+        results = run(feeds)
+        for x in feeds.values():
+            x[...] = 0
+        return results
+
+    return in_place
+
+
+@rewritten
+def drops_a_bias(graph):
+    sums = {node.output[0]: node for node in graph.node if node.op_type == "Add"}
+    for node in graph.node:
+        if node.op_type == "Tanh" and node.input[0] in sums.keys() - {y.name for y in graph.output}:
+            node.input[0] = sums[node.input[0]].input[0]
+
+
+def drifts_and_drops_a_bias(model):
+    return drops_a_bias(model, adds_a_last_bit)
+
+
+def wrong_relu_and_no_abs(model):
+    if any(node.op_type == "Abs" for node in model.graph.node):
+        raise KeyError("Abs")
+    return wrong_relu(model)
+
+
+@planted
+def wrong_pool_and_loop(site):
+    return site.y + 1 if site.op in ("MaxPool", "Loop") else None

@@ -23,13 +23,12 @@ def test_a_fault_in_folding_is_one_minimal_finding_that_replays(tmp_path, judges
     flags = "--opset", "13", "--dtypes", "float32"
     finding, found = only_finding("Softsign", "folds_matrices_by_column", tmp_path, *flags)
 
-    assert (finding["kind"], found.finding.trigger.test) == ("value", FOLDING)
+    assert (finding["kind"], found.trigger.test) == ("value", FOLDING)
     assert finding["ops"] == ["Constant", "Identity", "Softsign"]
     assert (found.reproducer.inputs, found.reproducer.expected[0].shape) == ([], (2, 2))
-    assert "pass through Identity. As inputs, the result is right" in found.finding.detail
+    assert "pass through Identity. As inputs, the result is right" in found.detail
     assert (
-        KINDS[found.finding.trigger.test].replay(judges["eager"], found.reproducer).outcome
-        == Outcome.PASS
+        KINDS[found.trigger.test].replay(judges["eager"], found.reproducer).outcome == Outcome.PASS
     )
     folder = Path(finding["path"])
     honest = "kind_targets:folds_matrices_by_column", "targets:honest"

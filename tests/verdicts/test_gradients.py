@@ -31,12 +31,11 @@ def test_a_wrong_gradient_is_one_minimal_finding_that_replays(tmp_path, judges, 
     assert finding["title"].startswith("LeakyRelu 16: wrong gradient when alpha is")
     assert [x.tolist() for x in found.reproducer.inputs] == [[-1]]
     assert (
-        KINDS[found.finding.trigger.test].replay(faulty_judge, found.reproducer).symptom.kind
+        KINDS[found.trigger.test].replay(faulty_judge, found.reproducer).symptom.kind
         == Kind.GRADIENT
     )
     assert (
-        KINDS[found.finding.trigger.test].replay(judges["eager"], found.reproducer).outcome
-        == Outcome.PASS
+        KINDS[found.trigger.test].replay(judges["eager"], found.reproducer).outcome == Outcome.PASS
     )
     folder = Path(finding["path"])
     faulty, right = repro(folder), repro(folder, (":ignores_alpha", ":heeds_alpha"))

@@ -27,8 +27,7 @@ def test_a_wrapped_index_is_one_minimal_finding_that_replays(tmp_path, judges):
     assert finding["title"].endswith("an invalid model when broken rule is index out of range")
     assert {x.size for x in found.reproducer.inputs} == {1}
     assert (
-        KINDS[found.finding.trigger.test].replay(judges["eager"], found.reproducer).outcome
-        == Outcome.PASS
+        KINDS[found.trigger.test].replay(judges["eager"], found.reproducer).outcome == Outcome.PASS
     )
     folder = Path(finding["path"])
     faulty, right = repro(folder), repro(folder, (":wraps_indices", ":refusing"))

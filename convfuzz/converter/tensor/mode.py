@@ -35,12 +35,12 @@ current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 
 @contextmanager
 def switched(trace: Trace | None) -> Iterator[None]:
-    was_eager, token = paddle.in_dynamic_mode(), current_trace.set(trace)
-    (paddle.disable_static if trace is None else paddle.enable_static)()
+    """`paddle.enable_static` and its opposite do not nest, nor work within `paddle.jit`."""
+    token = current_trace.set(trace)
     try:
-        yield
+        with paddle.base.framework._dygraph_guard(None) if trace else paddle.base.dygraph.guard():
+            yield
     finally:
-        (paddle.disable_static if was_eager else paddle.enable_static)()
         current_trace.reset(token)
 
 

@@ -42,7 +42,8 @@ def _at_locations(marked: np.ndarray) -> np.ndarray:
     reason="a location is within rounding error of halfway between pixels",
     witness=Witness(
         20,
-        '(float[1,1,2] x, float[1,2,1] g) => (float[1,1,2] y) {y = GridSample <mode = "nearest"> (x, g)}',
+        "(float[1,1,2] x, float[1,2,1] g) => (float[1,1,2] y)"
+        '{y = GridSample <mode = "nearest"> (x, g)}',
         {"x": [10, 20], "g": [1e-9, -0.5]},
         [[20, 10]],
     ),

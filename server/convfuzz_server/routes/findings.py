@@ -5,12 +5,14 @@ from __future__ import annotations
 import contextlib
 import datetime
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 from fastapi import APIRouter, Response
 
-from convfuzz.baseline.editing import add_entries, obstacle
-from convfuzz.baseline.file import Entry
+from convfuzz.baseline.editing import editing
+from convfuzz.baseline.matching import Accepted
+from convfuzz.baseline.update import accept, obstacle
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.reporting.bug_report import bug_report
@@ -18,8 +20,8 @@ from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.model import ListedFinding
 from convfuzz.store import folders, queries
 from convfuzz.store.queries import Page
-from convfuzz.store.records import Sighting
-from convfuzz.triage.finding import Found, Status
+from convfuzz.targets.target import Target
+from convfuzz.triage.finding import Finding, Status
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import commands, downloads, schemas
 from convfuzz_server.cases import case_view, finding_view
@@ -37,8 +39,8 @@ router = APIRouter(tags=["Findings"])
 disputes = APIRouter(tags=["Oracle disputes"])
 
 
-def _sighting(store: Stored, id: str) -> Sighting:
-    return present(store.sighting(id), "finding", id)
+def _finding(store: Stored, id: str) -> Finding:
+    return present(store.finding(id), "finding", id)
 
 
 def _dispute(store: Stored, id: str) -> queries.DisputeRow:
@@ -62,17 +64,24 @@ def list_findings(store: Stored, query: schemas.FindingsWanted) -> Page[ListedFi
 @router.get("/findings/{id}", responses=problems(404))
 def read_finding(workspace: Here, store: Stored, id: str) -> schemas.FindingDetail:
     """A finding with its trigger, graph and tensors."""
-    sighting = _sighting(store, id)
-    finding, case, hidden, accepted = finding_report(sighting), None, None, None
+    stored = _finding(store, id)
+    finding, case, hidden, accepted = finding_report(stored), None, None, None
     try:
-        reproducer = _reproducer(Path(finding.path))
-        case = finding_view(finding, reproducer, workspace.settings.tolerances)
-        why_not = obstacle(Found(sighting.finding, reproducer))
+        stored = replace(stored, reproducer=_reproducer(Path(finding.path)))
+        case = finding_view(finding, stored.reproducer, workspace.settings.tolerances)
+        why_not = obstacle(stored)
     except Refusal as refusal:
         hidden = why_not = refusal.detail
     with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
-        if entry := workspace.baseline().matching(sighting.finding):
-            accepted = schemas.Accepted(reason=entry.reason, expires=entry.expires)
+        baseline = workspace.baseline()
+        entries = (entry.finding for entry in baseline.of(Target(stored.target, stored.mode)))
+        if match := Accepted(entries, stored.trigger.test).entry_for(stored):
+            entry = baseline.entries[match.id]
+            accepted = schemas.Accepted(
+                entry=match.id, reason=entry.reason, expires=entry.expires, expired=entry.expired
+            )
+            if entry.expired and finding.status == Status.KNOWN:
+                finding.status = Status.NEW
     return schemas.FindingDetail(
         **dict(finding),
         campaigns=queries.campaigns_that_saw(store, id, _CAMPAIGNS_SHOWN),
@@ -90,7 +99,7 @@ def read_finding(workspace: Here, store: Stored, id: str) -> schemas.FindingDeta
 )
 def read_report(store: Stored, id: str) -> Response:
     """A bug report in Markdown."""
-    finding = finding_report(_sighting(store, id))
+    finding = finding_report(_finding(store, id))
     folder = Path(finding.path)
     try:  # The stored report lacks the ops that were added since.
         text = bug_report(finding, _reproducer(folder))
@@ -103,13 +112,13 @@ def read_report(store: Stored, id: str) -> Response:
 @router.get("/findings/{id}/download", **downloads.ROUTE)
 def download_finding(store: Stored, id: str) -> Response:
     """A finding's folder."""
-    return downloads.zipped(Path(finding_report(_sighting(store, id)).path), f"finding-{id}")
+    return downloads.zipped(Path(finding_report(_finding(store, id)).path), f"finding-{id}")
 
 
 @router.post("/findings/{id}/replay", responses=problems(404, 409, 429))
 def replay_finding(workspace: Here, store: Stored, id: str) -> schemas.Replayed:
     """Run a finding on its target again, and wait for the outcome. A pass makes it fixed."""
-    folder = _sighting(store, id).path
+    folder = _finding(store, id).path
     if not _replays.acquire(blocking=False):
         raise Refusal(429, "two replays are running; try again when one has ended")
     try:
@@ -119,30 +128,51 @@ def replay_finding(workspace: Here, store: Stored, id: str) -> schemas.Replayed:
         _replays.release()
     if ended.result is None:
         raise Refusal(409, f"it could not be replayed: {ended.error}")
-    checked, status = ended.result["check"], _sighting(store, id).status
-    return schemas.Replayed(outcome=checked["outcome"], message=checked["message"], status=status)
+    checked, status = ended.result["check"], _finding(store, id).status
+    other = next((f["id"] for f in ended.result["findings"] if f["id"] != id), None)
+    return schemas.Replayed(
+        outcome=checked["outcome"], message=checked["message"], status=status, other=other
+    )
 
 
 @router.post("/findings/{id}/accept", responses=problems(400, 404, 409, 413))
 def accept_finding(
     workspace: Here, store: Stored, id: str, request: schemas.Acceptance
 ) -> ListedFinding:
-    """Add a finding to the baseline, which makes it known."""
-    sighting = _sighting(store, id)
+    """Add a finding to the baseline, which makes it known; or change its reason and date."""
+    finding = _finding(store, id)
     if request.expires and request.expires < datetime.date.today():
         raise Refusal(422, "that day has passed", "expires")
-    if sighting.status == Status.FIXED:
+    if finding.status == Status.FIXED:
         raise Refusal(409, "it is fixed, so there is nothing to accept")
-    found = Found(sighting.finding, _reproducer(Path(sighting.path)))
-    if why_not := obstacle(found):
-        raise Refusal(409, f"it cannot be accepted: {why_not}")
-    path = workspace.settings.baseline_path
+    path, target = workspace.settings.baseline_path, Target(finding.target, finding.mode)
+    campaigns = queries.campaigns_that_saw(store, id, _CAMPAIGNS_SHOWN)
+    passes = [p for name in campaigns for p in store.passes(name) if p.op in finding.affects]
     with refusing(409):
-        added = add_entries(path, [Entry(found, request.reason, request.expires)])
+        done = accept(
+            path, target, [finding], passes, request.reason, request.reason, request.expires
+        )
+        if done.skipped:
+            raise Refusal(409, f"it cannot be accepted: {done.skipped[0][1]}")
+        with editing(path) as editor:
+            if own := editor.baseline.entries.get(id):
+                editor.put(replace(own, reason=request.reason, expires=request.expires))
     store.set_status(id, Status.KNOWN)
-    if not added:
-        raise Refusal(409, f"it is in {path} already; change its entry there")
-    return finding_report(_sighting(store, id))
+    return finding_report(_finding(store, id))
+
+
+@router.delete("/findings/{id}/accept", responses=problems(404, 409))
+def withdraw_acceptance(workspace: Here, store: Stored, id: str) -> ListedFinding:
+    """Remove a finding's entry from the baseline, so that it fails runs again."""
+    finding, path = _finding(store, id), workspace.settings.baseline_path
+    with refusing(409):
+        if id not in workspace.baseline().entries:
+            raise Refusal(409, f"it has no entry of its own in {path}")
+        with editing(path) as editor:
+            editor.remove(id)
+    if finding.status == Status.KNOWN:
+        store.set_status(id, Status.NEW)
+    return finding_report(_finding(store, id))
 
 
 @disputes.get("/disputes")

@@ -6,7 +6,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Request, Response
 
-from convfuzz.campaign.builders import subject_names
 from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, SWITCH, as_label
 from convfuzz.verdicts.verdict import Test
 from convfuzz_server import schemas
@@ -14,6 +13,7 @@ from convfuzz_server.errors import Refusal
 from convfuzz_server.rendering import rendered
 from convfuzz_server.routes import campaigns, findings
 from convfuzz_server.workspace import Here, Stored
+from convfuzz_strategies.subjects import subject_names
 
 router = APIRouter(include_in_schema=False)
 

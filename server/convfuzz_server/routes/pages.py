@@ -17,6 +17,7 @@ from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Lane
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Status
+from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Test
 from convfuzz_server import schemas
 from convfuzz_server.graph_layout import drawn
@@ -115,6 +116,7 @@ def finding(show: Show, workspace: Here, store: Stored, id: str) -> Response:
     return show(
         "finding.html",
         finding=detail,
+        expected_label=KINDS[detail.test].expected_label,
         drawing=detail.case and drawn(detail.case),
         command=shlex.join(["convfuzz", "replay", id, *workspace.settings.place_flags]),
         baseline=workspace.settings.baseline_path,

@@ -54,9 +54,9 @@ def if_(node: NodeDraw) -> None:
     second = None
     if node.flag("second", 3):
         second = node.tensor("second", _other_dtype(node, "second", "outputs", x.dtype))
-    lengths = {}
+    lengths, body = {}, None
     for side in ("then", "else"):
-        body = Body(node)
+        body = Body(node, sibling=body)
         value = body.changed(side, x.name, x.dtype, x.shape)
         if kind == "sequence":
             lengths[side] = node.integer(f"{side}.length", 0, 2, plain=1)

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-import onnx
-from onnx import helper, numpy_helper
-
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.operands import MAX_RANK
 from convfuzz_strategies.registry import recipe
+from convfuzz_strategies.storage import sparse_tensor
 
 
 @recipe("Constant", rounding="exact")
@@ -22,7 +19,7 @@ def constant(node: NodeDraw) -> None:
         node.set(kind, node.array("value", node.dtype("output")))
     elif kind == "sparse_value":
         dense = node.array("value", node.dtype("output"), ranks=(1, 4), min_size=1)
-        node.set(kind, _sparse(dense, node.flag("coordinates")))
+        node.set(kind, sparse_tensor(dense, node.flag("coordinates")))
         # Returned as it is, the result would stay a sparse tensor.
         node.returns(node.add("Identity", node.outputs()))
     else:
@@ -31,13 +28,6 @@ def constant(node: NodeDraw) -> None:
             node.reject(f"{dtype} is not among the campaign's dtypes")
         rank = int(kind.endswith("s"))
         node.set(kind, node.array("value", dtype, ranks=(rank, rank), min_size=1).tolist())
-
-
-def _sparse(dense: np.ndarray, coordinates: bool) -> onnx.SparseTensorProto:
-    places = np.flatnonzero(dense)
-    indices = np.argwhere(dense) if coordinates else places
-    values = numpy_helper.from_array(dense.ravel()[places], "values")
-    return helper.make_sparse_tensor(values, numpy_helper.from_array(indices), dense.shape)
 
 
 @recipe("ConstantOfShape", rounding="exact")

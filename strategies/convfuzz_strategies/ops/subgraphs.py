@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper
 
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.schemas import FLOATS, numpy_type, onnx_type, schema
+from convfuzz_strategies.walking import defined
 
 Shape = Sequence[int | None] | None
 
@@ -47,29 +48,43 @@ def unpacked(node: NodeDraw, sequence: str, length: int) -> list[str]:
 
 
 class Body:
-    """A subgraph in the making."""
+    """A subgraph in the making. It may give its tensors the names that a `sibling` gave."""
 
-    def __init__(self, node: NodeDraw) -> None:
+    def __init__(self, node: NodeDraw, sibling: Body | None = None) -> None:
         self._node = node
         self.graph = onnx.GraphProto(name=node.name("body"))
+        self._names: list[str] = []
+        self._reused = sibling._names if sibling and node.shared_flag("reuses names", 3) else []
+        # Siblings store different values, so that taking one's for the other's shows.
+        self._values = [0, 3, 1] if sibling else [1, 0, 2]
+
+    def _name(self) -> str:
+        reused = self._reused[len(self._names) :]
+        self._names.append(reused[0] if reused else self._node.name("b"))
+        return self._names[-1]
 
     def input(self, kind: onnx.TypeProto) -> str:
-        return self.graph.input.add(name=self._node.name("b"), type=kind).name
+        return self.graph.input.add(name=self._name(), type=kind).name
 
     def output(self, name: str, kind: onnx.TypeProto) -> None:
-        """A value of an outer scope, or one that is an output already, goes through Identity."""
+        """A value of an outer scope, or one that is an output already, goes through Identity.
+
+        The subgraph's own input or initializer may do so too, but need not.
+        """
         made = {output for node in self.graph.node for output in node.output}
+        if name in set(defined(self.graph)) - made and self._node.shared_flag("no Identity", 3):
+            made.add(name)
         if name not in made - {output.name for output in self.graph.output}:
             name = self.add("Identity", [name])
         self.graph.output.add(name=name, type=kind)
 
     def add(self, op: str, inputs: Sequence[str], **attributes: Any) -> str:
-        self.graph.node.append(helper.make_node(op, inputs, [self._node.name("b")], **attributes))
+        self.graph.node.append(helper.make_node(op, inputs, [self._name()], **attributes))
         return self.graph.node[-1].output[0]
 
     def constant(self, values: Any, dtype: str) -> str:
         array = np.asarray(values, numpy_type(dtype))
-        self.graph.initializer.append(numpy_helper.from_array(array, self._node.name("b")))
+        self.graph.initializer.append(numpy_helper.from_array(array, self._name()))
         return self.graph.initializer[-1].name
 
     def loop_inputs(self) -> tuple[str, str]:
@@ -89,20 +104,22 @@ class Body:
     ) -> str:
         """A new value of this dtype and shape, computed from the named one."""
         node = self._node
-        ways = {"same": 2, "outer": 5, "local": 3} | ({} if nested else {"if": 1, "loop": 1})
+        ways = {"same": 2, "outer": 5, "local": 3, "stored": 1}
+        ways |= {} if nested else {"if": 1, "loop": 1}
         way = node.pick(label, list(ways), list(ways.values()))
         if way == "same":
-            return self.add("Identity", [name])
+            return name
         if way == "outer":
             other = node.tensor(f"{label}.outer", dtype, shape=shape, fix=moderate)
             return self.combined(name, other.name, dtype)
-        if way == "local":
-            values = np.resize([1, 0, 2], shape)
-            return self.combined(name, self.constant(values, dtype), dtype)
+        if way in ("local", "stored"):
+            stored = self.constant(np.resize(self._values, shape), dtype)
+            return stored if way == "stored" else self.combined(name, stored, dtype)
         kind = tensor_type(dtype, shape)
         if way == "if":
-            then, otherwise = Body(node), Body(node)
+            then = Body(node)
             then.output(then.changed(f"{label}.then", name, dtype, shape, nested=True), kind)
+            otherwise = Body(node, then)
             otherwise.output(name, kind)
             condition = steering(node, f"{label}.if", node.flag(f"{label}.taken"), "bool")
             return self.add("If", [condition], then_branch=then.graph, else_branch=otherwise.graph)

@@ -112,7 +112,7 @@ def test_gradients_reach_a_weight_inside_a_loop():
             body = g ({LOOP_INPUTS}, float v) => (c, float u) <float w = {{2}}> {{ u = Mul(v, w) }}
         >
     }}"""
-    layer = convfuzz.convert(parsed(graph))
+    layer = convfuzz.convert(parsed(graph), trainable="all")
     layer(paddle.to_tensor(3), paddle.to_tensor(1.0)).backward()
     assert [w.grad.item() for w in layer.parameters()] == [12]
 

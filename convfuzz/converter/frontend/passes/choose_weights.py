@@ -107,7 +107,7 @@ def _stored(value: ir.Value, tensor: ir.TensorProtocol) -> ir.Value:
         return value
     owner = node.graph
     assert owner is not None
-    kind, shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape)
+    kind, shape = ir.TensorType(tensor.dtype), ir.Shape(tensor.shape.numpy())
     initializer = ir.Value(name=value.name, type=kind, shape=shape, const_value=tensor)
     initializer.meta[FROM_NODE] = True
     value.replace_all_uses_with(initializer, replace_graph_outputs=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend import limits
@@ -14,20 +15,34 @@ from convfuzz.converter.frontend.graphs import copy_of, graphs
 
 
 def densified(model: onnx.ModelProto) -> onnx.ModelProto:
-    if not any(graph.sparse_initializer or any(_sparse(graph)) for graph in graphs(model.graph)):
+    if not any(_sparse(model)) and not any(graph.sparse_initializer for graph in _graphs(model)):
         return model
     dense = copy_of(model)
-    for graph in graphs(dense.graph):
+    for graph in _graphs(dense):
         graph.initializer.extend(map(_dense, graph.sparse_initializer))
         del graph.sparse_initializer[:]
-        for attribute in _sparse(graph):
-            attribute.CopyFrom(helper.make_attribute("value", _dense(attribute.sparse_tensor)))
+    for attribute in _sparse(dense):
+        # A function's attribute keeps its name, since references use it.
+        attribute.name = "value" if attribute.name == "sparse_value" else attribute.name
+        attribute.type = onnx.AttributeProto.TENSOR
+        if not attribute.ref_attr_name:
+            attribute.t.CopyFrom(_dense(attribute.sparse_tensor))
+            attribute.ClearField("sparse_tensor")
     return dense
 
 
-def _sparse(graph: onnx.GraphProto) -> Iterator[onnx.AttributeProto]:
-    constants = (node for node in graph.node if node.op_type == "Constant")
-    return (a for node in constants for a in node.attribute if a.name == "sparse_value")
+def _graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
+    held = (a for function in model.functions for node in function.node for a in node.attribute)
+    for graph in (model.graph, *(a.g for a in held if a.HasField("g"))):
+        yield from graphs(graph)
+
+
+def _sparse(model: onnx.ModelProto) -> Iterator[onnx.AttributeProto]:
+    """The sparse attributes of Constants, and those by which functions pass one on."""
+    nodes = (node for scope in (*_graphs(model), *model.functions) for node in scope.node)
+    defaults = (a for function in model.functions for a in function.attribute_proto)
+    attributes = itertools.chain((a for node in nodes for a in node.attribute), defaults)
+    return (a for a in attributes if a.type == onnx.AttributeProto.SPARSE_TENSOR)
 
 
 def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:

@@ -1,0 +1,145 @@
+"""What is true of how a model is written and called, whichever ops it has.
+
+These are read from the model and its inputs, so a stored case has those that the drawn one had.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import re
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from convfuzz_strategies.graph import Case
+from convfuzz_strategies.plain import LITERALS, live_nodes
+from convfuzz_strategies.predicates import YES, Traits, from_key
+from convfuzz_strategies.storage import stored_tensors
+from convfuzz_strategies.walking import defined, reads, subgraphs, with_inner
+
+_PUNCTUATION = re.compile(r"\W")
+
+
+class Usage(enum.StrEnum):
+    """The traits' keys. Baseline files hold them, so a released one keeps its meaning."""
+
+    CALLED_AGAIN = "the model is called again"
+    CALLED_THRICE = "the model is called a third time"
+    OTHER_VALUES = "an earlier call has other inputs"
+    OTHER_SIZES = "an earlier call has other sizes"
+    TYPED_FIELD = "a constant is in a typed field"
+    LITERAL = "a Constant is a number or a list"
+    SPARSE = "a Constant is sparse"
+    VALUE_INFO = "the graph has value_info"
+    SHARED_SYMBOL = "a symbol is on several axes"
+    NO_SYMBOL = "an axis has neither size nor symbol"
+    NAMED_NODE = "a node has a name"
+    ODD_NODE_NAME = "a node's name is no identifier"
+    NODE_NAMED_AS_TENSOR = "a node has a tensor's name"
+    NODE_NAMES_COLLIDE = "a node's name is like another but for punctuation"
+    FUNCTION = "a node is in a function"
+    BY_REFERENCE = "an attribute is passed by reference"
+    BY_DEFAULT = "a function has a default attribute"
+    NOT_PASSED = "a function's attribute is left out"
+    NESTED = "a function is called by another"
+    CALLED_TWICE = "a function is called twice"
+    OVERLOADED = "a function is overloaded"
+    CONSTANT_IN_FUNCTION = "a Constant is in a function"
+    NO_IDENTITY = "a subgraph's output is made by no node"
+    RETURNS_INPUT = "a subgraph's output is its input"
+    RETURNS_INITIALIZER = "a subgraph's output is its initializer"
+    REUSED_NAME = "a name is used in two subgraphs"
+    DEAD_NODE = "a node is dead"
+    UNREAD_RESULT = "a result is never read"
+    UNREAD_INPUT = "an input is never read"
+    UNREAD_INITIALIZER = "an initializer is never read"
+
+
+USAGE_TRAITS = frozenset(from_key(key.value) for key in Usage)
+
+Statements = Iterator[tuple[Usage, object]]
+
+
+def usage_traits(case: Case) -> Traits:
+    """Those that are true, a broad one before those that narrow it."""
+    model = case.model
+    nodes = [*model.graph.node, *(node for f in model.functions for node in f.node)]
+    groups = (
+        _calls(case),
+        _storage(model, nodes),
+        _names(with_inner(nodes)),
+        _functions(model),
+        _subgraphs(case.plain.model.graph),
+        _unread(model.graph, case.plain.model.graph),
+    )
+    return {from_key(key.value): YES for group in groups for key, true in group if true}
+
+
+def _calls(case: Case) -> Statements:
+    pairs = [(call.feeds[name], x) for call in case.earlier for name, x in case.feeds.items()]
+    resized = any(a.shape != b.shape for a, b in pairs)
+    yield Usage.CALLED_AGAIN, case.earlier
+    yield Usage.CALLED_THRICE, len(case.earlier) > 1
+    yield Usage.OTHER_VALUES, resized or any(a.tobytes() != b.tobytes() for a, b in pairs)
+    yield Usage.OTHER_SIZES, resized
+
+
+def _storage(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> Statements:
+    held = {a.name for node in nodes if node.op_type == "Constant" for a in node.attribute}
+    dims = [dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim]
+    symbols = [dim.dim_param for dim in dims if dim.dim_param]
+    yield Usage.TYPED_FIELD, any(not t.HasField("raw_data") for t in stored_tensors(model))
+    yield Usage.LITERAL, not held.isdisjoint(LITERALS)
+    yield Usage.SPARSE, "sparse_value" in held
+    yield Usage.VALUE_INFO, model.graph.value_info
+    yield Usage.SHARED_SYMBOL, len(set(symbols)) < len(symbols)
+    yield Usage.NO_SYMBOL, any(dim.WhichOneof("value") is None for dim in dims)
+
+
+def _names(nodes: Sequence[onnx.NodeProto]) -> Statements:
+    names = {node.name for node in nodes if node.name}
+    yield Usage.NAMED_NODE, names
+    yield Usage.ODD_NODE_NAME, not all(n.isidentifier() and n.isascii() for n in names)
+    yield Usage.NODE_NAMED_AS_TENSOR, any(names.intersection(node.output) for node in nodes)
+    yield Usage.NODE_NAMES_COLLIDE, len({_PUNCTUATION.sub("_", n) for n in names}) < len(names)
+
+
+def _functions(model: onnx.ModelProto) -> Statements:
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    inner = with_inner(node for function in model.functions for node in function.node)
+    outer = with_inner(model.graph.node) if functions else []
+    keys = [(node.domain, node.op_type, node.overload) for node in (*outer, *inner)]
+    calls = [
+        (n, functions[k]) for n, k in zip((*outer, *inner), keys, strict=True) if k in functions
+    ]
+    yield Usage.FUNCTION, calls
+    yield Usage.BY_REFERENCE, any(call.attribute for call, _ in calls)
+    yield Usage.BY_DEFAULT, any(function.attribute_proto for _, function in calls)
+    yield Usage.NOT_PASSED, any(len(call.attribute) < len(f.attribute) for call, f in calls)
+    yield Usage.NESTED, any(key in functions for key in keys[len(outer) :])
+    yield Usage.CALLED_TWICE, len({key for key in keys if key in functions}) < len(calls)
+    yield Usage.OVERLOADED, any(function.overload for function in model.functions)
+    yield Usage.CONSTANT_IN_FUNCTION, any(node.op_type == "Constant" for node in inner)
+
+
+def _subgraphs(graph: onnx.GraphProto) -> Statements:
+    graphs = list(subgraphs(graph.node))
+    returned = [({output.name for output in inner.output}, inner) for inner in graphs]
+    inputs = any(info.name in names for names, inner in returned for info in inner.input)
+    stored = any(t.name in names for names, inner in returned for t in inner.initializer)
+    counts = collections.Counter(name for inner in graphs for name in set(defined(inner)))
+    yield Usage.NO_IDENTITY, inputs or stored
+    yield Usage.RETURNS_INPUT, inputs
+    yield Usage.RETURNS_INITIALIZER, stored
+    yield Usage.REUSED_NAME, any(count > 1 for count in counts.values())
+
+
+def _unread(written: onnx.GraphProto, plain: onnx.GraphProto) -> Statements:
+    read = {name for node in plain.node for name in reads(node)}
+    read |= {"", *(output.name for output in plain.output)}
+    weights = {tensor.name for tensor in plain.initializer}
+    yield Usage.DEAD_NODE, len(live_nodes(written.node, written.output)) < len(written.node)
+    yield Usage.UNREAD_RESULT, any(not read.issuperset(node.output) for node in plain.node)
+    yield Usage.UNREAD_INPUT, {info.name for info in plain.input} - read - weights
+    yield Usage.UNREAD_INITIALIZER, weights - read

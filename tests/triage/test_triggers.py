@@ -1,0 +1,33 @@
+"""What a title names, and which failures are one finding."""
+
+import pytest
+
+from nightly import campaign
+
+
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+def test_results_cut_off_at_one_number_are_one_finding_in_a_campaign(tmp_path, seed):
+    summary = campaign(tmp_path, "Mul", "clipped", seed=seed, examples=400)
+
+    assert len([s for s in summary.new if "it is 12" in s.detail]) == 1
+
+
+def test_a_trigger_names_a_fact_that_only_its_op_has(tmp_path):
+    summary = campaign(tmp_path, "NonMaxSuppression", "corners", examples=60)
+
+    (wrong,) = (s for s in summary.new if s.kind == "value")
+    assert "boxes has flipped corners" in wrong.title
+
+
+def test_a_trigger_keeps_colliding_names_where_other_names_raise(tmp_path):
+    summary = campaign(tmp_path, "Abs", "names", examples=900)
+
+    (wrong,) = (s for s in summary.new if s.kind == "value")
+    assert wrong.title.endswith("when a name is like another but for punctuation")
+
+
+def test_a_trigger_keeps_a_repeated_operand_where_other_operands_raise(tmp_path):
+    summary = campaign(tmp_path, "Sub", "repeated", examples=200)
+
+    (wrong,) = (s for s in summary.new if s.kind == "value")
+    assert wrong.title.endswith("when an operand is repeated")
