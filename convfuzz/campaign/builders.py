@@ -9,32 +9,35 @@ from convfuzz.oracles.client import Oracles
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.verdicts.evaluation import Evaluation
 from convfuzz.verdicts.kinds import KINDS
+from convfuzz_strategies.blocks.cases import lone_block
+from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.cases import Builder
 from convfuzz_strategies.grower import grown
 from convfuzz_strategies.patterns.registry import PATTERNS
-from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.subjects import opset_groups, subject_names, valid_cases
 
 
 def is_idiom(name: str) -> bool:
     """Whether a subject is made of several nodes."""
-    return name in PATTERNS
+    return name in PATTERNS or name in blocks()
 
 
-def share(name: str, graphs: bool) -> float:
-    """How much of a campaign's time a subject gets, where an op gets 1."""
-    return 1
+def has_cases(subject: Subject, opsets: Sequence[int]) -> bool:
+    tested = subject.name not in blocks() or KINDS[subject.test].on_graphs
+    return tested and bool(opset_groups(subject.name, opsets))
 
 
 def lone_builder(
-    context: Context, subject: Subject, opsets: Sequence[int], oracles: Oracles | None = None
+    context: Context, subject: Subject, opsets: Sequence[int], oracles: Oracles
 ) -> Builder | None:
     """None if the subject is in none of these opsets."""
     name, dtypes, kind = subject.name, context.plan.dtypes, KINDS[subject.test]
-    if name not in subject_names() or not opset_groups(name, opsets):
+    if name not in subject_names() or not has_cases(subject, opsets):
         return None
     if name in PATTERNS:
         return kind.pattern_builder(name, opsets, dtypes)
+    if name in blocks():
+        return kind.adapted(lone_block(name, opsets, dtypes, Evaluation(oracles).evaluators))
     return kind.adapted(valid_cases(name, opsets, dtypes))
 
 
@@ -42,7 +45,7 @@ def graph_builder(context: Context, subject: Subject, oracles: Oracles, steer: b
     """With `steer`, graphs leave out every known fault, which would mask the faults after it."""
     plan = context.plan
     known = Knowledge((*context.found, *context.accepted) if steer else (), subject.test)
-    ops = [op for op in plan.names if op in recipes() and op not in context.unsupported]
+    ops = [op for op in plan.names if op not in context.unsupported]
     builder = grown(
         subject.name,
         ops or [subject.name],

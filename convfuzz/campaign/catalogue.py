@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
 
 from convfuzz.errors import BrokenError
 from convfuzz.sandbox.process import CallError, Sandbox
-from convfuzz_strategies.patterns.registry import PATTERNS
+from convfuzz_strategies.blocks.registry import Block
+from convfuzz_strategies.patterns.registry import Pattern
 from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import OPSETS, versions
 
@@ -38,11 +40,11 @@ def catalogue() -> dict[str, dict[str, Any]]:
     return entries
 
 
-def patterns() -> dict[str, dict[str, Any]]:
+def idioms(table: Mapping[str, Pattern] | Mapping[str, Block]) -> dict[str, dict[str, Any]]:
     return {
         name: {
             "summary": pattern.summary,
             "opsets": [o for group in pattern.idiom.versions(OPSETS).values() for o in group],
         }
-        for name, pattern in PATTERNS.items()
+        for name, pattern in table.items()
     }

@@ -20,6 +20,7 @@ from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome
 from convfuzz_strategies.cases import Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
+from convfuzz_strategies.sizes import LARGE
 from convfuzz_strategies.subjects import opset_groups
 from convfuzz_strategies.traits import NAMES_COLLIDE, NAMING
 from convfuzz_strategies.usage_traits import USAGE_TRAITS
@@ -56,7 +57,7 @@ class Fuzzing:
         if plan.graphs:
             builder = graph_builder(unit.context, unit.subject, self._judge.oracles, steer=True)
         else:
-            builder = lone_builder(unit.context, unit.subject, plan.opsets)
+            builder = lone_builder(unit.context, unit.subject, plan.opsets, self._judge.oracles)
         assert builder is not None
         seed = digest(plan.seed, unit.subject, unit.index)
         attempts = drawn(builder, seed, unit.count, self._given, plain=unit.index == 0)
@@ -120,7 +121,8 @@ class Fuzzing:
         unit, result = self._unit, self._result
         # Samples are whole rounds of the schema versions, or some versions would never be in one.
         turn = (unit.first + result.outcomes.total) // len(self._groups)
-        both = turn % _BOTH_ORACLES_EVERY == 0
+        # The reference is slow on a large case, so there it only confirms a failure.
+        both = turn % _BOTH_ORACLES_EVERY == 0 and not case.answers.get(LARGE)
         verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
         self._observer.add(case, verdict)
         if turn % _TRAITS_EVERY == 1:
@@ -151,12 +153,14 @@ class Fuzzing:
 
     def _try_alone(self, case: Case) -> None:
         """Learn which ops made a graph unsupported, so that later graphs can do without them."""
-        for slot, node in zip(reduction.slots(case), case.nodes, strict=True):
-            if self._result.support.get(node.op):
+        for slot in reduction.slots(case):
+            subject = Subject(case.answers[f"{slot}op"], self._unit.subject.test)
+            if self._result.support.get(subject.name):
                 continue
-            subject = Subject(node.op, self._unit.subject.test)
-            builder = lone_builder(self._unit.context, subject, self._plan.opsets)
+            builder = lone_builder(
+                self._unit.context, subject, self._plan.opsets, self._judge.oracles
+            )
             if builder and (lone := rebuilt(builder, reduction.lone_answers(case, slot))):
                 outcome = KINDS[subject.test].examine(self._judge, lone, both=False).outcome
                 if outcome != Outcome.UNDECIDED:
-                    self._result.support[node.op] = outcome != Outcome.UNSUPPORTED
+                    self._result.support[subject.name] = outcome != Outcome.UNSUPPORTED

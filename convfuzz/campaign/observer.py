@@ -19,6 +19,7 @@ from convfuzz.triage.profiles import (
     profiles_of,
     sample_of,
 )
+from convfuzz.triage.reduction import slots
 from convfuzz.triage.reliability import investigated
 from convfuzz.verdicts.calls import judged_call
 from convfuzz.verdicts.judge import Judge
@@ -71,7 +72,8 @@ class Observer:
         batch.outcomes += counts
         batch.models.append(digest(case.serialized))
         batch.lone += verdict.lone and bool(counts.decided)
-        for op in [case.pattern] if case.pattern else {node.op for node in case.nodes}:
+        drawn = (case.answers[f"{slot}op"] for slot in slots(case)) if self._graphs else ()
+        for op in [case.pattern] if case.pattern else {*drawn, *(node.op for node in case.nodes)}:
             batch.cells[op, case.opset] = batch.cells.get((op, case.opset), Counts()) + counts
             if counts.decided and self._graphs:
                 batch.support[op] = True

@@ -21,7 +21,6 @@ import pydantic
 
 from convfuzz.baseline.file import FILE, Baseline, read_baseline
 from convfuzz.campaign import arguments
-from convfuzz.campaign.builders import opset_groups, subject_names
 from convfuzz.campaign.parameters import FOR_A_TARGET, OPTIONS, Parameters, Side, as_flag
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
@@ -32,7 +31,9 @@ from convfuzz.store.records import Plan, Summary
 from convfuzz.targets.target import Mode, Target
 from convfuzz.triage.finding import Finding
 from convfuzz.verdicts.kinds import KINDS
+from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
+from convfuzz_strategies.subjects import opset_groups, subject_names
 
 DEFAULT_EXAMPLES = 500
 CONVERTERS = ("builtin", "x2paddle")
@@ -186,7 +187,8 @@ class Settings(Parameters):
     def _with_names(self, plan: Plan, typed: list[str]) -> Plan:
         known, in_a_shell = subject_names(plan.graphs), self.side is as_flag
         if [word.lower() for word in typed] == ["all"]:
-            present = tuple(name for name in known if opset_groups(name, plan.opsets))
+            wanted = (name for name in known if plan.graphs or name not in blocks())
+            present = tuple(name for name in wanted if opset_groups(name, plan.opsets))
             return replace(plan, names=present, everything=True)
         hint = "; `convfuzz ops` lists them" if in_a_shell else "; see /api/options"
         if not (names := arguments.chosen(typed, known, "op", hint)):
@@ -198,9 +200,10 @@ class Settings(Parameters):
             for name in names
             if not opset_groups(name, plan.opsets)
         ]
-        if lacking:
+        # The form ticks whole families, some of whose ops are newer than others.
+        if lacking and (in_a_shell or len(lacking) == len(names)):
             raise UsageError(". ".join(lacking))
-        return replace(plan, names=tuple(names))
+        return replace(plan, names=tuple(name for name in names if opset_groups(name, plan.opsets)))
 
     @property
     def place_flags(self) -> list[str]:

@@ -8,9 +8,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from convfuzz.campaign.builders import has_cases
 from convfuzz.campaign.units import Batch, Subject
 from convfuzz.store.records import Plan
-from convfuzz_strategies.subjects import opset_groups
+from convfuzz_strategies.blocks.registry import blocks
 
 # Units start small, so that every subject has had cases soon after the start.
 _FIRST_SIZES = (4, 8, 16, 24)
@@ -51,8 +52,8 @@ class Schedule:
 
     def __init__(self, plan: Plan, done: Mapping[str, tuple[int, ...]]) -> None:
         self._plan = plan
-        names = [name for name in plan.names if opset_groups(name, plan.opsets)]
-        subjects = [Subject(name, test) for test in plan.tests for name in names]
+        subjects = [Subject(name, test) for test in plan.tests for name in plan.names]
+        subjects = [subject for subject in subjects if has_cases(subject, plan.opsets)]
         self._lanes = {subject: _Lane(subject, i) for i, subject in enumerate(subjects)}
         for lane in self._lanes.values():
             lane.next_index, *lane.redo = done.get(str(lane.subject), (0,))
@@ -122,6 +123,8 @@ class Schedule:
         # those with faults, since faults come in clusters.
         lane.promise = max(len(lane.traits) + 20, 60) / 100 * (1.5 if novel else 1)
         lane.promise *= min(math.sqrt(1 + len(lane.faults)), 2)
+        # Fusions are what graphs are for, and blocks are where converters fuse.
+        lane.promise *= 5 if self._plan.graphs and subject.name in blocks() else 1
         if not lane.decided and lane.rounds >= 2:
             lane.promise /= 20
         lane.seconds += result.seconds

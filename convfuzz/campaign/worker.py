@@ -53,7 +53,9 @@ class Worker:
         def builder_for(name: str) -> Builder | None:
             # One opset stands for each schema version, and the failure's own is added.
             firsts = {group[0] for group in opset_groups(name, context.plan.opsets)}
-            return lone_builder(context, Subject(name, test), sorted(firsts | {opset}))
+            return lone_builder(
+                context, Subject(name, test), sorted(firsts | {opset}), self.judge.oracles
+            )
 
         return Bench(
             self.judge,

@@ -11,6 +11,7 @@ from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.choices import Choice
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.predicates import NO, Predicate, Role, Trait, Traits
+from convfuzz_strategies.sizes import LARGE
 from convfuzz_strategies.traits import is_general
 from convfuzz_strategies.usage import is_usage
 
@@ -29,7 +30,9 @@ def neighbours(builder: Builder, case: Case, fails: Callable[[Case], bool | None
     found, seen = Neighbours([case]), {fingerprint(case)}
     for choice in case.choices:
         # The lack of a usage is no trait, so a neighbour that adds one could tell nothing.
-        if choice.label == "seed" or (is_usage(choice.label) and choice.value == choice.options[0]):
+        if choice.label in ("seed", LARGE) or (
+            is_usage(choice.label) and choice.value == choice.options[0]
+        ):
             continue
         failures = passes = 0
         # The option just before a far one shows the boundary at which shrinking stopped.

@@ -18,6 +18,7 @@ from convfuzz_strategies.cases import Builder, rebuilt
 from convfuzz_strategies.choices import Answers, Choice
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import FLOATS
+from convfuzz_strategies.usage import is_usage
 
 _ROUNDS = 6
 _OPTIONS_TRIED = 10
@@ -95,7 +96,7 @@ class Shrinker:
         groups: list[Callable[[str], bool]] = [
             lambda label: True,
             lambda label: label != "opset",
-            lambda label: "/" not in label and label != "opset",
+            lambda label: is_usage(label),
             lambda label: label.endswith((".data", ".values")),
             lambda label: label == "names" or label.endswith((".form", ".symbolic", ".empty")),
             lambda label: ".size[" in label,
@@ -107,11 +108,20 @@ class Shrinker:
         done: set[str] = set()
         while choice := next((c for c in self._raised() if c.label not in done), None):
             done.add(choice.label)
-            earlier = choice.options[: choice.options.index(choice.value)]
-            for option in dict.fromkeys(map(_hashable, [*earlier[:_OPTIONS_TRIED], earlier[-1]])):
-                value = next(o for o in earlier if _hashable(o) == option)
-                if self.attempt(answering(self.best.answers, choice.label, value)):
-                    break
+            place = choice.options.index(choice.value)
+            moves = (self._lowered(choice, index) for index in range(min(place, _OPTIONS_TRIED)))
+            if any(moves) or place <= _OPTIONS_TRIED or not self._lowered(choice, place - 1):
+                continue
+            # A long axis or a large count shrinks to its boundary.
+            passing, failing = _OPTIONS_TRIED - 1, place - 1
+            while failing - passing > 1:
+                middle = (passing + failing) // 2
+                passing, failing = (
+                    (passing, middle) if self._lowered(choice, middle) else (middle, failing)
+                )
+
+    def _lowered(self, choice: Choice, index: int) -> bool:
+        return self.attempt(answering(self.best.answers, choice.label, choice.options[index]))
 
     def _lower_pairs(self) -> None:
         """Some answers can only move together: a kernel and the input that it must fit in."""
@@ -204,10 +214,6 @@ class Shrinker:
                     changed[place] = value
                     if self.attempt({**self.best.answers, label: changed}):
                         break
-
-
-def _hashable(option: Any) -> str:
-    return repr(option)
 
 
 def _fills(array: np.ndarray) -> Iterator[np.ndarray]:

@@ -41,9 +41,13 @@ class Evaluation:
     def typed_model(self, case: Case) -> onnx.ModelProto | None:
         """The model as a target gets it; None if no oracle can run it."""
         with self._lock:
-            poll = Poll(self._oracles, case, {})
+            poll = Poll(self._oracles, case.plain, {})
             poll.consult(both=False)
-        return onnx.ModelProto.FromString(poll.answers[0].model) if poll.answers else None
+        return (
+            onnx.ModelProto.FromString(case.written(poll.answers[0].model))
+            if poll.answers
+            else None
+        )
 
 
 def outside_campaign() -> Evaluation:

@@ -17,6 +17,7 @@ from convfuzz_strategies.choices import Answers, Choice, Chooser
 from convfuzz_strategies.plain import plain_model
 from convfuzz_strategies.predicates import Trait, Value
 from convfuzz_strategies.schemas import ir_version, onnx_type, opset_of
+from convfuzz_strategies.sizes import LARGE, LARGE_ODDS, Room
 from convfuzz_strategies.view import NodeView, Tensor
 
 SEEDS = range(1 << 16)
@@ -94,7 +95,9 @@ class GraphDraw:
         """The tensors that a further node may read, by a label that survives reduction."""
         self.data: dict[str, np.ndarray] = {}
         self.seed = chooser.pick("seed", SEEDS)
-        self.as_exported = self.seed % 5 == 1
+        self.room = Room() if not grown and chooser.pick(LARGE, (False, True), LARGE_ODDS) else None
+        """Only a large case has any."""
+        self.as_exported = self.seed % 5 == 1 or self.room is not None
         """Whether to lean toward what exporters write: float32, stored weights, nothing omitted."""
         self.style = chooser.pick("names", names.STYLES, names.WEIGHTS)
         self.called_again = chooser.answers.get(CALLS, 1) > 1

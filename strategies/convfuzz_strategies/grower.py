@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from convfuzz_strategies.blocks.draw import BlockDraw
+from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.cases import Builder
 from convfuzz_strategies.choices import Chooser, Rejected
 from convfuzz_strategies.graph import Case, Fragment, GraphDraw, alone
 from convfuzz_strategies.operands import MAX_RANK
 from convfuzz_strategies.registry import free_result, recipes
-from convfuzz_strategies.schemas import FLOATS, schema
+from convfuzz_strategies.schemas import FLOATS
+from convfuzz_strategies.subjects import opset_groups
 from convfuzz_strategies.view import NodeView, Tensor
 
 Evaluate = Callable[[Case], Sequence[np.ndarray] | None]
@@ -25,6 +29,7 @@ NEUTRAL = "Identity"
 """Stands for any op, where a fault needs a neighbour but not a particular one."""
 
 _SLOTS = 48
+_NODES_OF_A_BLOCK = 10
 _LENGTHS = {2: 6, 3: 8, 4: 8, 6: 8, 9: 5, 14: 2, 22: 1, 30: 1}
 _LARGEST_VALUE = 1e4
 _MOST_ELEMENTS = 4000
@@ -81,11 +86,11 @@ def grown(
     a node whose results are not finite and moderate is drawn again. The first of the `evaluators`
     that can compute the first node computes them all.
     """
-    opsets = [opset for opset in opsets if schema(lead, opset)]
+    opsets = [opset for group in opset_groups(lead, opsets) for opset in group]
 
     def build(chooser: Chooser) -> Case:
         graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, grown=True)
-        available = [op for op in ops if schema(op, graph.opset)]
+        available = _available(tuple(ops), graph.opset)
         growth = Growth(graph, evaluators, admit)
         length = MAX_NODES
         if chooser.drawing:
@@ -93,7 +98,7 @@ def grown(
             chooser.forget("length")
         for slot in range(_SLOTS):
             prefix = f"n{slot}/"
-            if len(graph.fragments) >= length:
+            if growth.size >= length - (lead in blocks()):
                 break
             if chooser.drawing:
                 # An op that cannot read its own results still gets a neighbour.
@@ -107,6 +112,11 @@ def grown(
         return growth.case()
 
     return build
+
+
+@functools.lru_cache(maxsize=256)
+def _available(ops: tuple[str, ...], opset: int) -> list[str]:
+    return [op for op in ops if opset_groups(op, [opset])]
 
 
 def _candidates(graph: GraphDraw, lead: str, ops: Sequence[str]) -> tuple[Sequence[str], list[int]]:
@@ -135,6 +145,7 @@ class Growth:
         """How many of the ops that were added have stayed."""
         self._graph, self._evaluators, self._admit = graph, evaluators, admit
         self._results: dict[str, str] = {}
+        self._exposed: list[str] = []
         self._nodes = 0
 
     def add_again(self, prefix: str) -> None:
@@ -147,6 +158,9 @@ class Growth:
         graph = self._graph
         undo = graph.checkpoint()
         try:
+            if op in blocks():
+                self.add_block(op, prefix)
+                return
             fragment = recipes()[op].fragment(graph, prefix)
             nodes = len(fragment.nodes) + sum(
                 tensor.form == "constant" for tensor in fragment.reads
@@ -165,6 +179,28 @@ class Growth:
         for index, (name, array) in enumerate(zip(fragment.results, arrays, strict=True)):
             graph.pool[f"{prefix}out{index}"] = Tensor(name, array, "computed")
             self._results[f"{prefix}out{index}"] = name
+
+    def add_block(self, name: str, prefix: str) -> BlockDraw:
+        """Raises `Rejected`. It counts as a few nodes, however many it has."""
+        graph = self._graph
+        if self._nodes + _NODES_OF_A_BLOCK > MAX_NODES or not opset_groups(name, [graph.opset]):
+            raise Rejected(name)
+        drawn = BlockDraw(graph, prefix, self._computed)
+        made = blocks()[name].draw(drawn)
+        views = [fragment.view for fragment in (*graph.fragments, *drawn.fragments)]
+        ends = range(len(graph.fragments) + 1, len(views) + 1)
+        joined = drawn.first.form == "computed" or not (graph.chooser.drawing and graph.fragments)
+        if not joined or not all(self._admit(views[:end]) for end in ends):
+            raise Rejected(name)
+        self._nodes += _NODES_OF_A_BLOCK
+        self.size += 1
+        graph.fragments += drawn.fragments
+        graph.pool |= drawn.tensors.own
+        self._exposed += drawn.exposed
+        for index, tensor in enumerate([made] if isinstance(made, Tensor) else made):
+            graph.pool[f"{prefix}out{index}"] = tensor
+            self._results[f"{prefix}out{index}"] = tensor.name
+        return drawn
 
     def _fits(self, fragment: Fragment) -> bool:
         graph = self._graph
@@ -186,7 +222,7 @@ class Growth:
         raise Rejected("the node has no finite, moderate results")
 
     def case(self) -> Case:
-        return self._graph.case(self._outputs())
+        return self._graph.case(list(dict.fromkeys([*self._outputs(), *self._exposed])))
 
     def _outputs(self) -> list[str]:
         """Every result that nothing reads, and some of those that something does."""

@@ -61,6 +61,24 @@ class NodeDraw:
     def integers(self, label: str, count: int, low: int, high: int, plain: int = 0) -> list[int]:
         return [self.integer(f"{label}[{i}]", low, high, plain) for i in range(count)]
 
+    def count(
+        self, label: str, options: Sequence[int], weights: Sequence[int] | None = None
+    ) -> int:
+        """A number of operands, outputs or steps. In a large case it may be a dozen or more."""
+        weights = weights or [1] * len(options)
+        if not self.is_large:
+            return self.pick(label, options, weights)
+        more = range(max(options) + 1, 18)
+        return self.pick(
+            label,
+            [*options, *more],
+            [*(4 * w for w in weights), *[sum(weights) // 3 + 1] * len(more)],
+        )
+
+    @property
+    def is_large(self) -> bool:
+        return self._graph.room is not None
+
     def axis(self, label: str, rank: int, negative: bool = True) -> int:
         return self.integer(label, -rank if negative else 0, rank - 1)
 

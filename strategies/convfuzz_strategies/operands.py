@@ -11,6 +11,7 @@ import numpy as np
 
 from convfuzz_strategies import values
 from convfuzz_strategies.choices import Chooser, Rejected
+from convfuzz_strategies.sizes import LONGEST, Room
 
 MAX_RANK = 9
 """Paddle has no tensors of a higher rank."""
@@ -31,6 +32,8 @@ class Wanted:
     min_size: int | Sequence[int] = 0
     """The least size of the axes that are drawn: one for all, or by axis with the last repeated."""
     max_size: int = max(_SIZES)
+    longest: int = LONGEST
+    """How long such an axis may be in a large case. None is if `max_size` is under 5."""
     broadcast: Sequence[int] | None = None
     """A shape that the operand broadcasts with, in both directions."""
     broadcast_to: Sequence[int] | None = None
@@ -65,7 +68,8 @@ class Wanted:
         mended = self.mended(array)
         return mended is array or mended.tobytes() == array.tobytes()
 
-    def draw_shape(self, chooser: Chooser, label: str) -> list[int]:
+    def draw_shape(self, chooser: Chooser, label: str, room: Room | None = None) -> list[int]:
+        """With `room`, the shape is that of a large case."""
         ranks = self._ranks
         weights = [_RANKS[rank] for rank in ranks]
         if (other := self._other()) is not None and len(other) in ranks:
@@ -80,13 +84,18 @@ class Wanted:
             if free := self._is_free(axis, rank):
                 may_be_empty += [axis] * (0 in sizes)
                 # Each later axis keeps room for a size of 2, within reason.
-                room = max(MAX_ELEMENTS / count / 2 ** min(rank - axis - 1, 4), 2)
-                sizes = [n for n in sizes if 0 < n <= room] or sizes[:1]
+                most = max(MAX_ELEMENTS / count / 2 ** min(rank - axis - 1, 4), 2)
+                sizes = [n for n in sizes if 0 < n <= most] or sizes[:1]
                 if count > MAX_ELEMENTS:
                     sizes = sizes[:1]
                 weights = [_SIZES.get(n, 1) for n in sizes]
             shape.append(chooser.pick(f"{label}.size[{axis}]", sizes, weights))
             count *= max(shape[-1], 1) if free else 1
+        if room and self.max_size >= 5:
+            axes = {
+                axis: max(self._least(axis), 1) for axis in range(rank) if self._is_free(axis, rank)
+            }
+            return room.stretched(chooser, label, shape, axes, self.longest)
         if may_be_empty:
             weights = [16 * len(may_be_empty)] + [1] * len(may_be_empty)
             empty = chooser.pick(f"{label}.empty", [None, *may_be_empty], weights)

@@ -17,6 +17,8 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from convfuzz.verdicts.evaluation import Evaluation, outside_campaign
+from convfuzz_strategies.blocks.cases import lone_block
+from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.cases import Builder
 from convfuzz_strategies.choices import Chooser, Rejected
 from convfuzz_strategies.graph import Case, GraphDraw
@@ -24,6 +26,7 @@ from convfuzz_strategies.grower import MAX_NODES, Growth, by_commonness
 from convfuzz_strategies.printing import array_text, model_text
 from convfuzz_strategies.schemas import DTYPES, OPSETS, PADDLE_DTYPES
 from convfuzz_strategies.subjects import opset_groups, subject_names, valid_cases
+from convfuzz_strategies.usage import varied
 
 Opsets: TypeAlias = int | Iterable[int] | st.SearchStrategy[Any]
 Dtypes: TypeAlias = npt.DTypeLike | Iterable[npt.DTypeLike]
@@ -41,7 +44,7 @@ class ModelCase:
     model: onnx.ModelProto
     inputs: dict[str, np.ndarray]
     drawn: Case | None = field(default=None, init=False)
-    """What the builder knows besides, such as the inner values and the earlier calls."""
+    """What the builder knows besides, such as the inner values."""
 
     def __repr__(self) -> str:
         inputs = (f"{name} = {array_text(array)}" for name, array in self.inputs.items())
@@ -66,7 +69,9 @@ def op_cases(
     allowed = _dtypes(dtypes)
 
     def builder(draw: st.DrawFn, evaluation: Evaluation, usable: Sequence[int]) -> Builder:
-        return valid_cases(op, usable, allowed)
+        if op in blocks():
+            return varied(lone_block(op, usable, allowed, evaluation.evaluators), again=False)
+        return varied(valid_cases(op, usable, allowed), again=False)
 
     return _cases(builder, _opsets([op], opsets))
 
@@ -117,7 +122,7 @@ def graph_cases(
                 raise Rejected("no connected graph came of these choices")
             return growth.case()
 
-        return build
+        return varied(build, again=False)
 
     return _cases(builder, _opsets(names, opsets))
 

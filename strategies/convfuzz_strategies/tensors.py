@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -17,6 +18,7 @@ from convfuzz_strategies.schemas import FLOATS, schema
 from convfuzz_strategies.view import Tensor
 
 _DTYPE_WEIGHTS = {"float32": 10, "float64": 3, "int64": 4, "int32": 3, "float16": 2, "bfloat16": 1}
+_MOST_ELEMENTS = 200_000
 _FIRST_FORMS = {"input": 27, "initializer": 2, "constant": 2, "listed": 1}
 _DATA_FORMS = {"input": 10, "initializer": 7, "constant": 2, "listed": 1}
 _BUILT_IN = ("initializer", "constant", "listed")
@@ -143,7 +145,9 @@ class TensorDraw:
         return tensor
 
     def array(self, label: str, dtype: str, wanted: Wanted) -> np.ndarray:
-        shape = wanted.draw_shape(self._chooser, label)
+        shape = wanted.draw_shape(self._chooser, label, self._graph.room)
+        if math.prod(shape) > _MOST_ELEMENTS:
+            raise Rejected("an operand that follows a long one is too large")
         without: frozenset[str] = frozenset()
         if self._graph.grown:
             without = values.NON_FINITE | values.EXTREME

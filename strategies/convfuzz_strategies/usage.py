@@ -38,15 +38,15 @@ def is_usage(label: str) -> bool:
     return label.partition(".")[0].partition("-")[0] in _CHOICES
 
 
-def varied(builder: Builder) -> Builder:
-    """The same cases, with choices of storage, structure and calls.
+def varied(builder: Builder, again: bool = True) -> Builder:
+    """The same cases, with choices of storage and structure, and with `again` of further calls.
 
     The labels of these choices have no "/", so they carry over to a node that is cut out of a
     graph, and to other ops.
     """
 
     def build(chooser: Chooser) -> Case:
-        count = calls.draw_count(chooser)
+        count = calls.draw_count(chooser) if again else 1
         case = builder(chooser)
         made = [*calls.earlier_calls(chooser, builder, case, count - 1), case]
         model = onnx.ModelProto()

@@ -8,7 +8,6 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from convfuzz.campaign.builders import subject_names
 from convfuzz.campaign.parameters import Side, as_field
 from convfuzz.reporting.model import CampaignReport
 from convfuzz.store import dashboard, queries
@@ -22,8 +21,8 @@ from convfuzz_server.errors import Refusal, problems
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.schemas import Created, Paged
 from convfuzz_server.workspace import Here, Stored, Workspace
-from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import DTYPES, OPSETS
+from convfuzz_strategies.subjects import family_of, subject_names
 
 ACTIVE = (State.QUEUED, State.RUNNING)
 RESUMABLE = (State.CANCELLED, State.INTERRUPTED, State.FAILED)
@@ -34,12 +33,13 @@ router = APIRouter(tags=["Campaigns"])
 
 
 def families() -> dict[str, list[str]]:
-    """All that can be fuzzed. What is not an op is a pattern."""
+    """All that can be fuzzed."""
     grouped: dict[str, list[str]] = {}
     for name in subject_names():
-        family = recipes()[name].family if name in recipes() else "patterns"
-        grouped.setdefault(family, []).append(name)
-    return dict(sorted(grouped.items(), key=lambda item: (item[0] == "patterns", item[0])))
+        grouped.setdefault(family_of(name), []).append(name)
+    return dict(
+        sorted(grouped.items(), key=lambda item: (item[0] in ("blocks", "patterns"), item[0]))
+    )
 
 
 def planned(workspace: Workspace, given: Mapping[str, Any], side: Side) -> Plan:

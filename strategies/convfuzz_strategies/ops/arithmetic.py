@@ -112,7 +112,7 @@ def _exponent_of_integer(node: NodeDraw, base: Tensor, dtype: str) -> None:
 @recipe("Sum", "Mean", rounding="sums")
 def variadic(node: NodeDraw) -> None:
     shape = node.input().shape
-    for _ in range(node.pick("count", (2, 1, 3, 4), (5, 2, 3, 1)) - 1):
+    for _ in range(node.count("count", (2, 1, 3, 4), (5, 2, 3, 1)) - 1):
         operand = node.input(broadcast=shape) if node.version >= 8 else node.input(shape=shape)
         shape = np.broadcast_shapes(shape, operand.shape)
 

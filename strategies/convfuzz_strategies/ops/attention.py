@@ -54,7 +54,7 @@ def attention(node: NodeDraw) -> None:
     right = node.attr("right_window_size", [-1, 0] if causal else [-1, 0, 1, 2], default=-1)
     finite = bool(causal or masked or cache == "nonpad" or max(left, right) >= 0)
 
-    q = node.input(ranks=(3, 4), min_size=1, max_size=8, finite=finite)
+    q = node.input(ranks=(3, 4), min_size=1, max_size=8, longest=130, finite=finite)
     batch, queries = q.shape[0], q.shape[-2]
     heads = q.shape[1] if q.rank == 4 else _divisor(node, "q_num_heads", q.shape[2])
     size = q.shape[3] if q.rank == 4 else q.shape[2] // heads
@@ -134,7 +134,7 @@ def _mask(node: NodeDraw, dtype: str, leading: list[int], keys: int, needed: int
     },
 )
 def linear_attention(node: NodeDraw) -> None:
-    query = node.input(ranks=(3, 3), min_size=(0, 0, 1), max_size=9, fix=no_infinity)
+    query = node.input(ranks=(3, 3), min_size=(0, 0, 1), max_size=9, longest=130, fix=no_infinity)
     batch, length, width = query.shape
     q_heads = _divisor(node, "q_num_heads", width)
     k_size, v_size = width // q_heads, _sizes(node, "value size", 4)

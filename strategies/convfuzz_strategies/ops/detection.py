@@ -40,7 +40,7 @@ def _regions(node: NodeDraw, shape: Sequence[int], step: float) -> tuple[list[in
     },
 )
 def roi_align(node: NodeDraw) -> None:
-    x = node.input(ranks=(4, 4), min_size=(0, 0, 1), max_size=9, finite=True)
+    x = node.input(ranks=(4, 4), min_size=(0, 0, 1), max_size=9, longest=65, finite=True)
     node.attr("mode", ["avg", "max"])
     node.attr("coordinate_transformation_mode", ["half_pixel", "output_half_pixel"])
     node.attr("output_height", [1, 2, 3])
@@ -71,6 +71,7 @@ def max_roi_pool(node: NodeDraw) -> None:
         ranks=(4, 4),
         min_size=(0, 0, 1),
         max_size=9,
+        longest=65,
         fix=lambda array: np.where(np.isnan(array), 0, array),
     )
     node.set("pooled_shape", node.integers("pooled_shape", 2, 1, 4))
@@ -106,6 +107,7 @@ def non_max_suppression(node: NodeDraw) -> None:
         shape=[None if node.flag("batches") else 1, None, 4],
         min_size=(0, 4 * node.flag("crowded")),
         max_size=17,
+        longest=300,
         low=-1e4,
         high=1e4,
         fix=_with_positive_sizes if centred else corners,

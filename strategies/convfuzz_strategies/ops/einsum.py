@@ -30,7 +30,7 @@ _LABELS = "ijkbZaAmnpqrstuv"
 def einsum(node: NodeDraw) -> None:
     count = node.pick("operands", (1, 2, 3, 4), (6, 12, 3, 1))
     mend = with_headroom if count == 1 else lambda x: with_headroom(no_infinity(x))
-    first = node.input(fix=mend, max_size=6)
+    first = node.input(fix=mend, max_size=6, longest=65)
     hidden = None
     if node.flag("ellipsis", 3):
         hidden = node.integer("ellipsis.rank", 0, min(first.rank, 3), plain=1)

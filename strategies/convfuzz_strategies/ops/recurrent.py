@@ -54,14 +54,14 @@ def recurrent(node: NodeDraw) -> None:
     values: dict[str, Any] = {"fix": no_infinity}
     if tame := not node.flag("NaN or large values", 8):
         values |= {"low": -5, "high": 5}
-    x = node.input(ranks=(3, 3), max_size=9, **values)
+    x = node.input(ranks=(3, 3), max_size=9, longest=130, **values)
     layout = node.pick("layout", (None, 0, 1), (4, 1, 2)) if node.has("layout") else None
     if layout is not None:
         node.set("layout", layout)
     length, batch = x.shape[1::-1] if layout else x.shape[:2]
     direction = node.attr("direction", ["forward", "reverse", "bidirectional"])
     count = 2 if direction == "bidirectional" else 1
-    hidden = node.integer("hidden", 1, 5)
+    hidden = node.count("hidden", (1, 2, 3, 4, 5))
     if not (implied := node.flag("hidden_size.omitted", 24)):
         node.set("hidden_size", hidden)
     # Only onnxruntime heeds the finer features, and it refuses these nodes.

@@ -29,7 +29,11 @@ def _image(node: NodeDraw, mode: str) -> Tensor:
         # Neither oracle resizes booleans, or has cubic weights in float64.
         dtypes = [d for d in dtypes if d != ("float64" if mode == "cubic" else "bool")] or dtypes
     ranks = (1, 9) if node.flag("any rank") else (4, 4)
-    return node.input(dtype=dtypes, ranks=ranks, max_size=9, finite=mode != "nearest")
+    return node.input(dtype=dtypes, ranks=ranks, max_size=9, longest=260, finite=mode != "nearest")
+
+
+def _most(node: NodeDraw) -> int:
+    return _MOST_ELEMENTS * (20 if node.is_large else 1)
 
 
 def _changing(node: NodeDraw, rank: int) -> list[int]:
@@ -46,7 +50,7 @@ def _scales(
     for axis in changing:
         # A result is seldom empty, unless the input is.
         least = 0 if shape[axis] == 0 or node.flag(f"vanishes[{axis}]", one_in=12) else 1
-        fitting = [s for s in options if s <= 1 or count * s <= _MOST_ELEMENTS]
+        fitting = [s for s in options if s <= 1 or count * s <= _most(node)]
         fitting = [s for s in fitting if shape[axis] * s >= least]
         scales[axis] = node.pick(f"scales[{axis}]", fitting, [options[s] for s in fitting])
         count = math.ceil(count * scales[axis])
@@ -110,7 +114,7 @@ def resize(node: NodeDraw) -> None:
     if all(x.shape[axis] for axis in axes):
         ratios = [sizes[axis] / x.shape[axis] for axis in axes]
         for policy, ratio in (("not_larger", min(ratios)), ("not_smaller", max(ratios))):
-            policies += [policy] * (x.array.size * ratio ** len(axes) <= 2 * _MOST_ELEMENTS)
+            policies += [policy] * (x.array.size * ratio ** len(axes) <= 2 * _most(node))
     node.attr("keep_aspect_ratio_policy", policies)
     node.param("sizes", [sizes[axis] for axis in axes], "int64")
 
@@ -151,7 +155,7 @@ def _sizes(node: NodeDraw, shape: Sequence[int], changing: list[int]) -> list[in
     for axis in changing:
         if (old := shape[axis]) == 0:
             continue
-        room = max(_MOST_ELEMENTS * old // max(math.prod(sizes), 1), old)
+        room = max(_most(node) * old // max(math.prod(sizes), 1), old)
         weights = {2 * old: 6} | dict.fromkeys(range(1, 10), 2) | {old: 2}
         weights |= {2 * old: 8, max(old // 2, 1): 8}
         fitting = [size for size in weights if size <= room]

@@ -51,6 +51,7 @@ def grid_sample(node: NodeDraw) -> None:
         ranks=ranks,
         min_size=(least, least, 1),
         max_size=5,
+        longest=130,
         finite=mode != "nearest",
         **bounds,
     )

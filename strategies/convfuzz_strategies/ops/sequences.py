@@ -32,7 +32,7 @@ def _sequence(
     node: NodeDraw, x: Tensor, least: int, shape: list[int | None] | None = None
 ) -> tuple[str, int]:
     """A sequence of tensors like `x`, and its length. They have `shape`, if that is given."""
-    length = node.pick("length", [n for n in (1, 2, 3, 4, 0) if n >= least])
+    length = node.count("length", [n for n in (1, 2, 3, 4, 0) if n >= least])
     if node.opset >= 13 and node.flag("looped", 4):
         return _looped(node, x, length), length
     if length == 0:
@@ -71,7 +71,7 @@ def sequence_empty(node: NodeDraw) -> None:
 
 @recipe("SequenceConstruct", rounding="exact")
 def sequence_construct(node: NodeDraw) -> None:
-    length = node.integer("length", 1, 4)
+    length = node.count("length", (1, 2, 3, 4))
     for _ in range(length):
         node.input()
     node.returns(*unpacked(node, node.outputs()[0], length))
@@ -119,7 +119,7 @@ def sequence_erase(node: NodeDraw) -> None:
 )
 def split_to_sequence(node: NodeDraw) -> None:
     dtypes = [dtype for dtype in node.dtypes("input") if takes(node, "SequenceAt", dtype)]
-    x = node.input(dtype=dtypes, ranks=(1, MAX_RANK), max_size=9)
+    x = node.input(dtype=dtypes, ranks=(1, MAX_RANK), max_size=9, longest=40)
     axis = 0
     if node.optional("axis"):
         node.set("axis", axis := node.axis("axis", x.rank))

@@ -81,7 +81,7 @@ def concat(node: NodeDraw) -> None:
     node.set("axis", axis)
     shape: list[int | None] = list(first.shape)
     shape[axis] = None
-    for _ in range(node.pick("inputs.count", (2, 1, 3, 4), (6, 1, 3, 1)) - 1):
+    for _ in range(node.count("inputs.count", (2, 1, 3, 4), (6, 1, 3, 1)) - 1):
         node.input(shape=shape)
 
 
@@ -101,7 +101,7 @@ def split(node: NodeDraw) -> None:
         node.set("axis", axis := node.axis("axis", data.rank, node.version >= 11))
     size = data.shape[axis]
     if node.optional("split"):
-        count = node.pick("outputs", (2, 1, 3, 4), (8, 1, 4, 1))
+        count = node.count("outputs", (2, 1, 3, 4), (8, 1, 4, 1))
         empty = size < count or node.flag("split.empty", 5)
         sizes: list[int] = []
         for i in range(count - 1):

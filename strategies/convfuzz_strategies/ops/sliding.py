@@ -82,7 +82,8 @@ class Axis(NamedTuple):
 
     @property
     def has_blind_window(self) -> bool:
-        return not all(self.taps(window) for window in range(self.windows))
+        windows = range(self.windows)  # Those in the middle of a long axis lie within it.
+        return not all(self.taps(window) for window in (*windows[:16], *windows[16:][-16:]))
 
 
 Rule = Callable[[Axis], bool]
@@ -94,7 +95,8 @@ def fits(axis: Axis) -> bool:
 
 def image(node: NodeDraw, least_size: int = 1, **wanted: Any) -> Tensor:
     """The first operand. Most are 4-d, and large enough for several windows."""
-    kind = node.pick("layout", ("any", "roomy", "image"), (3, 3, 4))
+    kind = node.pick("layout", ("any", "roomy", "image"), (1, 2, 9) if node.is_large else (3, 3, 4))
+    wanted = {"longest": 513, **wanted}
     if kind == "any":
         return node.input(ranks=(3, 7), min_size=(0, 0, least_size), max_size=9, **wanted)
     ranks = (3, 5) if kind == "roomy" else (4, 4)
@@ -115,7 +117,7 @@ def draw_auto_pad(node: NodeDraw, needs_pads: bool = False) -> str:
     return auto_pad or "NOTSET"
 
 
-@functools.cache
+@functools.lru_cache(maxsize=4096)
 def _candidates(
     size: int, limits: tuple[int, ...], auto_pad: str, ceil: bool, rule: Rule
 ) -> list[Axis]:
@@ -161,6 +163,10 @@ def draw_axes(
             weights = [
                 _weight(field, value, left[0]) * (1 + 2 * (value == usual)) for value in options
             ]
+            if node.is_large and field == "kernel":
+                weights = [
+                    weight * (1 + 3 * (v == 3)) for v, weight in zip(options, weights, strict=True)
+                ]
             value = node.pick(f"{field}[{i}]", options, weights)
             left = [axis for axis in left if getattr(axis, field) == value]
         axes.append(left[0])

@@ -158,21 +158,28 @@ class Sketch:
             data=self._graph.data,
             pattern=self._idiom.name,
             expected=None if expected is None else [np.array(expected, order="C")],
-            traits=self._traits(result, operands, facts),
+            traits=self._traits(operands, facts),
         )
 
-    def _traits(
-        self, result: str, operands: Mapping[str, Tensor], facts: Mapping[str, str | bool]
-    ) -> Traits:
-        """The idiom's own facts, then those that it would have if it were one op."""
+    def _traits(self, operands: Mapping[str, Tensor], facts: Mapping[str, str | bool]) -> Traits:
         own = {
             BROKEN_RULE.key: self._rule or False,
             **facts,
             "a parameter is a run-time input": any(t.form == "input" for t in self._parameters),
         }
-        *inputs, output = (Slot(name, "T", (), False, False, True) for name in (*operands, result))
-        (version,) = self._idiom.versions([self.opset])
-        whole = Schema(self._idiom.name, version, tuple(inputs), (output,), {})
-        tensors, parameters = tuple(operands.values()), tuple(self._parameters)
-        view = NodeView(whole, self.opset, {}, tensors, (result,), parameters)
-        return stated(own) | node_traits(view)
+        return idiom_traits(self._idiom, self.opset, operands, self._parameters, own)
+
+
+def idiom_traits(
+    idiom: Idiom,
+    opset: int,
+    operands: Mapping[str, Tensor],
+    parameters: Sequence[Tensor],
+    facts: Mapping[str, str | bool],
+) -> Traits:
+    """The idiom's own facts, then those that it would have if it were one op."""
+    *inputs, output = (Slot(name, "T", (), False, False, True) for name in (*operands, "y"))
+    (version,) = idiom.versions([opset])
+    whole = Schema(idiom.name, version, tuple(inputs), (output,), {})
+    view = NodeView(whole, opset, {}, tuple(operands.values()), ("y0",), tuple(parameters))
+    return stated(facts) | node_traits(view)
