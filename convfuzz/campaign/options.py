@@ -222,7 +222,11 @@ class Settings(Parameters):
         if "target_python" in self.in_file:
             typed.setdefault("target_python", "")
         words = ["run", *(["--all"] if plan.everything else plan.names)]
-        if plan.model:
+        if plan.sources:
+            words = ["run", *([] if plan.everything else plan.names)]
+            words += [word for path in plan.sources for word in ("--from", path)]
+            usual["case_timeout"] = None
+        elif plan.model:
             command = "scan" if plan.scanned else "replay" if os.path.isdir(plan.model) else "check"
             words = [command, *(plan.scanned or [plan.model]), *plan.input_flags]
             typed = {name: value for name, value in typed.items() if name in FOR_A_TARGET}

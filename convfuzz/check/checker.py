@@ -68,6 +68,11 @@ def check(
     return store.summary(session.campaign)
 
 
+def expected_for(judge: Judge, model: onnx.ModelProto, inputs: Inputs) -> Expected | Checked:
+    """The right results, or why there are none."""
+    return _Check(judge, model, inputs).expected()
+
+
 def _shown(feeds: Feeds) -> dict[str, str]:
     return {name: f"{array.dtype}{list(array.shape)}" for name, array in feeds.items()}
 

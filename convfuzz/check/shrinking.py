@@ -21,7 +21,6 @@ from convfuzz.triage.triage import Bench, OutOfTime, Triage, Triaged
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Outcome, Test, Verdict
 from convfuzz_strategies.cases import Builder, one_node
-from convfuzz_strategies.choices import Rejected
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import OLDEST_OPSET
 
@@ -74,7 +73,7 @@ def _triaged(
     def control(op: str) -> Builder | None:
         return one_node(op, [case.opset]) if case.opset >= OLDEST_OPSET else None
 
-    if can_vary(case):
+    if can_vary(case) and (real := (builder := Variations(case)).real()):
         found, accepted = (
             Knowledge(context.found, Test.VALUES),
             Accepted(context.accepted, Test.VALUES),
@@ -83,7 +82,6 @@ def _triaged(
         bench = Bench(
             judge, Test.VALUES, examine, control, found, accepted.excusing, deadline, _PROBES
         )
-        builder = Variations(case)
-        with contextlib.suppress(OutOfTime, Rejected):
-            return Triage(bench, failure.symptom).run(builder, builder.real())
+        with contextlib.suppress(OutOfTime):
+            return Triage(bench, failure.symptom).run(builder, real)
     return Triaged(failure.finding)

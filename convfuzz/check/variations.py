@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -59,8 +60,10 @@ class Variations:
         omitted = sorted(known.keys() - self._view.attributes.keys())
         self._defaults = [known[n].default_value for n in omitted if known[n].default_value.name]
 
-    def real(self) -> Case:
-        return self(_Real({f"{NODE}in{i}.data": tensor.array for i, tensor in self._data.items()}))
+    def real(self) -> Case | None:
+        with contextlib.suppress(Rejected):
+            return self(_Real({f"{NODE}in{i}.data": x.array for i, x in self._data.items()}))
+        return None
 
     def __call__(self, chooser: Chooser) -> Case:
         view = self._view

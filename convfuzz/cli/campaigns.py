@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import NoReturn
 
 import typer
 
 from convfuzz.baseline.file import Baseline
+from convfuzz.campaign import arguments
 from convfuzz.campaign.coordinator import Coordinator
-from convfuzz.campaign.events import Announced, Event, Progressed
+from convfuzz.campaign.events import Announced, Event, Listener, Progressed
 from convfuzz.campaign.executors import Executor, LocalExecutor, usable_cores
 from convfuzz.campaign.options import Settings
 from convfuzz.cli import publishing
@@ -22,6 +25,7 @@ from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
+from convfuzz.verdicts.verdict import Test
 
 
 def prepare_target(target: Target) -> None:
@@ -48,14 +52,8 @@ def chosen_summary(store: Store, campaign: str | None) -> Summary:
     return store.summary(names[0])
 
 
-def conducted(
-    settings: Settings,
-    store: Store,
-    campaign: str,
-    baseline: Baseline,
-    executor: Executor,
-    as_json: bool,
-) -> Summary:
+@contextlib.contextmanager
+def showing(settings: Settings, as_json: bool) -> Iterator[Listener]:
     with terminal.ProgressLine(terminal.console(stderr=as_json)) as line:
 
         def show(event: Event) -> None:
@@ -66,7 +64,41 @@ def conducted(
             else:
                 line.say(f"Campaign {event.campaign}: {settings.command_line(event.plan)}")
 
+        yield show
+
+
+def conducted(
+    settings: Settings,
+    store: Store,
+    campaign: str,
+    baseline: Baseline,
+    executor: Executor,
+    as_json: bool,
+) -> Summary:
+    with showing(settings, as_json) as show:
         return Coordinator(store, campaign, baseline, executor, show).run()
+
+
+def conducted_around(
+    settings: Settings, paths: Sequence[Path], names: Sequence[str], as_json: bool
+) -> Summary:
+    from convfuzz.check import around, checker
+    from convfuzz.check.model import checked_model
+
+    models = [checked_model(path) for path in paths]
+    ops = sorted({node.op_type for model in models for node in model.graph.node} - {"Constant"})
+    # The time limit in the settings is for small drawn cases.
+    timeout = settings.asked.get("case_timeout") or checker.TIMEOUT
+    plan = replace(settings, case_timeout=timeout).overridden(ops="all").plan()
+    if plan.graphs or plan.shard != (1, 1) or plan.tests != (Test.VALUES,):
+        raise UsageError("--from goes with neither --graphs, --shard nor --test")
+    chosen = tuple(arguments.chosen(list(names), ops, "op of these models") or ops)
+    sources = tuple(map(str, paths))
+    plan = replace(plan, names=chosen, everything=not names, model=sources[0], sources=sources)
+    baseline = settings.read_baseline()
+    prepare_target(plan.target)
+    with Store(settings.folder) as store, showing(settings, as_json) as show:
+        return around.fuzz_around(store, plan, models, baseline, show)
 
 
 def conclude(report: CampaignReport, as_json: bool, status: int | None = None) -> NoReturn:

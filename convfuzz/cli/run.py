@@ -1,3 +1,4 @@
+from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
@@ -13,26 +14,39 @@ def run(
         list[str] | None, Argument(metavar="NAME...", help="Ops, as `convfuzz ops` lists them.")
     ] = None,
     everything: Annotated[bool, Option("--all", help="Fuzz every op.")] = False,
+    sources: Annotated[
+        list[Path] | None,
+        Option("--from", metavar="MODEL", help="Fuzz around the nodes of this model. May repeat."),
+    ] = None,
     scheduler: options.Scheduler = None,
     junit: options.Junit = None,
     as_json: options.Json = False,
 ) -> None:
     """Fuzz a converter, and report each fault once, as the smallest model that shows it."""
     from convfuzz.cli import publishing
-    from convfuzz.cli.campaigns import conclude, conducted, executor_for
+    from convfuzz.cli.campaigns import conclude, conducted, conducted_around, executor_for
     from convfuzz.errors import UsageError
     from convfuzz.store.store import Store
 
     if names and everything:
         raise UsageError("give either op names or --all, not both")
-    plan = settings.overridden(ops="all" if everything else names or None).plan()
-    known = settings.read_baseline()
     publishing.require_writable(junit)
-    with (
-        executor_for(plan.target, settings, scheduler) as executor,
-        Store(settings.folder) as store,
-    ):
-        summary = conducted(settings, store, store.create_campaign(plan), known, executor, as_json)
+    # Further models may follow the first, as a shell's wildcard lists them.
+    files = [Path(name) for name in names or () if sources and Path(name).is_file()]
+    if sources and scheduler:
+        raise UsageError("--from runs on this machine; leave out --scheduler")
+    if sources:
+        ops = [name for name in names or () if Path(name) not in files]
+        summary = conducted_around(settings, [*sources, *files], ops, as_json)
+    else:
+        plan = settings.overridden(ops="all" if everything else names or None).plan()
+        known = settings.read_baseline()
+        with (
+            executor_for(plan.target, settings, scheduler) as executor,
+            Store(settings.folder) as store,
+        ):
+            campaign = store.create_campaign(plan)
+            summary = conducted(settings, store, campaign, known, executor, as_json)
     report = settings.report(summary)
     publishing.publish([report], settings.folder / publishing.SUMMARY, junit)
     conclude(report, as_json)

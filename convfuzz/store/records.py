@@ -40,6 +40,8 @@ class Plan:
     model: str | None = None
     """The file, or the first, if the campaign checks a model or scans tests."""
     scanned: tuple[str, ...] = ()
+    sources: tuple[str, ...] = ()
+    """The models of `--from`."""
     input_flags: tuple[str, ...] = ()
     """The `--dim` and `--input` of a check."""
 

@@ -21,14 +21,15 @@ from convfuzz_strategies.traits import VERSION
 AIM = 0.95
 """An excuse is narrowed until this share of what it covers fails, while the evidence is firm."""
 LEAST = 0.75
-"""Below this share, it is narrowed on any evidence."""
+"""Below this share, it is narrowed on weak evidence too."""
 
 _FIRM = 7.0
 """Evidence is firm if chance would give it once in e**_FIRM times. Hundreds of parts are tried."""
 _FIRM_FOR_TWO = 11.0
+_WEAK = 3.5
 _NEGLIGIBLE = 0.03
 """Below this share of an op's passing cases, weak evidence narrows nothing."""
-_FEWEST_DRAWS = 60
+_FEWEST_DRAWS = 20
 """For a failure that has no trigger to start from."""
 _MOST_PARTS = 12
 _FIRST_CONDITIONS = 10
@@ -92,7 +93,7 @@ class _Learner:
                     excuse = self._narrowed(self._widened(when) if self._widening else when)
                     left &= ~self._covered(excuse)
                     yield excuse
-                elif general and tried and not earlier and not inside & self._passing:
+                elif general and not earlier and not inside & self._passing:
                     yield Excuse(
                         (), when
                     )  # It is a fault of any op, and this one never escaped it.
@@ -158,21 +159,24 @@ class _Learner:
             matters = passing.bit_count() > _NEGLIGIBLE * self._passing.bit_count()
             if part is None and insisting and share < LEAST and matters:
                 part = self._passing_part(failing, passing)
+                part = part if part and self._evidence(part, failing, passing) >= _WEAK else None
             if part is None:
                 break
             excuse = replace(excuse, unless=(*excuse.unless, part.conditions))
         return excuse
 
-    def _firm_part(self, failing: int, passing: int) -> _Part | None:
-        """A part that only passes, and is too large for the failing cases to miss it by chance."""
+    def _evidence(self, part: _Part, failing: int, passing: int) -> float:
+        """How unlikely it is that all failing draws missed the part by chance, as a logarithm."""
         drawn = self._samples.drawn
         failures, total = (failing & drawn).bit_count(), ((failing | passing) & drawn).bit_count()
+        outside = total - (part.cases & drawn).bit_count()
+        return math.log(math.comb(total, failures)) - math.log(math.comb(outside, failures))
+
+    def _firm_part(self, failing: int, passing: int) -> _Part | None:
+        """A part that only passes, and is too large for the failing cases to miss it by chance."""
 
         def evidence(part: _Part) -> float:
-            passes = (part.cases & drawn).bit_count()
-            return math.log(math.comb(total, failures)) - math.log(
-                math.comb(total - passes, failures)
-            )
+            return self._evidence(part, failing, passing)
 
         if (single := self._passing_part(failing, passing)) and evidence(single) >= _FIRM:
             return single

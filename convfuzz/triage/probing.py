@@ -9,8 +9,9 @@ from typing import Any
 
 from convfuzz.triage.conditions import Conditions, meets
 from convfuzz.triage.profiles import profile_of
-from convfuzz_strategies.cases import Builder, drawn, rebuilt
+from convfuzz_strategies.cases import NODE, Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
+from convfuzz_strategies.schemas import PADDLE_DTYPES
 
 _ATTEMPTS = 8
 _FIRST_OPTIONS = 6
@@ -25,7 +26,13 @@ def probes(
     attempts: Iterator[Case | None]
     if "+" not in scope:
         seed = chance.getrandbits(32)
-        attempts = drawn(builder, seed, count, lambda: _inherited(example, chance), plain=False)
+        dtypes = itertools.cycle(PADDLE_DTYPES)  # An entry holds only in those that were tried.
+
+        def given() -> dict[str, Any]:
+            turn = {f"{NODE}dtype": next(dtypes)} if chance.random() < 0.5 else {}
+            return {**_inherited(example, chance), **turn}
+
+        attempts = drawn(builder, seed, count, given, plain=False)
     elif example:
         attempts = (rebuilt(builder, _varied(example, chance)) for _ in itertools.count())
     else:
@@ -45,7 +52,8 @@ def _inherited(example: Case | None, chance: random.Random) -> dict[str, Any]:
     return {
         label: value
         for label, options, value in example.choices
-        if label != "seed" and chance.random() < (plain if value == options[0] else 0.85)
+        if label not in ("seed", "opset")
+        and chance.random() < (plain if value == options[0] else 0.85)
     }
 
 

@@ -291,7 +291,7 @@ class Triage:
         """Replay the case in a fresh process, with the full time limit."""
         judge, verdicts = self._bench.judge, [self._verdict(case)]
         judge.refresh()
-        for _ in range(1 if self._symptom.kind == Kind.TIMEOUT else _CONFIRMATIONS):
+        for _ in range(_CONFIRMATIONS if self._symptom.kind.silent else 1):
             verdicts.append(self._bench.examine(case, None))
             if verdicts[-1].symptom != self._symptom:
                 raise Unrepeatable
@@ -303,7 +303,12 @@ class Triage:
     ) -> Triaged:
         case = near.failing[0]
         self._keep(result, [*near.failing, *near.passing], drawn=False)
-        count = self._bench.probes // (3 if result.duplicate else 1)
+        # An error is excused only with its own message, so it needs less narrowing.
+        count = (
+            self._bench.probes
+            // (3 if result.duplicate else 1)
+            // (1 + bool(self._symptom.signature))
+        )
         self._probe(result, builder, profile_of(case).scope, when, count, case)
         return result
 

@@ -29,6 +29,7 @@ class Usage(enum.StrEnum):
     OTHER_VALUES = "an earlier call has other inputs"
     OTHER_SIZES = "an earlier call has other sizes"
     TYPED_FIELD = "a constant is in a typed field"
+    NO_TENSOR = "a Constant is written without a tensor"
     LITERAL = "a Constant is a number or a list"
     SPARSE = "a Constant is sparse"
     VALUE_INFO = "the graph has value_info"
@@ -90,6 +91,7 @@ def _storage(model: onnx.ModelProto, nodes: Sequence[onnx.NodeProto]) -> Stateme
     dims = [dim for info in model.graph.input for dim in info.type.tensor_type.shape.dim]
     symbols = [dim.dim_param for dim in dims if dim.dim_param]
     yield Usage.TYPED_FIELD, any(not t.HasField("raw_data") for t in stored_tensors(model))
+    yield Usage.NO_TENSOR, held - {"value"}
     yield Usage.LITERAL, not held.isdisjoint(LITERALS)
     yield Usage.SPARSE, "sparse_value" in held
     yield Usage.VALUE_INFO, model.graph.value_info

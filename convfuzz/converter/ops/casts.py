@@ -140,6 +140,12 @@ def _value_of(bits: Tensor, form: _Format) -> Tensor:
     value = dtypes.cast(low, paddle.float64)
     exponent = like(value, _C_ops.subtract(field, like(bits, form.bias)))
     value = _C_ops.multiply(_C_ops.divide(value, like(value, unit)), _power_of_two(exponent))
+    if form.bias == 1023:
+        # An export flushes a subnormal product to zero, but a remainder is made bit by bit.
+        least = like(value, 2.0**-1022)
+        lifted = _C_ops.divide(like(value, _C_ops.add(low, unit)), like(value, unit))
+        subnormal = _C_ops.remainder(_C_ops.multiply(lifted, least), least)
+        value = tensor_ops.where(_C_ops.less_than(size, unit), subnormal, value)
     infinity = like(bits, form.infinity)
     value = tensor_ops.where(_C_ops.equal(size, infinity), like(value, math.inf), value)
     value = tensor_ops.where(_C_ops.greater_than(size, infinity), like(value, math.nan), value)
