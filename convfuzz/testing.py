@@ -9,15 +9,22 @@ import threading
 import traceback
 import unittest
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any, NoReturn, cast
 
 import hypothesis
 import onnx
 
 from convfuzz.campaign.options import read_settings
+from convfuzz.campaign.replay import target_for
+from convfuzz.reporting.builder import finding_report
+from convfuzz.reporting.evidence import evidence
 from convfuzz.sandbox.process import CallError, Sandbox
+from convfuzz.store import folders
 from convfuzz.targets.service import Service
 from convfuzz.targets.target import Target
+from convfuzz.triage.replaying import replayed
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome, Test, Verdict
@@ -25,11 +32,12 @@ from convfuzz_strategies.concrete import case_of
 from convfuzz_strategies.printing import array_text
 from convfuzz_strategies.public import ModelCase
 
-__all__ = ["assert_converts"]
+__all__ = ["assert_converts", "assert_fixed", "stored_findings"]
 
 Prepare = Callable[[onnx.ModelProto], Callable[..., Any]]
 
 _LOCK = threading.Lock()
+_REPLAYING: dict[tuple[int, str], Judge] = {}
 
 
 def assert_converts(
@@ -60,6 +68,43 @@ def assert_converts(
         raise AssertionError(_report(case, verdict))
     if verdict.outcome != Outcome.PASS:
         _give_up(verdict)
+
+
+def stored_findings(out: str | os.PathLike[str] = "reports") -> list[str]:
+    """The folders of the findings in a store, or in a folder into which some were copied."""
+    root = Path(out)
+    records = (*root.glob(f"findings/*/{folders.RECORD}"), *root.glob(f"*/{folders.RECORD}"))
+    if not root.is_dir():
+        raise FileNotFoundError(f"there is no folder {root}")
+    return sorted(str(record.parent) for record in records)
+
+
+def assert_fixed(
+    finding: str | os.PathLike[str],
+    target: str | None = None,
+    *,
+    python: str | os.PathLike[str] | None = None,
+) -> None:
+    """Raise AssertionError if the finding in this folder still fails, by default on its own target.
+
+    All calls for one target share a sandbox. A finding that cannot be tested skips the test.
+    """
+    __tracebackhide__ = True
+    stored = folders.read(Path(finding))
+    settings = read_settings().overridden(target=target, target_python=python and os.fspath(python))
+    chosen = target_for(settings, stored)
+    with _LOCK:
+        if (key := (os.getpid(), repr(chosen))) not in _REPLAYING:
+            _REPLAYING[key] = Judge(chosen).__enter__()
+            atexit.register(_REPLAYING[key].close)
+        result = replayed(_REPLAYING[key], stored)
+    if result.outcome == Outcome.FAIL:
+        shown = evidence(
+            finding_report(replace(result.finding, path=stored.path)), result.finding.reproducer
+        )
+        raise AssertionError(f"{result.finding.title}\n\n{shown}")
+    if result.outcome != Outcome.PASS:
+        raise unittest.SkipTest(f"{result.outcome}: {result.message}")
 
 
 @functools.cache

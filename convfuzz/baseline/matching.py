@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from convfuzz.triage.finding import NO_REPRODUCER, Finding
 from convfuzz.triage.profiles import Profile, digest_of, model_digest
-from convfuzz.triage.replaying import same_results
+from convfuzz.verdicts.differences import same_results
 from convfuzz.verdicts.verdict import Symptom, Test
 
 

@@ -14,6 +14,7 @@ from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.earlier import replay_units
 from convfuzz.campaign.events import Listener, Progressed, Started
 from convfuzz.campaign.executors import Executor
+from convfuzz.campaign.guidance import Guidance
 from convfuzz.campaign.schedule import Schedule
 from convfuzz.campaign.session import Session
 from convfuzz.campaign.units import (
@@ -60,6 +61,7 @@ class Coordinator:
         self._baseline, self._session = baseline, Session(store, campaign, baseline, listener)
         self._ledger, self._backlog = self._session.ledger, self._session.backlog
         self._schedule = Schedule(self._plan, summary.progress.units)
+        self._guidance = Guidance(store, campaign, self._plan)
         self._replays: list[Replay] = []
         self._probes: list[tuple[Subject, Finding]] = []
         # Failures that wait to be shrunk are not stored, so a resumed campaign draws them again.
@@ -93,6 +95,7 @@ class Coordinator:
                 self._executor.close()
             waiting = self._waiting_units()
             self._session.finish()
+            self._guidance.save()
             self._save(self._stop or State.DONE, seconds, waiting)
         return self._store.summary(self._id)
 
@@ -168,7 +171,8 @@ class Coordinator:
         if taken := redraw or self._schedule.take(self._backlog.paused()):
             subject, index = taken
             span, survivors = self._schedule.span(index), self._schedule.survivors(subject)
-            return Fuzz(self._context(subject), subject, index, *span, survivors)
+            guided = self._guidance.parents(subject), self._guidance.traces(subject)
+            return Fuzz(self._context(subject), subject, index, *span, survivors, *guided)
         return self._triage_unit(urgent_only=False)
 
     def _triage_unit(self, urgent_only: bool) -> Unit | None:
@@ -202,8 +206,9 @@ class Coordinator:
 
     def _fuzzed(self, unit: Fuzz, batch: Batch | None) -> None:
         redrawn = (unit.subject, unit.index) in self._unexplained
+        news = bool(batch and unit.traced and self._guidance.add(unit.subject, batch))
         if not redrawn:
-            self._schedule.done(unit.subject, unit.index, batch)
+            self._schedule.done(unit.subject, unit.index, batch, news)
         elif batch is None:
             self._redraws.append((unit.subject, unit.index))
         if batch is None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import hashlib
 import importlib.metadata
 import pickle
 import socket
@@ -12,7 +13,11 @@ import time
 import traceback
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
+import convfuzz
+import convfuzz_schemas
+import convfuzz_strategies
 from convfuzz.campaign.worker import Worker
 from convfuzz.errors import BrokenError
 from convfuzz.targets.target import Target
@@ -38,7 +43,11 @@ def installed() -> dict[str, str]:
     for package in PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-    return versions
+    # Between two releases, every commit has the same version.
+    packages = (convfuzz, convfuzz_schemas, convfuzz_strategies)
+    files = (file for p in packages for file in sorted(Path(p.__path__[0]).rglob("*.py")))
+    code = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
+    return versions | {"convfuzz": f"{versions['convfuzz']} with code {code}"}
 
 
 def refusal(worker: str, package: str, theirs: str, ours: str) -> BrokenError:

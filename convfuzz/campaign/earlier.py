@@ -41,7 +41,8 @@ def replay_units(
     stored = store.findings(
         target.name, target.mode, lambda f: f.id not in entries and is_wanted(f)
     )
-    findings = iter([*entries.values(), *stored])
+    # Against an older converter, a stored fault is no news: fresh cases tell whether it got worse.
+    findings = iter([*entries.values(), *([] if plan.against else stored)])
     units = []
     while some := tuple(itertools.islice(findings, _FINDINGS_PER_UNIT)):
         units.append(Replay(some))

@@ -13,6 +13,7 @@ from convfuzz.campaign.builders import graph_builder, lone_builder
 from convfuzz.campaign.observer import Observer, digest
 from convfuzz.campaign.units import Batch, Fuzz, Subject
 from convfuzz.errors import BrokenError
+from convfuzz.targets.tracing import Line
 from convfuzz.triage import reduction
 from convfuzz.triage.profiles import profile_of
 from convfuzz.verdicts.judge import Judge
@@ -29,7 +30,8 @@ _BATCH = 48
 _BOTH_ORACLES_EVERY = 8
 _TRAITS_EVERY = 8
 _DRAWS_PER_CASE = 12
-_INHERITING = 0.6
+_INHERITING = 0.55
+_GUIDED = 0.25
 _RARE = USAGE_TRAITS | {NAMING, NAMES_COLLIDE}
 
 
@@ -41,7 +43,8 @@ def own_fault(subject: Subject, error: Exception) -> str:
 
 
 class Fuzzing:
-    def __init__(self, unit: Fuzz, judge: Judge) -> None:
+    def __init__(self, unit: Fuzz, judge: Judge, reached: set[Line]) -> None:
+        self._reached = reached
         self._unit, self._judge, self._plan = unit, judge, unit.context.plan
         self._observer = Observer(judge, unit.context, unit.subject)
         self._groups = opset_groups(unit.subject.name, self._plan.opsets)
@@ -84,13 +87,15 @@ class Fuzzing:
         return {**self._inherited(), "opset": group[turn // len(self._groups) % len(group)]}
 
     def _inherited(self) -> dict[str, Any]:
-        """Most answers of a case that the target got through.
+        """Most answers of a case that reached new lines, or that the target got through.
 
         Silent faults hide behind a converter's errors, and few fresh draws get past them all.
         """
-        if not self._unit.survivors or self._random.random() > _INHERITING:
+        chance, unit = self._random.random(), self._unit
+        parents = unit.corpus if chance > 1 - _GUIDED else unit.survivors * (chance < _INHERITING)
+        if not parents:
             return {}
-        answers, kept = self._random.choice(self._unit.survivors), self._random.uniform(0.6, 0.9)
+        answers, kept = self._random.choice(parents), self._random.uniform(0.6, 0.9)
         structure = (item for item in answers.items() if not item[0].endswith(("seed", ".data")))
         return {label: value for label, value in structure if self._random.random() < kept}
 
@@ -123,7 +128,13 @@ class Fuzzing:
         turn = (unit.first + result.outcomes.total) // len(self._groups)
         # The reference is slow on a large case, so there it only confirms a failure.
         both = turn % _BOTH_ORACLES_EVERY == 0 and not case.answers.get(LARGE)
-        verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
+        with self._judge.tracing(unit.traced):
+            verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
+        if unit.traced:
+            self._note_lines(case)
+        if both and verdict.outcome == Outcome.PASS and self._judge.older:
+            before = KINDS[unit.subject.test].examine(self._judge.older, case, both=False)
+            result.improved += before.outcome in (Outcome.FAIL, Outcome.UNSUPPORTED)
         self._observer.add(case, verdict)
         if turn % _TRAITS_EVERY == 1:
             traits = profile_of(case).traits.items()
@@ -135,6 +146,19 @@ class Fuzzing:
         self._slow = verdict.symptom is not None and verdict.symptom.kind == Kind.TIMEOUT
         if verdict.outcome == Outcome.UNSUPPORTED and self._plan.graphs:
             self._try_alone(case)
+
+    def _note_lines(self, case: Case) -> None:
+        if lines := self._judge.lines_run()[0] - self._reached:
+            known = {os.path.dirname(file) for file, _ in self._reached}
+            for folder in {os.path.dirname(file) for file, _ in lines} - known:
+                self._result.statements |= self._judge.about("statements", folder) or {}
+            self._reached |= lines
+            plain = (
+                item
+                for item in case.answers.items()
+                if isinstance(item[1], str | int | float | None)
+            )
+            self._result.reached.append((dict(plain), lines))
 
     def _steers_around(self, case: Case) -> bool:
         """Most cases that a known fault would fail are skipped; the rest may show another."""

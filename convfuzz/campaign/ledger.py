@@ -77,6 +77,14 @@ class Ledger:
         """A finding of this campaign, or an entry that has now shown in it."""
         return self.findings.get(name) or self._write(self.accepted[name], Status.KNOWN)
 
+    def inherited(self, finding: Finding) -> Finding:
+        """One for each op and symptom that the older converter of `--against` has too."""
+        name = hashed(finding.id, "inherited")
+        title = finding.title.replace("(not shrunk)", "as on the older converter")
+        return self.findings.get(name) or self._write(
+            replace(finding, id=name, title=title), Status.KNOWN
+        )
+
     def named(self, finding: Finding) -> Finding:
         """With an id of its own: an entry that did not excuse it must not lend it one."""
         name = finding.id
@@ -160,5 +168,13 @@ class Ledger:
 def slim(finding: Finding) -> Finding:
     """Every work unit carries findings, so they go without their cases and their long texts."""
     return replace(
-        finding, detail="", trace="", oracles={}, versions={}, reproducer=NO_REPRODUCER, variants=()
+        finding,
+        detail="",
+        trace="",
+        oracles={},
+        versions={},
+        generated={},
+        locations=tuple(replace(at, source={}) for at in finding.locations[:1]),
+        reproducer=NO_REPRODUCER,
+        variants=(),
     )

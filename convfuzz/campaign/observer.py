@@ -82,6 +82,12 @@ class Observer:
 
     def _failed(self, case: Case, verdict: Verdict, symptom: Symptom) -> None:
         judge, test = self._judge, self._subject.test
+        if verdict.inherited:
+            finding = unshrunk(judge.target, test, case, verdict)
+            self.batch.inherited.append(
+                Failure(self._subject, {}, sample_of(case, verdict, whole=False), finding)
+            )
+            return
         if self._is_explained(case, verdict, list(profiles_of(judge.oracles, case))):
             return
         finding, history = unshrunk(judge.target, test, case, verdict), list(judge.history)[:-1]

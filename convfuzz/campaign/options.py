@@ -153,7 +153,20 @@ class Settings(Parameters):
         with _blaming(problems, "target_python"):
             python = python and _interpreter(python)
         source, timeout = None if named.target == name else named.target, values.get("case_timeout")
-        return Target(name, mode, python, timeout or Target.timeout, self.tolerances, source)
+        packages = tuple(values.get("trace", ()))
+        return Target(
+            name, mode, python, timeout or Target.timeout, self.tolerances, source, packages
+        )
+
+    def _older(self, values: dict[str, Any], target: Target, problems: Problems) -> Target | None:
+        if not values.keys() & {"against", "against_python"}:
+            return None
+        own = {"target": values.get("against", target.name), "mode": str(target.mode)}
+        own |= {"target_python": values["against_python"]} if "against_python" in values else {}
+        wrong: Problems = {}
+        older = self._target({"case_timeout": target.timeout, **own}, wrong)
+        problems |= {name.replace("target", "against"): text for name, text in wrong.items()}
+        return older
 
     def replaying(self, finding: Finding) -> Settings:
         """The settings for running a finding again: on its own target, unless another is named."""
@@ -172,7 +185,9 @@ class Settings(Parameters):
             planned = {OPTIONS[name].into: value for name, value in values.items()}
             planned = {into: value for into, value in planned.items() if into.isidentifier()}
             planned |= {"seed": _seed(values), "target": self._target(values, problems)}
-            plan = replace(_USUAL, **planned)
+            plan = replace(
+                _USUAL, **planned, against=self._older(values, planned["target"], problems)
+            )
             for kind in (KINDS[test] for test in plan.tests):
                 if plan.graphs and not kind.on_graphs:
                     other = self.called("graphs")
@@ -244,7 +259,8 @@ def typed_options(plan: Plan) -> dict[str, Any]:
     """A plan as one would type it."""
     typed = {"ops": "all" if plan.everything else ",".join(plan.names)}
     for name, option in OPTIONS.items():
-        if option.into and (value := operator.attrgetter(option.into)(plan)) is not None:
+        owner = option.into and getattr(plan, option.into.partition(".")[0]) is not None
+        if owner and (value := operator.attrgetter(option.into)(plan)) not in (None, ()):
             typed[name] = option.notation.show(value)
     return typed
 

@@ -68,6 +68,21 @@ class Parameters:
     target_python: str | None = _option(
         Notation("PYTHON"), "The interpreter that has the target.", into="target.python"
     )
+    against: str | None = _option(
+        Notation("TARGET"),
+        "An older converter. Only what got worse than on it is new.",
+        into="against.name",
+        label="Compare against",
+        hint="no other target",
+    )
+    against_python: str | None = _option(
+        Notation("PYTHON"), "The interpreter that has the older converter.", into="against.python"
+    )
+    trace: str | list[str] | None = _option(
+        Notation("LIST", arguments.words, ",".join),
+        "The packages in which faults are located, or none. Default: all but the libraries.",
+        into="target.packages",
+    )
     mode: str | None = _option(
         Notation("|".join(Mode), partial(arguments.one_of, list(Mode), "mode")),
         "Test the layer (default), or the saved inference model.",

@@ -105,7 +105,9 @@ class Schedule:
         lane.next_index = index + 1
         return index
 
-    def done(self, subject: Subject, index: int, result: Batch | None) -> None:
+    def done(
+        self, subject: Subject, index: int, result: Batch | None, new_lines: bool = False
+    ) -> None:
         """Without a result, the unit is given out again."""
         lane = self._lanes[subject]
         lane.running.discard(index)
@@ -119,9 +121,11 @@ class Schedule:
         lane.raised += result.raised
         lane.survivors = [*lane.survivors, *result.survivors][-_SURVIVORS:] if lane.raised else []
         lane.faults |= {name for name, _ in result.explained}
-        # More time goes to subjects with more to vary, to those that still show new traits, and to
-        # those with faults, since faults come in clusters.
-        lane.promise = max(len(lane.traits) + 20, 60) / 100 * (1.5 if novel else 1)
+        # More time goes to subjects with more to vary, to those that still show new traits or
+        # reach new lines, and to those with faults, since faults come in clusters.
+        lane.promise = (
+            max(len(lane.traits) + 20, 60) / 100 * (2 if new_lines else 1.5 if novel else 1)
+        )
         lane.promise *= min(math.sqrt(1 + len(lane.faults)), 2)
         # Fusions are what graphs are for, and blocks are where converters fuse.
         lane.promise *= 5 if self._plan.graphs and subject.name in blocks() else 1

@@ -107,6 +107,8 @@ class Session:
         self._evidence.passing(subject.test, batch.passing)
         for failure in batch.failures:
             self._sort(replace(failure, unit=unit))
+        for failure in batch.inherited:
+            self._account(self.ledger.inherited(failure.finding).id, [failure.sample])
         for name, sample in batch.explained:
             self._account(name, [sample])
         for name, failure in self.backlog.grouped():

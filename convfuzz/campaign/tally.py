@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import array
+import collections
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Tally:
         self._tests = {test: dict(ops) for test, ops in earlier.tests.items()}
         self._reasons = dict(earlier.reasons)
         self._lone = earlier.lone
+        self._improved = collections.Counter(earlier.improved)
         self._timeline = list(earlier.timeline)
         # Eight bytes a model, where a set would take ninety.
         self._models = np.zeros(0, np.uint64)
@@ -37,6 +39,7 @@ class Tally:
             by_op[op] = by_op.get(op, Counts()) + counts
         self._reasons |= result.reasons
         self._lone += result.lone
+        self._improved += collections.Counter({subject.name: result.improved})
         self._recent.extend(result.models)
 
     def note(self, op: str, reason: str) -> None:
@@ -72,6 +75,7 @@ class Tally:
             tests={test: dict(ops) for test, ops in self._tests.items()},
             reasons=dict(self._reasons),
             lone=self._lone,
+            improved=dict(self._improved),
             disputes=self._earlier.disputes + disputes,
             timeline=tuple(self._timeline),
         )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from convfuzz.store.records import Dispute, Plan
+from convfuzz.targets.tracing import Line
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.profiles import Sample
 from convfuzz.triage.replaying import Replayed
@@ -61,7 +62,7 @@ class Failure:
 
 @dataclass
 class Batch:
-    """Judged cases. Each that failed is in `explained` or in `failures`."""
+    """Judged cases. Each that failed is in `explained`, `failures` or `inherited`."""
 
     outcomes: Counts = field(default_factory=Counts)
     cells: dict[tuple[str, int], Counts] = field(default_factory=dict)
@@ -72,6 +73,12 @@ class Batch:
     failures: list[Failure] = field(default_factory=list)
     passing: list[Sample] = field(default_factory=list)
     """Those that tell something: beside a fault, or in a version or dtype not yet witnessed."""
+    inherited: list[Failure] = field(default_factory=list)
+    """Those that fail alike on the older converter."""
+    improved: int = 0
+    reached: list[tuple[Mapping[str, Any], set[Line]]] = field(default_factory=list)
+    """The answers behind each case that ran lines which were new to its worker, and those lines."""
+    statements: dict[str, tuple[list[int], list[int]]] = field(default_factory=dict)
     disputes: dict[str, Dispute] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
     support: dict[str, bool] = field(default_factory=dict)
@@ -96,6 +103,9 @@ class Fuzz:
     count: int
     survivors: tuple[Mapping[str, Any], ...] = ()
     """If most cases of the subject raise, the answers behind some that did not."""
+    corpus: tuple[Mapping[str, Any], ...] = ()
+    """Those behind cases that reached new lines of the target."""
+    traced: bool = False
 
 
 @dataclass(frozen=True)

@@ -23,6 +23,7 @@ from convfuzz.campaign.units import (
 )
 from convfuzz.errors import BrokenError
 from convfuzz.targets.target import Target
+from convfuzz.targets.tracing import Line
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.reliability import investigated
 from convfuzz.triage.replaying import regression, replayed
@@ -36,10 +37,13 @@ from convfuzz_strategies.subjects import opset_groups
 class Worker:
     def __init__(self, target: Target) -> None:
         self.judge = Judge(target)
+        self._reached: set[Line] = set()
 
     def perform(self, unit: Unit) -> Result:
+        if not isinstance(unit, Replay):
+            self.judge.compare_against(unit.context.plan.against)
         if isinstance(unit, Fuzz):
-            return Fuzzing(unit, self.judge).run()
+            return Fuzzing(unit, self.judge, self._reached).run()
         if isinstance(unit, Replay):
             lost = (regression(self.judge, unit.op, case) for case in unit.passed)
             return Replays([replayed(self.judge, f) for f in unit.findings], [*filter(None, lost)])

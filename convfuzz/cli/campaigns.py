@@ -21,7 +21,7 @@ from convfuzz.errors import UsageError
 from convfuzz.reporting import terminal
 from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.model import CampaignReport, json_text
-from convfuzz.store.records import State, Summary
+from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
@@ -34,9 +34,10 @@ def prepare_target(target: Target) -> None:
 
 
 @contextlib.contextmanager
-def executor_for(target: Target, settings: Settings, scheduler: str | None) -> Iterator[Executor]:
+def executor_for(plan: Plan, settings: Settings, scheduler: str | None) -> Iterator[Executor]:
     if scheduler is None:
-        prepare_target(target)
+        for target in filter(None, (plan.target, plan.against)):
+            prepare_target(target)
         yield LocalExecutor(settings.value("workers") or usable_cores())
     else:
         from convfuzz.campaign.dask_executor import DaskExecutor
@@ -90,8 +91,8 @@ def conducted_around(
     # The time limit in the settings is for small drawn cases.
     timeout = settings.asked.get("case_timeout") or checker.TIMEOUT
     plan = replace(settings, case_timeout=timeout).overridden(ops="all").plan()
-    if plan.graphs or plan.shard != (1, 1) or plan.tests != (Test.VALUES,):
-        raise UsageError("--from goes with neither --graphs, --shard nor --test")
+    if plan.graphs or plan.against or plan.shard != (1, 1) or plan.tests != (Test.VALUES,):
+        raise UsageError("--from goes with none of --graphs, --against, --shard and --test")
     chosen = tuple(arguments.chosen(list(names), ops, "op of these models") or ops)
     sources = tuple(map(str, paths))
     plan = replace(plan, names=chosen, everything=not names, model=sources[0], sources=sources)

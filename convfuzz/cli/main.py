@@ -13,7 +13,7 @@ from typing import Annotated
 import typer
 
 COMMANDS = (
-    *("run", "check", "convert", "replay", "ops", "scan"),
+    *("run", "check", "convert", "replay", "findings", "ops", "scan"),
     *("serve", "resume", "merge", "baseline", "report"),
 )
 """Each is a module of this package, with a function or a group of commands of the same name."""

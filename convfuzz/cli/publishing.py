@@ -6,12 +6,15 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from coverage import CoverageException
+
 from convfuzz.errors import UsageError
 from convfuzz.files import replace_file
-from convfuzz.reporting import terminal
+from convfuzz.reporting import coverage_data, terminal
 from convfuzz.reporting.junit import junit
 from convfuzz.reporting.markdown import markdown
 from convfuzz.reporting.model import CampaignReport
+from convfuzz.store.records import Summary
 
 SUMMARY = "summary.md"
 
@@ -46,6 +49,14 @@ def publish(reports: Sequence[CampaignReport], summary_file: Path | None, xml: P
         write(summary_file, "\n".join(map(markdown, reports)))
     if xml:
         write(xml, junit(reports))
+
+
+def publish_reach(folder: Path, summary: Summary) -> None:
+    try:
+        if summary.reach:
+            coverage_data.write(folder, summary.reach)
+    except (OSError, CoverageException) as error:
+        terminal.warn(f"cannot write {folder / coverage_data.FILE}: {error}")
 
 
 def add_to_step_summary(report: CampaignReport) -> None:

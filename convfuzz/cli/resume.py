@@ -42,8 +42,9 @@ def resume(
                 raise UsageError(f"campaign {campaign} drew no cases; run its command again")
             if is_joined(campaign):
                 raise UsageError(f"campaign {campaign} joins shards; resume those, and merge again")
-            with executor_for(summary.plan.target, settings, scheduler) as executor:
+            with executor_for(summary.plan, settings, scheduler) as executor:
                 summary = conducted(settings, store, campaign, known, executor, as_json)
     report = settings.report(summary)
+    publishing.publish_reach(settings.folder, summary)
     publishing.publish([report], settings.folder / publishing.SUMMARY, junit)
     conclude(report, as_json)

@@ -42,11 +42,12 @@ def run(
         plan = settings.overridden(ops="all" if everything else names or None).plan()
         known = settings.read_baseline()
         with (
-            executor_for(plan.target, settings, scheduler) as executor,
+            executor_for(plan, settings, scheduler) as executor,
             Store(settings.folder) as store,
         ):
             campaign = store.create_campaign(plan)
             summary = conducted(settings, store, campaign, known, executor, as_json)
     report = settings.report(summary)
+    publishing.publish_reach(settings.folder, summary)
     publishing.publish([report], settings.folder / publishing.SUMMARY, junit)
     conclude(report, as_json)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from convfuzz.reporting import words
-from convfuzz.reporting.evidence import models_text, tensors_text
+from convfuzz.reporting.evidence import models_text, place_text, tensors_text
 from convfuzz.reporting.model import FindingReport
 from convfuzz.verdicts.verdict import Reproducer
 
@@ -39,6 +39,7 @@ def bug_report(finding: FindingReport, reproducer: Reproducer) -> str:
         "## Inputs and results",
         fenced(tensors_text(reproducer)),
         f"The expected results come from {basis}{' alone' * (len(agreed) == 1)}." * bool(agreed),
+        *(["## Where to look", fenced(place_text(finding))] if finding.locations else []),
         *(["## Trace", fenced(finding.trace[-3000:])] if finding.trace else []),
         "## To reproduce",
         "Run `python repro.py` in the attached folder. It needs only the converter.",

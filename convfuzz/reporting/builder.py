@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from dataclasses import replace
 from pathlib import Path
 
 from convfuzz.errors import UsageError
 from convfuzz.reporting import words
-from convfuzz.reporting.model import CampaignReport, FindingReport, ListedFinding
+from convfuzz.reporting.model import CampaignReport, FileReach, FindingReport, ListedFinding
 from convfuzz.store.folders import read_reproducer
-from convfuzz.store.records import State, Summary
+from convfuzz.store.records import Reach, State, Summary
 from convfuzz.triage.finding import Finding
+from convfuzz.triage.ranking import rarity
 from convfuzz.triage.titles import described
 from convfuzz.verdicts.verdict import Reproducer
 
@@ -23,6 +25,7 @@ def finding_report(finding: Finding) -> FindingReport:
         "trigger": list(map(described, finding.trigger.when)),
         "lone_oracle": finding.lone,
         "regression": bool(finding.lost),
+        "rarity": rarity(finding),
     }
     return FindingReport.model_validate(vars(finding) | worded)
 
@@ -58,6 +61,8 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
         lone_oracle=progress.lone,
         disputes=progress.disputes,
         untriaged=progress.untriaged,
+        improved=progress.improved,
+        reach=[_reach(file, reach) for file, reach in summary.reach.items()],
         notes=list(summary.notes),
         versions=summary.versions,
         created=summary.created,
@@ -67,6 +72,15 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
         check=check,
         plan=plan,
     )
+
+
+def _reach(file: str, reach: Reach) -> FileReach:
+    reached = set(reach.reached)
+    runs = (
+        list(run) for hit, run in itertools.groupby(reach.lines, reached.__contains__) if not hit
+    )
+    missed = ", ".join(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs)
+    return FileReach(file=file, lines=len(reach.lines), reached=len(reached), missed=missed)
 
 
 def _why_idle(summary: Summary, op: str) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import textwrap
 
 import numpy as np
 import onnx
@@ -25,8 +26,21 @@ def evidence(finding: ListedFinding, reproducer: Reproducer | None = None) -> st
     lines = [*finding.detail.strip()[:2000].splitlines()[:_DETAIL_LINES], finding.seen_with]
     lines += [f"It was: {finding.changed_from}"] * bool(finding.changed_from)
     lines += ["Only one oracle could answer this case."] * finding.lone_oracle
-    parts.append("\n".join([*lines, words.replay_command(finding.path)]))
+    parts += [place_text(finding), "\n".join([*lines, words.replay_command(finding.path)])]
     return "\n\n".join(filter(None, parts))
+
+
+def place_text(finding: ListedFinding) -> str:
+    """The likeliest place with its source lines, and the next two."""
+    lines: list[str] = []
+    for at in finding.locations[:3]:
+        lines.append(
+            f"{'or' if lines else 'Look at'} {at.file}:{at.line}, in {at.function or 'the module'}"
+        )
+        source = textwrap.dedent("\n".join(at.source.values())).split("\n")
+        for number, text in zip(at.source, source, strict=False) if len(lines) == 1 else ():
+            lines.append(f"{'>' if number == at.line else ' '} {number:4}  {text}".rstrip())
+    return "\n".join(lines)
 
 
 def models_text(reproducer: Reproducer) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import math
 import pprint
+import re
 from pathlib import Path
 
 import onnx
@@ -22,6 +23,7 @@ from convfuzz_strategies.printing import model_text
 _SCRIPT = Path(__file__).with_name("repro_script.py")
 _X2PADDLE = Path(__file__).parents[1] / "targets" / "x2paddle_adapter.py"
 _EMPTY_SETTINGS = "SETTINGS: dict[str, Any] = {}"
+_FILE_NAME = re.compile(r"\w[\w.-]{0,99}")
 _IMPORT_SECONDS = 20
 _WHOLE_TEXT_BYTES = 20_000
 
@@ -32,6 +34,11 @@ def finding_files(finding: Finding, target: Target) -> dict[str, str]:
     text = onnx.printer.to_text(onnx.load_from_string(content)) if small else model_text(content)
     copied = [Path(tolerance.__file__), *[_X2PADDLE] * (target.implementation == "x2paddle")]
     return {
+        **{
+            f"generated/{name}": text
+            for name, text in finding.generated.items()
+            if _FILE_NAME.fullmatch(name)
+        },
         "model.txt": text + "\n",
         "report.md": bug_report(finding_report(finding), finding.reproducer),
         "repro.py": _script(finding, target),

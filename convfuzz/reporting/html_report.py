@@ -8,7 +8,7 @@ import jinja2
 
 from convfuzz.reporting import words
 from convfuzz.reporting.evidence import evidence
-from convfuzz.reporting.model import CampaignReport, cell_state
+from convfuzz.reporting.model import CampaignReport, by_op, cell_state
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts
 
@@ -35,5 +35,7 @@ def html_report(report: CampaignReport) -> str:
     # In this order, an op is linked to its first new finding.
     links = {op: f.id for f in reversed(report.new + report.findings) for op in f.affects}
     page = templates("convfuzz.reporting").get_template("report.html")
-    text = page.render(report=report, words=words, evidence=evidence, cells=cells, links=links)
+    text = page.render(
+        report=report, words=words, evidence=evidence, cells=cells, links=links, by_op=by_op
+    )
     return words.printable(text)

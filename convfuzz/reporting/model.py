@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import PurePath
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, InstanceOf, PlainSerializer
@@ -11,7 +12,7 @@ from pydantic import BaseModel, Field, InstanceOf, PlainSerializer
 from convfuzz.reporting import words
 from convfuzz.store.records import Checked, Plan, State
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Status
+from convfuzz.triage.finding import Location, Status
 from convfuzz.verdicts.verdict import Counts, Kind, Test
 
 Outcomes = Annotated[Counts, PlainSerializer(Counts.as_json, dict[str, int])]
@@ -57,6 +58,10 @@ class ListedFinding(BaseModel):
     )
     changed_from: str = Field(description="The title of the fault that its case showed before.")
     regression: bool = Field(description="Whether the baseline remembers its case as passing.")
+    locations: list[Location] = Field(
+        description="Places in the target's code, the likeliest first."
+    )
+    rarity: int = Field(description="How many things it needs that exporters seldom write.")
     first_seen: str
     last_seen: str
 
@@ -75,6 +80,11 @@ class ListedFinding(BaseModel):
         return [*(mark for mark, true in marks.items() if true), *often]
 
     @property
+    def place(self) -> str:
+        places = (f"{PurePath(at.file).name}:{at.line} in {at.function}" for at in self.locations)
+        return next(places, "").removesuffix(" in ")
+
+    @property
     def heading(self) -> str:
         return self.title + "".join(f" ({mark})" for mark in self.marks)
 
@@ -85,9 +95,31 @@ class ListedFinding(BaseModel):
         return f"Seen with {'; '.join(filter(None, parts))}."
 
 
+def ranked(findings: Iterable[ListedFinding]) -> list[ListedFinding]:
+    """By what they would cost a user: silent before loud, and usual settings before rare ones."""
+    return sorted(findings, key=lambda f: (not f.kind.silent, f.rarity, f.kind.rank, f.op, f.place))
+
+
+def by_op(findings: Iterable[ListedFinding]) -> dict[str, list[ListedFinding]]:
+    """The op with the worst finding first. Within an op, those of one place are together."""
+    groups: dict[str, dict[str, list[ListedFinding]]] = {}
+    for finding in ranked(findings):
+        function = finding.locations[0].function if finding.locations else ""
+        groups.setdefault(finding.op, {}).setdefault(function, []).append(finding)
+    return {op: [f for some in places.values() for f in some] for op, places in groups.items()}
+
+
+class FileReach(BaseModel):
+    file: str
+    lines: int = Field(description="Those that a call can run.")
+    reached: int
+    missed: str = Field(description="The lines that no traced case reached, such as 3-5, 9.")
+
+
 class FindingReport(ListedFinding):
     trigger: list[Mapping[str, list[str]]] = Field(description="A case must meet one of these.")
     trace: str
+    generated: Mapping[str, str] = Field(description="What the target made of it, by file name.")
     oracles: Mapping[str, str]
     versions: Versions
 
@@ -113,6 +145,8 @@ class CampaignReport(BaseModel):
     lone_oracle: int
     disputes: int
     untriaged: int
+    improved: Mapping[str, int] = Field(description="By op, sampled cases that --against fails.")
+    reach: list[FileReach]
     notes: list[str]
     versions: Versions
     created: str
@@ -134,7 +168,7 @@ class CampaignReport(BaseModel):
     def sections(self) -> dict[Status, list[ListedFinding]]:
         """What changed comes first."""
         return {
-            status: [finding for finding in self.findings + self.fixed if finding.status == status]
+            status: ranked(f for f in self.findings + self.fixed if f.status == status)
             for status in (Status.NEW, Status.FIXED, Status.KNOWN)
         }
 
@@ -144,6 +178,9 @@ class CampaignReport(BaseModel):
         if self.untriaged:
             cases = words.counted(self.untriaged, "more failing case")
             lines += [f"Time ran out before {cases} could be shrunk; a longer run may find more."]
+        if self.improved:
+            ops = ", ".join(f"{op} ({count})" for op, count in sorted(self.improved.items()))
+            lines += [f"In a sample, these pass cases that the older converter does not: {ops}."]
         if self.disputes:
             kinds = words.counted(self.disputes, "kind")
             lines += [f"The oracles disagreed on {kinds} of case, kept in the folder disputes/."]

@@ -14,13 +14,15 @@ from rich.text import Text
 
 from convfuzz.reporting import words
 from convfuzz.reporting.evidence import evidence
-from convfuzz.reporting.model import CampaignReport, ListedFinding
+from convfuzz.reporting.model import CampaignReport, ListedFinding, by_op
 from convfuzz.store.records import Progress, State
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer
 from convfuzz_strategies.schemas import versions
 
 _PLAIN_EVERY = 15
+_IN_FULL = 3
+_KNOWN_LISTED = 20
 _ROWS_BY_VERSION = 12
 """With more ops than this, each gets one row."""
 
@@ -93,11 +95,17 @@ def show_campaign(report: CampaignReport) -> None:
         say(f"{check.outcome}: {check.message}", "" if check.outcome == Outcome.PASS else "red")
     elif report.opsets:
         console().print(_table(report), soft_wrap=False)
-    for finding in report.new:
+    for finding in report.new[:_IN_FULL]:
         say()
         show_finding(finding)
     say()
-    for finding in report.sections[Status.KNOWN] + report.fixed:
+    for findings in by_op(report.new[_IN_FULL:]).values():
+        for finding in findings:
+            say(finding_line(finding), "red")
+    if len(report.new) > _IN_FULL:
+        say("`convfuzz replay ID` shows one in full, and `convfuzz report` all of them.\n")
+    known = report.sections[Status.KNOWN]
+    for finding in (known if len(known) <= _KNOWN_LISTED else []) + report.fixed:
         say(finding_line(finding), "dim")
     for op, reason in report.not_tested.items() if report.state != State.FAILED else ():
         say(f"{op} decided nothing: {reason}", "yellow")
@@ -135,7 +143,8 @@ def _table(report: CampaignReport) -> Table:
 
 
 def finding_line(finding: ListedFinding) -> str:
-    return f"{finding.status:5}  {finding.id}  {finding.heading}"
+    place = f"  ({finding.place})" if finding.place else ""
+    return f"{finding.status:5}  {finding.id}  {finding.heading}{place}"
 
 
 def show_finding(finding: ListedFinding, reproducer: Reproducer | None = None) -> None:

@@ -68,6 +68,12 @@ MIGRATIONS = (
         """CREATE TABLE passes (
             campaign TEXT NOT NULL REFERENCES campaigns, op TEXT NOT NULL, near TEXT NOT NULL,
             record TEXT NOT NULL, PRIMARY KEY (campaign, op, near, record)) WITHOUT ROWID""",
+        """CREATE TABLE reach (
+            campaign TEXT NOT NULL, file TEXT NOT NULL, record TEXT NOT NULL,
+            PRIMARY KEY (campaign, file))""",
+        """CREATE TABLE corpus (
+            target TEXT NOT NULL, mode TEXT NOT NULL, op TEXT NOT NULL, answers TEXT NOT NULL,
+            PRIMARY KEY (target, mode, op))""",
     ),
 )
 

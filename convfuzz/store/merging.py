@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from convfuzz.errors import UsageError
-from convfuzz.store import codec, folders, shards
+from convfuzz.store import codec, folders, reach, shards
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Finding, Status
@@ -51,6 +51,7 @@ def merge(store: Store, sources: Sequence[Store]) -> Merged:
         for source in sources:
             _copy_disputes(store, source, merged.warnings)
             _copy_passes(store, source, same)
+            reach.copy(store, source)
         merged.copied = len({summary.id for summary in fresh})
         wholes = _join_shards(store, {shards.whole(summary.plan) for summary in offered})
     names = (wholes.get(summary.id, summary.id) for summary in offered)
@@ -209,7 +210,8 @@ def _join_shards(store: Store, wanted: set[str]) -> dict[str, str]:
         for name in names:
             store.rows(_SHARE_PASSES, joined.id, name)
         present = store.rows("SELECT 1 FROM campaigns WHERE id = ?", joined.id)
-        if not present or store.summary(joined.id) != joined:
+        if not present or replace(store.summary(joined.id), reach={}) != joined:
+            reach.join(store, names, joined.id)
             _put_campaign(store, joined, seen)
             for name, finding in seen.items():
                 store.rows(_SET_STATUS_UNLESS_SEEN_LATER, finding.status, name, joined.created)

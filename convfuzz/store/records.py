@@ -40,6 +40,8 @@ class Plan:
     model: str | None = None
     """The file, or the first, if the campaign checks a model or scans tests."""
     scanned: tuple[str, ...] = ()
+    against: Target | None = None
+    """An older converter. What fails on it in the same way is known."""
     sources: tuple[str, ...] = ()
     """The models of `--from`."""
     input_flags: tuple[str, ...] = ()
@@ -65,6 +67,16 @@ class Passed:
     case: Reproducer
     near: str = ""
     """The id of the finding that it lies near. Without one, it shows that the op is supported."""
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Of one file of a target, the lines that a call can run, and those that a traced case did."""
+
+    lines: tuple[int, ...]
+    imported: tuple[int, ...]
+    """Those that run when it is imported."""
+    reached: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -99,6 +111,8 @@ class Progress:
     disputes: int = 0
     untriaged: int = 0
     """Failing cases unlike every finding's trigger, for which no time was left."""
+    improved: Mapping[str, int] = field(default_factory=dict)
+    """By op, the sampled cases that pass, and that the older converter fails or refuses."""
     unreported: int = 0
     """Failing cases that no finding stands for. There are none once a campaign has ended well."""
     own_faults: int = 0
@@ -126,6 +140,8 @@ class Summary:
     """New and known, the silent ones first."""
     fixed: tuple[Finding, ...] = ()
     versions: Mapping[str, Mapping[str, str]] = field(default_factory=dict)
+    reach: Mapping[str, Reach] = field(default_factory=dict)
+    """By file."""
     notes: tuple[str, ...] = ()
     """Warnings, and the reason why a campaign failed."""
 

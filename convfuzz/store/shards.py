@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import collections
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -70,7 +71,12 @@ def _order(finding: Finding) -> tuple[int, str, str, str]:
 
 
 def _packages(versions: Mapping[str, Mapping[str, str]]) -> set[tuple[str, str]]:
-    return {item for names in versions.values() for item in names.items() if item[0] != "folder"}
+    return {
+        item
+        for names in versions.values()
+        for item in names.items()
+        if item[0] not in ("folder", "path")
+    }
 
 
 def _progress(parts: Sequence[Progress], findings: int) -> Progress:
@@ -91,6 +97,7 @@ def _progress(parts: Sequence[Progress], findings: int) -> Progress:
         lone=sum(part.lone for part in parts),
         disputes=max(part.disputes for part in parts),
         untriaged=sum(part.untriaged for part in parts),
+        improved=sum((collections.Counter(p.improved) for p in parts), collections.Counter()),
         unreported=sum(part.unreported for part in parts),
         own_faults=sum(part.own_faults for part in parts),
         timeline=tuple(timeline),

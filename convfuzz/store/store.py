@@ -17,7 +17,7 @@ from typing import Any, Self
 from convfuzz.errors import UsageError
 from convfuzz.store import codec, database, folders
 from convfuzz.store.case_text import CaseText
-from convfuzz.store.records import Dispute, Passed, Plan, Progress, State, Summary
+from convfuzz.store.records import Dispute, Passed, Plan, Progress, Reach, State, Summary
 from convfuzz.triage.finding import Finding, Status
 
 
@@ -185,6 +185,9 @@ class Store:
             ORDER BY rank, op, title, id""",
             campaign,
         )
+        reach = self.rows(
+            "SELECT file, record FROM reach WHERE campaign = ? ORDER BY file", campaign
+        )
         findings = [replace(self.finding_of(r), returned=bool(r["returned"])) for r in seen]
         return Summary(
             id=campaign,
@@ -195,6 +198,7 @@ class Store:
             findings=tuple(f for f in findings if f.status != Status.FIXED),
             fixed=tuple(f for f in findings if f.status == Status.FIXED),
             versions=json.loads(row["versions"]),
+            reach={file: codec.decoded(Reach, record) for file, record in reach},
             notes=tuple(json.loads(row["notes"])),
         )
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import importlib.metadata
 import os
 import platform
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,10 @@ import onnx
 import onnx.parser
 
 from convfuzz.sandbox import wire
+from convfuzz.targets import tracing
 
 _ADAPTERS = {"builtin": "builtin", "x2paddle": "x2paddle_adapter"}
+_CODE = {"builtin": "convfuzz", "x2paddle": "x2paddle"}
 _WARM_UP = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
 _PACKAGES = ("onnx", "numpy", "paddlepaddle", "x2paddle")
 
@@ -32,7 +35,10 @@ class ResultChanged(Exception):
 
 
 class Service:
-    def __init__(self, name: str | Callable[..., Any], mode: str = "eager") -> None:
+    def __init__(
+        self, name: str | Callable[..., Any], mode: str = "eager", packages: Sequence[str] = ()
+    ) -> None:
+        self._tracer = tracing.Tracer(packages)
         self._found = {"python": platform.python_version()}
         if not isinstance(name, str):
             self._prepare: Any = name
@@ -40,6 +46,7 @@ class Service:
         if name in _ADAPTERS:
             adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
             self._prepare = getattr(adapter, f"prepare_{mode}")
+            self._found |= tracing.provenance(str(sys.modules[_CODE[name]].__file__))
             # Whatever loads on first use is loaded once, here, and not again by every runner.
             self._prepare(onnx.parser.parse_model(_WARM_UP))({"x": np.ones(1, np.float32)})
             return
@@ -49,11 +56,41 @@ class Service:
         if file := getattr(sys.modules[module.partition(".")[0]], "__file__", None):
             # For repro.py, which may be run from any folder.
             self._found["folder"] = str(Path(file).parents[Path(file).stem == "__init__"])
+            self._found |= tracing.provenance(file)
         if not callable(self._prepare):
             raise TypeError(f"{name} is not callable")
 
-    def run(self, model: bytes, calls: list[dict[str, wire.Packed]]) -> list[list[wire.Packed]]:
+    def run(
+        self, model: bytes, calls: list[dict[str, wire.Packed]], traced: bool = False
+    ) -> list[list[wire.Packed]]:
         """Prepare the model once, and give the results of each call."""
+        with self._tracer.tracing() if traced else contextlib.nullcontext():
+            return self._results(model, calls)
+
+    def lines(self) -> tuple[list[tracing.Line], list[tracing.Line]]:
+        """Those of the latest traced run, and the frames of its error. They are given once."""
+        found = list(self._tracer.lines), self._tracer.frames
+        self._tracer.lines, self._tracer.frames = set(), []
+        return found
+
+    def functions_at(self, lines: list[tracing.Line]) -> list[str]:
+        return [tracing.function_at(*line) for line in lines]
+
+    source_around, statements = (
+        staticmethod(tracing.source_around),
+        staticmethod(tracing.statements),
+    )
+
+    def generated(self, model: bytes) -> dict[str, str]:
+        """What the target makes of a model, by file name, if it has the hook."""
+        hook: Any = getattr(self._prepare, "generated", lambda model: {})
+        return {
+            str(name): str(text) for name, text in hook(onnx.ModelProto.FromString(model)).items()
+        }
+
+    def _results(
+        self, model: bytes, calls: list[dict[str, wire.Packed]]
+    ) -> list[list[wire.Packed]]:
         prepared = self._prepare(onnx.ModelProto.FromString(model))
         replies: list[list[wire.Packed]] = []
         held: list[tuple[int, Any, wire.Packed]] = []

@@ -25,6 +25,12 @@ class Target:
     """Relative errors by dtype, in place of the usual ones."""
     source: str | None = None
     """What a name from the settings stands for."""
+    packages: tuple[str, ...] = ()
+    """Those whose lines are traced: by default all but the libraries, and with "none" none."""
+
+    @property
+    def traces(self) -> bool:
+        return self.packages != ("none",)
 
     @property
     def implementation(self) -> str:

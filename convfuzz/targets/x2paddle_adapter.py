@@ -102,7 +102,14 @@ def gradients(
     return found | _weight_gradients(model, layer, [name for name in names if name not in feeds])
 
 
-prepare_eager.gradients = gradients  # type: ignore[attr-defined]
+def generated(model: onnx.ModelProto) -> dict[str, str]:
+    with contextlib.suppress(Exception):  # The code is written before it can fail.
+        _layer(model)
+    code = Path(_reused_folder().name, "x2paddle_code.py")
+    return {code.name: code.read_text(encoding="utf-8")} if code.exists() else {}
+
+
+vars(prepare_eager).update(gradients=gradients, generated=generated)
 
 
 def _gradient(tensor: Any) -> np.ndarray:
@@ -155,6 +162,9 @@ def prepare_export(model: onnx.ModelProto) -> Run:
             return _arrays(predictor.run(_tensors(feeds, predictor.get_input_names())))
 
     return run
+
+
+vars(prepare_export).update(generated=generated)
 
 
 @contextlib.contextmanager

@@ -7,12 +7,12 @@ made the fault visible there, such as a rank or a sign, and the same fault shows
 from __future__ import annotations
 
 import difflib
-import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from convfuzz.triage.conditions import Condition, Conditions, overlap
 from convfuzz.triage.finding import Finding, Trigger
+from convfuzz.triage.locating import Place
 from convfuzz.verdicts.verdict import Difference, Kind
 from convfuzz_strategies.predicates import Predicate, Role, Trait, Traits, Value
 from convfuzz_strategies.traits import VERSION, is_setting, role_of
@@ -36,6 +36,7 @@ class Evidence:
     difference: Difference | None = None
     echoes: Sequence[Traits] = ()
     """The other failing cases for which the target gave what it gave for the shrunk one."""
+    place: Place = field(default_factory=Place)
 
     @property
     def conditions(self) -> Conditions:
@@ -53,12 +54,9 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     ours, theirs = evidence.conditions, known.trigger.when[0]
     symptom = known.trigger.symptom
     one_crash_site = symptom.kind == Kind.CRASH and " in " in symptom.signature
-    if one_crash_site or _asks_for_less(ours, theirs):
+    if one_crash_site or _asks_for_less(ours, theirs) or _takes_one_path(evidence.place, known):
         return ours
     if evidence.difference and known.difference:
-        first, second = evidence.difference.numbers, known.difference.numbers
-        if first and second and (_one_bound(first, second) or _are_rounded(first, second)):
-            return ours
         sources = _dtype_sources(evidence.difference, evidence.failing[0])
         if sources & _dtype_sources(known.difference, known.traits):
             return ours
@@ -105,16 +103,13 @@ def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:
     return shared and bool(ours.keys() - {VERSION})
 
 
-def _one_bound(ours: tuple[float, float], theirs: tuple[float, float]) -> bool:
-    """Whether two results were cut off at the same number, and not at a small one."""
-    bound = ours[0]
-    cut_off = bound == theirs[0] and 10 < abs(bound) < math.inf
-    return cut_off and all(right / bound > 1 for right in (ours[1], theirs[1]))
-
-
-def _are_rounded(*results: tuple[float, float]) -> bool:
-    """Whether they are right to float32's precision, as results computed in that type are."""
-    return all(math.isclose(actual, expected, rel_tol=2**-22) for actual, expected in results)
+def _takes_one_path(ours: Place, known: Finding) -> bool:
+    """Whether neither failure needs a line of the converter that the other does without."""
+    if not ours.locations or not known.locations or not {*ours.run} & {*known.lines}:
+        return False
+    if ours.telling and known.telling_lines:
+        return {*ours.telling} <= {*known.lines} or {*known.telling_lines} <= {*ours.run}
+    return {*ours.telling} <= {*known.lines} and {*known.telling_lines} <= {*ours.run}
 
 
 def _dtype_sources(difference: Difference, traits: Mapping[Trait, Value]) -> set[Trait]:

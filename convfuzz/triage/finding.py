@@ -28,6 +28,7 @@ UNRELIABLE = Predicate.IS.of("the failure", "unreliable")
 
 NO_REPRODUCER = Reproducer(b"", [], [])
 
+_NOT_IN_AN_ENTRY = ("oracles", "locations", "lines", "telling_lines", "generated")
 _OF_THE_LATEST_RUN = ("status", "versions", "source", "python", "timeout")
 _UNCHECKED = pydantic.GetPydanticSchema(lambda *_: core_schema.any_schema())
 _UNSTORED = pydantic.Field(exclude=True)
@@ -79,6 +80,17 @@ class Excuse:
 
 
 @dataclass(frozen=True)
+class Location:
+    """A place in the target's code."""
+
+    file: str
+    line: int
+    function: str
+    source: Mapping[int, str] = field(default_factory=dict)
+    """The lines around it, by number."""
+
+
+@dataclass(frozen=True)
 class Finding:
     id: str
     title: str
@@ -109,6 +121,13 @@ class Finding:
     """How the reproducer failed before, if it was stored or accepted with another fault."""
     lost: tuple[str, ...] = ()
     """The digests of the cases that the baseline remembers as passing, and that it breaks."""
+    locations: tuple[Location, ...] = ()
+    """The likeliest first."""
+    lines: tuple[str, ...] = ()
+    telling_lines: tuple[str, ...] = ()
+    """Near those places, the lines that all its cases run; and those that no passing case runs."""
+    generated: Mapping[str, str] = field(default_factory=dict)
+    """What the target made of the reproducer, by file name."""
     trace: str = ""
     oracles: Mapping[str, str] = field(default_factory=dict)
     lone: bool = False
@@ -209,8 +228,8 @@ class Finding:
         ):
             variants = {digest_of(case): case for case in (*stored.variants, *self.variants)}
             joined = self.joined(replace(stored, reproducer=NO_REPRODUCER, variants=()))
-            oracles = self.oracles or stored.oracles
-            return replace(joined, variants=tuple(variants.values()), oracles=oracles)
+            kept = {name: getattr(self, name) or getattr(stored, name) for name in _NOT_IN_AN_ENTRY}
+            return replace(joined, variants=tuple(variants.values()), **kept)
         ours = {name: getattr(self, name) for name in _OF_THE_LATEST_RUN}
         return replace(stored.joined(self), **ours)
 

@@ -10,17 +10,15 @@ from convfuzz.triage.describing import unshrunk
 from convfuzz.triage.finding import ANY_OP, Finding, Status, hashed
 from convfuzz.triage.profiles import bare_profile, digest_of, profile_of
 from convfuzz.triage.titles import title
-from convfuzz.verdicts.differences import difference
+from convfuzz.verdicts.differences import same_results
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.reproducers import stored_case
-from convfuzz.verdicts.tolerance import TOLERANCES, Tolerance
-from convfuzz.verdicts.verdict import Arrays, Kind, Outcome, Reproducer, Symptom, Test, Verdict
+from convfuzz.verdicts.verdict import Kind, Outcome, Reproducer, Symptom, Test, Verdict
 
 _SURE = 7.0
 """An unreliable fault is fixed once it would have shown in all but one of e**_SURE replays."""
 _MOST_SECONDS = 60.0
-_SAME_RESULTS = Tolerance("scale", {name: max(e, 1e-3) for name, e in TOLERANCES.items()})
 
 
 @dataclass(frozen=True)
@@ -33,11 +31,6 @@ class Replayed:
     """Whether the replay has shown that what is stored of the finding no longer holds."""
     changed: bool = False
     """Whether it fails, but not as it did."""
-
-
-def same_results(first: Arrays | None, second: Arrays | None) -> bool:
-    """Up to what another processor might round otherwise."""
-    return first is not None and second is not None and not difference(first, second, _SAME_RESULTS)
 
 
 def replayed(judge: Judge, finding: Finding) -> Replayed:

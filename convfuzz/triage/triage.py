@@ -12,11 +12,11 @@ from convfuzz.triage.conditions import Conditions
 from convfuzz.triage.contrast import Neighbours, neighbours, separating
 from convfuzz.triage.finding import ANY_OP, Finding, Trigger, finding_id
 from convfuzz.triage.knowledge import Knowledge, Lookup, explanation
+from convfuzz.triage.locating import Place, located
 from convfuzz.triage.probing import probes
 from convfuzz.triage.profiles import Sample, is_graph, profile_of, profiles_of, sample_of
-from convfuzz.triage.replaying import same_results
 from convfuzz.triage.shrinking import Shrinker, fingerprint
-from convfuzz.verdicts.differences import difference
+from convfuzz.verdicts.differences import difference, same_results
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Test, Verdict
@@ -120,7 +120,8 @@ class Triage:
         return self._verdicts[key]
 
     def _fails(self, case: Case) -> bool:
-        return self._verdict(case).symptom == self._symptom
+        verdict = self._verdict(case)
+        return verdict.symptom == self._symptom and not verdict.inherited
 
     def _lookup(self, lookup: Lookup, case: Case, symptom: Symptom | None = None) -> Finding | None:
         profiles = profiles_of(self._bench.judge.oracles, case)
@@ -178,7 +179,14 @@ class Triage:
         for slot in reduction.slots(case):
             builder = self._bench.builder_for(case.answers[f"{slot}op"])
             lone = builder and rebuilt(builder, reduction.lone_answers(case, slot))
-            if builder and lone and (symptom := self._verdict(lone).symptom):
+            verdict = self._verdict(lone) if lone else None
+            if (
+                builder
+                and lone
+                and verdict
+                and (symptom := verdict.symptom)
+                and not verdict.inherited
+            ):
                 if not (excuse := self._lookup(self._bench.excusing, lone, symptom)):
                     self._symptom = symptom
                     return builder, lone
@@ -190,7 +198,7 @@ class Triage:
     def _telling(self, case: Case) -> bool | None:
         """Whether a neighbour fails in the same way; None if it cannot say."""
         verdict = self._verdict(case)
-        if verdict.symptom == self._symptom:
+        if self._fails(case):
             return True
         nothing = verdict.expected and not any(array.size for array in verdict.expected)
         if nothing and self._symptom.kind in (Kind.VALUE, Kind.GRADIENT):
@@ -221,10 +229,14 @@ class Triage:
         general = conditions.keys() in ({NAMING}, {NAMES_COLLIDE})
         scope = ANY_OP if general else profile_of(case).scope
         trigger = Trigger(scope, self._bench.test, self._symptom, (conditions,))
-        result = self._duplicate(builder, near, trigger) or Triaged(self._confirmed(case, trigger))
+        place = self._place(near)
+        duplicate = self._duplicate(builder, near, trigger, place)
+        result = duplicate or Triaged(self._confirmed(case, trigger, place))
         return self._with_samples(result, builder, near, conditions)
 
-    def _duplicate(self, builder: Builder, near: Neighbours, trigger: Trigger) -> Triaged | None:
+    def _duplicate(
+        self, builder: Builder, near: Neighbours, trigger: Trigger, place: Place
+    ) -> Triaged | None:
         case, found = near.failing[0], self._bench.found.findings
         evidence = dedup.Evidence(
             trigger,
@@ -235,6 +247,7 @@ class Triage:
             [profile_of(other).traits for other in near.passing if self._imitates(case, other)],
             self._verdict(case).difference,
             [profile_of(other).traits for other in near.failing[1:] if self._echoes(case, other)],
+            place,
         )
         for finding in found:
             if (wider := dedup.widening(evidence, finding)) is not None:
@@ -260,7 +273,7 @@ class Triage:
         trigger = describing.of_graph(
             bench.judge.target, bench.test, case, self._verdict(case)
         ).trigger
-        result = Triaged(self._confirmed(case, trigger))
+        result = Triaged(self._confirmed(case, trigger, self._place(Neighbours([case]))))
         return self._with_samples(result, builder, Neighbours([case]), trigger.when[0])
 
     def _of_any_op(self, builder: Builder, case: Case) -> Triaged | None:
@@ -281,13 +294,21 @@ class Triage:
             explains = conditions or not self._conditions(near) or not self._symptom.kind.silent
             if explains and trigger.holds(profile_of(case).traits):
                 name = finding_id(self._bench.judge.target, trigger, profile_of(control).traits)
-                result = Triaged(replace(self._confirmed(case, trigger), id=name))
+                result = Triaged(
+                    replace(self._confirmed(case, trigger, self._place(near)), id=name)
+                )
                 self._keep(result, [*near.failing, *near.passing], drawn=False)
                 result.failing = [replace(sample, subject="") for sample in result.failing]
                 return self._with_samples(result, builder, Neighbours([case]), conditions)
         return None
 
-    def _confirmed(self, case: Case, trigger: Trigger) -> Finding:
+    def _place(self, near: Neighbours) -> Place:
+        failing, passing = (
+            [(c, self._verdict(c)) for c in cases] for cases in (near.failing, near.passing)
+        )
+        return located(self._bench.judge, failing, passing, self._bench.builder_for)
+
+    def _confirmed(self, case: Case, trigger: Trigger, place: Place) -> Finding:
         """Replay the case in a fresh process, with the full time limit."""
         judge, verdicts = self._bench.judge, [self._verdict(case)]
         judge.refresh()
@@ -296,7 +317,15 @@ class Triage:
             if verdicts[-1].symptom != self._symptom:
                 raise Unrepeatable
         steady = all(same_results(verdict.actual, verdicts[1].actual) for verdict in verdicts)
-        return replace(describing.found(judge.target, case, verdicts[1], trigger), steady=steady)
+        ends = self._symptom.kind not in (Kind.CRASH, Kind.TIMEOUT)
+        return replace(
+            describing.found(judge.target, case, verdicts[1], trigger),
+            steady=steady,
+            locations=place.locations,
+            lines=place.run,
+            telling_lines=place.telling,
+            generated=(ends and judge.about("generated", verdicts[1].model)) or {},
+        )
 
     def _with_samples(
         self, result: Triaged, builder: Builder, near: Neighbours, when: Conditions

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz.verdicts.tolerance import Tolerance, distance, doubles, scale
-from convfuzz.verdicts.verdict import Difference, Kind
+from convfuzz.verdicts.tolerance import TOLERANCES, Tolerance, distance, doubles, scale
+from convfuzz.verdicts.verdict import Arrays, Difference, Kind
 
 POINTWISE = Tolerance()
 
@@ -60,3 +60,11 @@ def relative_error(actual: Sequence[np.ndarray], expected: Sequence[np.ndarray])
         for got, want in zip(actual, expected, strict=True)
     )
     return max(errors, default=0.0)
+
+
+_SAME_RESULTS = Tolerance("scale", {name: max(e, 1e-3) for name, e in TOLERANCES.items()})
+
+
+def same_results(first: Arrays | None, second: Arrays | None) -> bool:
+    """Up to what another processor might round otherwise."""
+    return first is not None and second is not None and not difference(first, second, _SAME_RESULTS)

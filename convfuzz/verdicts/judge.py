@@ -9,7 +9,7 @@ import importlib.metadata
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from convfuzz.sandbox.confirming import ConfirmingSandbox
 from convfuzz.sandbox.process import CALLS_PER_RUNNER, MEMORY, CallError, Sandbox
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
+from convfuzz.targets.tracing import Line
 from convfuzz.verdicts import calls
 from convfuzz.verdicts.consensus import Poll, broken_rule
 from convfuzz.verdicts.differences import difference
@@ -49,14 +50,21 @@ class Judge:
     """Owns one sandbox for the target and one for the oracles."""
 
     def __init__(
-        self, target: Target, memory: int = MEMORY, sandbox: Sandbox | None = None
+        self,
+        target: Target,
+        memory: int = MEMORY,
+        sandbox: Sandbox | None = None,
+        oracles: Oracles | None = None,
     ) -> None:
         self.target = target
-        arguments = target.implementation, str(target.mode)
+        arguments = target.implementation, str(target.mode), target.packages
         self.sandbox = sandbox or ConfirmingSandbox(
             "convfuzz.targets.service", arguments, interpreter_for(target), memory
         )
-        self.oracles = Oracles(target.timeout, memory)
+        self.oracles = oracles or Oracles(target.timeout, memory)
+        self.older: Judge | None = None
+        """That of the converter which the target is compared against."""
+        self.traces, self._tracing = target.traces, False
         self.history = collections.deque[tuple[bytes, Sequence[Feeds]]](maxlen=CALLS_PER_RUNNER)
         """The models that the target's process has run, each with the inputs of its calls."""
         self._slowest: float | None = None
@@ -84,6 +92,8 @@ class Judge:
                 raise BrokenError(f"cannot load {name}: {error}") from None
 
     def close(self) -> None:
+        if self.older:
+            self.older.sandbox.close()
         self.sandbox.close()
         self.oracles.sandbox.close()
 
@@ -101,6 +111,7 @@ class Judge:
     def versions(self) -> dict[str, dict[str, str]]:
         """The versions of what the target and the oracles run on."""
         sandboxes = {"target": self.sandbox, "oracles": self.oracles.sandbox}
+        sandboxes |= {"against": self.older.sandbox} if self.older else {}
         found = {name: box.call("versions", timeout=60) for name, box in sandboxes.items()}
         found["fuzzer"] = {n: importlib.metadata.version(n) for n in ("convfuzz", "hypothesis")}
         return {name: item for name, item in found.items() if not isinstance(item, CallError)}
@@ -116,7 +127,9 @@ class Judge:
         """The target's results for each call of one prepared model."""
         packed = [{name: wire.packed(array) for name, array in feeds.items()} for feeds in inputs]
         started = time.monotonic()
-        reply = self.sandbox.call("run", model, packed, timeout=timeout or self.target.timeout)
+        reply = self.sandbox.call(
+            "run", model, packed, self._tracing, timeout=timeout or self.target.timeout
+        )
         if not isinstance(reply, CallError) or reply.how != "timeout":
             self._slowest = max(self._slowest or 0, time.monotonic() - started)
         if isinstance(reply, CallError) and reply.how in ("died", "timeout"):
@@ -126,6 +139,30 @@ class Judge:
         if isinstance(reply, CallError):
             return reply
         return [[wire.unpacked(item) for item in results] for results in reply]
+
+    def compare_against(self, older: Target | None) -> None:
+        if older and self.older is None:
+            self.older = Judge(older, oracles=self.oracles)
+            self.older.wait_until_ready()
+
+    @contextlib.contextmanager
+    def tracing(self, wanted: bool = True) -> Iterator[None]:
+        """Within this, each run leaves the target's lines for `lines_run`."""
+        self._tracing = wanted and self.traces
+        try:
+            yield
+        finally:
+            self._tracing = False
+
+    def lines_run(self) -> tuple[set[Line], list[Line]]:
+        """Those of the latest traced run, and the target's frames if it raised."""
+        lines, frames = self.about("lines") or ([], [])
+        return set(lines), frames
+
+    def about(self, method: str, *arguments: object) -> Any:
+        """What the service tells of the target's code. None if it cannot."""
+        reply = Sandbox.call(self.sandbox, method, *arguments, timeout=self.target.timeout + 10)
+        return None if isinstance(reply, CallError) else reply
 
     @contextlib.contextmanager
     def after(self, earlier: Sequence[Case]) -> Iterator[None]:

@@ -33,7 +33,7 @@ class Kind(enum.StrEnum):
     TIMEOUT = "timeout"
     ERROR = "error"
     UNSUPPORTED = "unsupported"
-    """A fault only in a case that the baseline remembers as passing."""
+    """A fault only in a case that passed before: in the baseline, or on an older converter."""
 
     @property
     def silent(self) -> bool:
@@ -86,15 +86,6 @@ class Difference:
     """For results that the spec does not fix to one value, what is wrong with them."""
 
     @property
-    def numbers(self) -> tuple[float, float] | None:
-        """The element that is furthest off, if values differ."""
-        if not self.count:
-            return None
-        truths = {"False": 0.0, "True": 1.0}
-        actual, expected = (float(truths.get(x, x)) for x in (self.actual, self.expected))
-        return actual, expected
-
-    @property
     def message(self) -> str:
         subject = f"the gradient of {self.variable!r}" if self.variable else f"output {self.output}"
         if self.broken_rule:
@@ -133,6 +124,8 @@ class Verdict:
     """For wrong results, and for a dispute."""
     tolerance: Tolerance | None = None
     """What the results were held to, or would have been had the target given any."""
+    inherited: bool = False
+    """Whether the older converter of `--against` fails in just the same way."""
     earlier_calls: tuple[Call, ...] = ()
     """Those that passed, before the call that all the rest is about."""
 

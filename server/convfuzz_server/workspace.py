@@ -45,12 +45,13 @@ class Workspace:
             name: f"this field is not permitted{arguments.suggestion(name, ON_THE_WEB)}"
             for name in itertools.islice((name for name in given if name not in ON_THE_WEB), 5)
         }
-        if (name := given.get("target")) not in (None, *self.targets):
-            hint = arguments.suggestion(str(name), self.targets) or (
-                f"; choose from {', '.join(self.targets)}, or name it under [targets] in "
-                "convfuzz.toml and start the dashboard again"
-            )
-            refused["target"] = f"{name!r} is not a configured target{hint}"
+        for field in ("target", "against"):
+            if (name := given.get(field)) not in (None, *self.targets):
+                hint = arguments.suggestion(str(name), self.targets) or (
+                    f"; choose from {', '.join(self.targets)}, or name it under [targets] in "
+                    "convfuzz.toml and start the dashboard again"
+                )
+                refused[field] = f"{name!r} is not a configured target{hint}"
         allowed = {name: given.get(name) for name in ON_THE_WEB if name not in refused}
         return replace(self.settings, side=side).overridden(**allowed), refused
 

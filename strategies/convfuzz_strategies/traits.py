@@ -85,6 +85,7 @@ def node_traits(node: NodeView) -> Traits:
     arrays = node.arrays
     shape = arrays[0].shape if arrays else ()
     operands: dict[str, Tensor] = {}
+    traits.update((from_key(fact), YES) for fact in facts_of(node))
     for name, attribute in sorted(node.schema.attributes.items()):
         if (value := node.get(name)) is not None:
             traits.update(_setting(name, value, shape, attribute.default))
@@ -111,7 +112,6 @@ def node_traits(node: NodeView) -> Traits:
         named = [str(i) for i, name in enumerate(node.outputs) if name]
         traits[Trait("set of outputs")] = "+".join(named)
         traits[P.EXACT_COUNT.of("outputs")] = len(named)
-    traits.update((from_key(fact), YES) for fact in facts_of(node))
     data = [tensor for tensor in (*node.inputs, *node.extras) if tensor and not tensor.parameter]
     facts = {tensor.name: _value_facts(tensor.array) for tensor in data}
     traits.update(_general(node, data, facts))
@@ -279,8 +279,8 @@ def _list_traits(name: str, items: list[Any]) -> Pairs:
         half = len(items) // 2
         yield from _true(
             {
-                P.IS.of(name, "asymmetric"): name == "pads" and items[:half] != items[half:],
                 P.NEGATIVE_VALUE.of(name): any(item < 0 for item in items),
+                P.IS.of(name, "asymmetric"): name == "pads" and items[:half] != items[half:],
                 P.IS.of(name, "unsorted"): name in ("axes", "perm") and items != sorted(items),
                 P.PAST_1.of(name): any(item > 1 for item in items),
                 P.NON_ZERO.of(name): any(items),

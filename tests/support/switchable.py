@@ -14,7 +14,15 @@ _calls = itertools.count()
 
 @targets.planted
 def target(site):
-    on = Path(os.environ["SWITCHES"]).read_text().split()
+    return _fault(site, Path(os.environ["SWITCHES"]).read_text().split())
+
+
+@targets.planted
+def older(site):
+    return _fault(site, ["alpha", "dtype"])
+
+
+def _fault(site, on):
     if called := os.environ.get("CALLED"):
         Path(called).touch()
     if "declining" in on:

@@ -263,3 +263,13 @@ def wrong_relu_and_no_abs(model):
 @planted
 def wrong_pool_and_loop(site):
     return site.y + 1 if site.op in ("MaxPool", "Loop") else None
+
+
+@planted
+def wrong_when_long(site):
+    return site.y + 1 if max(site.y.shape, default=0) >= 300 else None
+
+
+@planted
+def wrong_at_7_by_11(site):
+    return site.y + 1 if site.op == "Relu" and site.y.shape[-2:] == (7, 11) else None

@@ -13,6 +13,7 @@ from fastapi import APIRouter, Depends, Query, Request, Response
 from convfuzz.campaign import arguments
 from convfuzz.campaign.options import Settings, typed_options
 from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS
+from convfuzz.reporting.evidence import place_text
 from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Lane
 from convfuzz.targets.target import Mode
@@ -116,6 +117,7 @@ def finding(show: Show, workspace: Here, store: Stored, id: str) -> Response:
     return show(
         "finding.html",
         finding=detail,
+        place=place_text(detail),
         expected_label=KINDS[detail.test].expected_label,
         drawing=detail.case and drawn(detail.case),
         command=shlex.join(["convfuzz", "replay", id, *workspace.settings.place_flags]),

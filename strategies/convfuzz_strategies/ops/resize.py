@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from convfuzz_strategies.node import NodeDraw
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.view import NodeView, Tensor
 
 _CROP = "tf_crop_and_resize"
 _MOST_ELEMENTS = 3000
@@ -57,7 +57,17 @@ def _scales(
     return scales
 
 
-@recipe("Upsample", rounding="sums", leaves_out=_LEFT_OUT)
+def _resized_axes(node: NodeView) -> Iterator[str]:
+    axes = [axis % max(node.x.ndim, 1) for axis in node.values("axes") or range(node.x.ndim)]
+    olds = [node.x.shape[axis] for axis in axes] if node.values("sizes") else [1] * len(axes)
+    news = node.values("sizes") or node.values("scales")
+    changed = {axis for axis, old, new in zip(axes, olds, news, strict=False) if old != new}
+    for axis, name in enumerate(("batch", "channel")[: node.x.ndim - 2]):
+        if axis in changed:
+            yield f"the {name} axis is resized"
+
+
+@recipe("Upsample", rounding="sums", leaves_out=_LEFT_OUT, facts=_resized_axes)
 def upsample(node: NodeDraw) -> None:
     x = _image(node, node.attr("mode", ["nearest", "linear"]))
     node.param("scales", _scales(node, x.shape, _changing(node, x.rank), _GROWING), "float32")
@@ -66,6 +76,7 @@ def upsample(node: NodeDraw) -> None:
 @recipe(
     "Resize",
     rounding="sums",
+    facts=_resized_axes,
     leaves_out={
         **_LEFT_OUT,
         "shrinking with nearest between pixels, in version 10": "that version names no rounding",

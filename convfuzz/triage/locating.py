@@ -1,0 +1,122 @@
+"""Finds a fault's place: lines that failing cases run, and passing ones and other ops do not."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from convfuzz.targets.tracing import Line
+from convfuzz.triage.finding import Location
+from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.verdict import Kind, Verdict
+from convfuzz_strategies.cases import Builder, drawn
+from convfuzz_strategies.graph import Case
+
+Judged = tuple[Case, Verdict]
+
+_OTHER_OPS = (
+    "Identity Relu Add Mul Transpose Reshape Concat Gather Slice MatMul Conv ReduceSum Cast "
+    "Softmax Where MaxPool Pad Squeeze Clip Sigmoid Equal Tile BatchNormalization ArgMax".split()
+)
+_MOST_FAILING, _MOST_PASSING, _PLACES = 5, 10, 5
+_BACKGROUNDS: weakref.WeakKeyDictionary[Judge, dict[str, set[Line]]] = weakref.WeakKeyDictionary()
+
+
+@dataclass(frozen=True)
+class Place:
+    locations: tuple[Location, ...] = ()
+    run: tuple[str, ...] = ()
+    """The lines of the likeliest functions that every failing case runs."""
+    telling: tuple[str, ...] = ()
+    """Those of them that no passing case runs."""
+
+
+def _lines(judge: Judge, judged: Judged) -> tuple[set[Line], list[Line]]:
+    case, verdict = judged
+    with judge.tracing():
+        judge.run_all(verdict.model, [call.feeds for call in (*case.earlier, case)])
+    return judge.lines_run()
+
+
+def _background(judge: Judge, builder_for: Callable[[str], Builder | None]) -> dict[str, set[Line]]:
+    """The lines that a few cases of each of some common ops run."""
+    if judge not in _BACKGROUNDS:
+        found = _BACKGROUNDS[judge] = collections.defaultdict(set)
+        for op in _OTHER_OPS:
+            builder = builder_for(op)
+            attempts = itertools.islice(drawn(builder, 0, 3), 3) if builder else ()
+            for case in filter(None, attempts):
+                if model := judge.oracles.typed(case.plain):
+                    with judge.tracing():
+                        judge.run(case.written(model), case.feeds, judge.patience)
+                    found[op] |= judge.lines_run()[0]
+    return _BACKGROUNDS[judge]
+
+
+def _spread(items: Sequence[Judged], count: int) -> list[Judged]:
+    return list(items[:: max(len(items) // count, 1)][:count])
+
+
+def located(
+    judge: Judge,
+    failing: Sequence[Judged],
+    passing: Sequence[Judged],
+    builder_for: Callable[[str], Builder | None],
+) -> Place:
+    """The first failing case is the reproducer."""
+    symptom = failing[0][1].symptom
+    if symptom is None or not judge.traces:
+        return Place()
+    if symptom.kind in (Kind.CRASH, Kind.TIMEOUT):
+        # Those leave no trace, so all that can be named is what is special to the op.
+        failing, passing = passing[:1], []
+    traces = [_lines(judge, judged) for judged in failing[:1]]
+    if not traces or not traces[0][0]:
+        return Place()
+    first, frames = traces[0]
+    ops = {node.op for node in failing[0][0].nodes}
+    others = [lines for op, lines in _background(judge, builder_for).items() if op not in ops]
+    shared = collections.Counter(line for lines in others for line in lines & first)
+    if not any(shared[frame] < 2 for frame in frames):
+        traces += [_lines(judge, judged) for judged in _spread(failing[1:], _MOST_FAILING - 1)]
+    else:
+        passing = passing[:3]
+    fails = collections.Counter(line for lines, _ in traces for line in lines & first)
+    passes = collections.Counter(
+        line
+        for judged in _spread(passing, _MOST_PASSING)
+        for line in _lines(judge, judged)[0] & first
+    )
+
+    def suspicion(line: Line) -> float:
+        ochiai = fails[line] / math.sqrt(len(traces) * (fails[line] + passes[line]))
+        raised = 1 + 2 / (1 + frames.index(line) / 4) if line in frames else 1
+        return ochiai * (fails[line] / len(traces)) ** 2 * raised / (1 + shared[line])
+
+    likely = sorted(first, key=lambda line: (-suspicion(line), line))[:300]
+    functions = collections.defaultdict(list)
+    for line, name in zip(likely, judge.about("functions_at", likely) or (), strict=False):
+        functions[line[0], name].append(line)
+
+    def weight(lines: list[Line]) -> tuple[float, int]:
+        """Of equally likely functions, that with more such lines."""
+        best = suspicion(lines[0])
+        return best, sum(suspicion(line) == best for line in lines)
+
+    best = sorted(functions.items(), key=lambda item: weight(item[1]), reverse=True)[:_PLACES]
+    locations = []
+    for (file, name), lines in best:
+        # A def line says less than what follows it, and a branch less than what it leads to.
+        line = max(line for line in lines if suspicion(line) == suspicion(lines[0]))
+        locations.append(Location(file, line[1], name, judge.about("source_around", *line) or {}))
+    run = [line for _, lines in best[:3] for line in lines if fails[line] == len(traces)]
+    telling = [line for line in run if passes and not passes[line] and shared[line] < 2]
+    return Place(tuple(locations), _keys(run), _keys(telling))
+
+
+def _keys(lines: Sequence[Line]) -> tuple[str, ...]:
+    return tuple(sorted(f"{file.rpartition('/')[2]}:{line}" for file, line in lines))
