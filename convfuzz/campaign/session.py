@@ -24,7 +24,7 @@ from convfuzz.triage.profiles import Sample, size_of
 from convfuzz.triage.replaying import Replayed
 from convfuzz.triage.triage import Triaged
 
-_MANY_FINDINGS = 10
+_MANY_FINDINGS = 3
 _FEWER_PROBES = 48
 
 
@@ -78,7 +78,7 @@ class Session:
             self._entries[scopes] = tuple(replace(slim(f), traits={}) for f in chosen)
         found = (*self.ledger.new(scopes), *self._stored.values())
         witnessed = self._evidence.witnessed(subject) if subject else frozenset()
-        many = len(self.ledger.findings) >= _MANY_FINDINGS and self.plan.seconds
+        many = len(self.ledger.findings) >= _MANY_FINDINGS * (1 if self.plan.seconds else 4)
         return Context(
             self.plan,
             found,

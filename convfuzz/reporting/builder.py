@@ -9,10 +9,11 @@ from pathlib import Path
 
 from convfuzz.errors import UsageError
 from convfuzz.reporting import words
-from convfuzz.reporting.model import CampaignReport, FileReach, FindingReport, ListedFinding
+from convfuzz.reporting.model import CampaignReport, Face, FileReach, FindingReport, ListedFinding
 from convfuzz.store.folders import read_reproducer
 from convfuzz.store.records import Reach, State, Summary
-from convfuzz.triage.finding import Finding
+from convfuzz.triage.faces import folded
+from convfuzz.triage.finding import Finding, Status
 from convfuzz.triage.ranking import rarity
 from convfuzz.triage.titles import described
 from convfuzz.verdicts.verdict import Reproducer
@@ -42,6 +43,7 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
     plan, progress, check = summary.plan, summary.progress, summary.progress.checked
     if check and not math.isfinite(check.error or 0):
         check = replace(check, error=None)
+    findings = list(map(_as_one, folded(summary.findings)))
     return CampaignReport(
         campaign=summary.id,
         target=plan.target.name,
@@ -50,7 +52,7 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
         models=progress.models,
         outcomes=progress.outcomes,
         ops={op: progress.of_op(op) for op in (*plan.names, *progress.cells)},
-        findings=list(map(finding_report, summary.findings)),
+        findings=findings,
         fixed=list(map(finding_report, summary.fixed)),
         state=summary.state,
         mode=plan.target.mode,
@@ -67,11 +69,20 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
         versions=summary.versions,
         created=summary.created,
         command=command,
-        conclusion=_conclusion(summary),
+        conclusion=_conclusion(
+            summary, sum(f.status == Status.NEW for f in findings), len(findings)
+        ),
         exit_status=summary.exit_status,
         check=check,
         plan=plan,
     )
+
+
+def _as_one(faces: list[Finding]) -> ListedFinding:
+    report = finding_report(faces[0])
+    report.also = [Face(id=face.id, title=face.title) for face in faces[1:]]
+    report.affects = sorted({op for face in faces for op in face.affects})
+    return report
 
 
 def _reach(file: str, reach: Reach) -> FileReach:
@@ -89,15 +100,15 @@ def _why_idle(summary: Summary, op: str) -> str:
     return f"{state}: {reason}" if counts.total else reason or "no time was left for it"
 
 
-def _conclusion(summary: Summary) -> str:
+def _conclusion(summary: Summary, new: int, findings: int) -> str:
     """One line that never lets a run which tested nothing look like a pass."""
-    others = {"known": len(summary.findings) - len(summary.new), "fixed": len(summary.fixed)}
+    others = {"known": findings - new, "fixed": len(summary.fixed)}
     aside = ", ".join(f"{count} {status}" for status, count in others.items() if count)
     aside, decided = aside and f" ({aside})", summary.progress.outcomes.decided
     stopped = summary.state not in (State.DONE, State.FAILED)
     opening = f"{summary.state.capitalize()}: " if stopped else ""
-    if summary.new:
-        return f"{opening}{words.counted(len(summary.new), 'new finding')}{aside}."
+    if new:
+        return f"{opening}{words.counted(new, 'new finding')}{aside}."
     if unreported := summary.progress.unreported:
         return f"{opening}{words.counted(unreported, 'failing case')} had no finding yet."
     if summary.progress.own_faults:

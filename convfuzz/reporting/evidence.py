@@ -25,6 +25,7 @@ def evidence(finding: ListedFinding, reproducer: Reproducer | None = None) -> st
     parts = [models_text(reproducer), tensors_text(reproducer)] if reproducer else []
     lines = [*finding.detail.strip()[:2000].splitlines()[:_DETAIL_LINES], finding.seen_with]
     lines += [f"It was: {finding.changed_from}"] * bool(finding.changed_from)
+    lines += [f"The same place also gives {face.id}  {face.title}" for face in finding.also]
     lines += ["Only one oracle could answer this case."] * finding.lone_oracle
     parts += [place_text(finding), "\n".join([*lines, words.replay_command(finding.path)])]
     return "\n\n".join(filter(None, parts))

@@ -34,6 +34,11 @@ def cell_state(counts: Counts, findings: Collection[Status]) -> CellState:
     return "undecided" if counts.undecided else "untried"
 
 
+class Face(BaseModel):
+    id: str
+    title: str
+
+
 class ListedFinding(BaseModel):
     id: str
     title: str
@@ -62,6 +67,7 @@ class ListedFinding(BaseModel):
         description="Places in the target's code, the likeliest first."
     )
     rarity: int = Field(description="How many things it needs that exporters seldom write.")
+    also: list[Face] = Field([], description="Further ways in which the same place fails.")
     first_seen: str
     last_seen: str
 

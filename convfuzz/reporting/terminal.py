@@ -144,7 +144,8 @@ def _table(report: CampaignReport) -> Table:
 
 def finding_line(finding: ListedFinding) -> str:
     place = f"  ({finding.place})" if finding.place else ""
-    return f"{finding.status:5}  {finding.id}  {finding.heading}{place}"
+    also = f"  and {words.counted(len(finding.also), 'more way')}" if finding.also else ""
+    return f"{finding.status:5}  {finding.id}  {finding.heading}{place}{also}"
 
 
 def show_finding(finding: ListedFinding, reproducer: Reproducer | None = None) -> None:

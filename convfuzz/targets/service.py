@@ -39,6 +39,10 @@ class Service:
         self, name: str | Callable[..., Any], mode: str = "eager", packages: Sequence[str] = ()
     ) -> None:
         self._tracer = tracing.Tracer(packages)
+        with contextlib.suppress(
+            ImportError
+        ):  # Or each runner would load it for its first bfloat16.
+            importlib.import_module("ml_dtypes")
         self._found = {"python": platform.python_version()}
         if not isinstance(name, str):
             self._prepare: Any = name

@@ -28,7 +28,7 @@ UNRELIABLE = Predicate.IS.of("the failure", "unreliable")
 
 NO_REPRODUCER = Reproducer(b"", [], [])
 
-_NOT_IN_AN_ENTRY = ("oracles", "locations", "lines", "telling_lines", "generated")
+_NOT_IN_AN_ENTRY = ("oracles", "locations", "lines", "telling_lines", "own_lines", "generated")
 _OF_THE_LATEST_RUN = ("status", "versions", "source", "python", "timeout")
 _UNCHECKED = pydantic.GetPydanticSchema(lambda *_: core_schema.any_schema())
 _UNSTORED = pydantic.Field(exclude=True)
@@ -126,6 +126,8 @@ class Finding:
     lines: tuple[str, ...] = ()
     telling_lines: tuple[str, ...] = ()
     """Near those places, the lines that all its cases run; and those that no passing case runs."""
+    own_lines: tuple[str, ...] = ()
+    """In functions that other ops do not enter: its traceback, or else its likeliest lines."""
     generated: Mapping[str, str] = field(default_factory=dict)
     """What the target made of the reproducer, by file name."""
     trace: str = ""

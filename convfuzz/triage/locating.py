@@ -33,6 +33,8 @@ class Place:
     """The lines of the likeliest functions that every failing case runs."""
     telling: tuple[str, ...] = ()
     """Those of them that no passing case runs."""
+    own: tuple[str, ...] = ()
+    """In functions that other ops do not enter: its traceback, or else its likeliest lines."""
 
 
 def _lines(judge: Judge, judged: Judged) -> tuple[set[Line], list[Line]]:
@@ -81,7 +83,12 @@ def located(
     ops = {node.op for node in failing[0][0].nodes}
     others = [lines for op, lines in _background(judge, builder_for).items() if op not in ops]
     shared = collections.Counter(line for lines in others for line in lines & first)
-    if not any(shared[frame] < 2 for frame in frames):
+    names = dict(zip(sorted(first), judge.about("functions_at", sorted(first)) or (), strict=False))
+    entered = collections.Counter[tuple[str, str]]()
+    for line, name in names.items():
+        entered[line[0], name] = max(entered[line[0], name], shared[line])
+    common = {line: entered[line[0], names.get(line, "")] for line in (*first, *frames)}
+    if not any(common[frame] < 2 for frame in frames):
         traces += [_lines(judge, judged) for judged in _spread(failing[1:], _MOST_FAILING - 1)]
     else:
         passing = passing[:3]
@@ -95,12 +102,17 @@ def located(
     def suspicion(line: Line) -> float:
         ochiai = fails[line] / math.sqrt(len(traces) * (fails[line] + passes[line]))
         raised = 1 + 2 / (1 + frames.index(line) / 4) if line in frames else 1
-        return ochiai * (fails[line] / len(traces)) ** 2 * raised / (1 + shared[line])
+        return (
+            ochiai
+            * (fails[line] / len(traces)) ** 2
+            * raised
+            / (1 + max(shared[line], common[line] / 4))
+        )
 
     likely = sorted(first, key=lambda line: (-suspicion(line), line))[:300]
     functions = collections.defaultdict(list)
-    for line, name in zip(likely, judge.about("functions_at", likely) or (), strict=False):
-        functions[line[0], name].append(line)
+    for line in likely:
+        functions[line[0], names.get(line, "")].append(line)
 
     def weight(lines: list[Line]) -> tuple[float, int]:
         """Of equally likely functions, that with more such lines."""
@@ -115,8 +127,10 @@ def located(
         locations.append(Location(file, line[1], name, judge.about("source_around", *line) or {}))
     run = [line for _, lines in best[:3] for line in lines if fails[line] == len(traces)]
     telling = [line for line in run if passes and not passes[line] and shared[line] < 2]
-    return Place(tuple(locations), _keys(run), _keys(telling))
+    own = frames if symptom.kind == Kind.ERROR else [(at.file, at.line) for at in locations[:3]]
+    own = [line for line in own if common[line] < 2]
+    return Place(tuple(locations), _keys(sorted(run)), _keys(sorted(telling)), _keys(own))
 
 
 def _keys(lines: Sequence[Line]) -> tuple[str, ...]:
-    return tuple(sorted(f"{file.rpartition('/')[2]}:{line}" for file, line in lines))
+    return tuple(f"{file.rpartition('/')[2]}:{line}" for file, line in lines)

@@ -324,6 +324,7 @@ class Triage:
             locations=place.locations,
             lines=place.run,
             telling_lines=place.telling,
+            own_lines=place.own,
             generated=(ends and judge.about("generated", verdicts[1].model)) or {},
         )
 

@@ -1,0 +1,34 @@
+"""Which findings are faces of one wrong line, so that a report lists them as one.
+
+Each stays a finding of its own in the store and in the baseline, so this widens no entry.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from convfuzz.triage.finding import Finding
+
+
+def folded(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """The first of each group stands for it."""
+    groups: list[list[Finding]] = []
+    for finding in findings:
+        alike = (g for g in groups if any(_share_a_line(finding, other) for other in g))
+        if group := next(alike, None):
+            group.append(finding)
+        else:
+            groups.append([finding])
+    return groups
+
+
+def _share_a_line(first: Finding, second: Finding) -> bool:
+    if first.status != second.status or not {*first.own_lines} & {*second.own_lines}:
+        return False
+    if first.op != second.op and first.own_lines[0] == second.own_lines[0]:
+        return True
+    ours, theirs = {*first.telling_lines}, {*second.telling_lines}
+    one_path = ours <= {*second.lines} or theirs <= {*first.lines}
+    if first.kind.silent or second.kind.silent:
+        return first.kind != second.kind and bool(ours & theirs) and one_path
+    return one_path or len({*first.own_lines} & {*second.own_lines}) > 1
