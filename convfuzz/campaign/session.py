@@ -26,6 +26,7 @@ from convfuzz.triage.triage import Triaged
 
 _MANY_FINDINGS = 3
 _FEWER_PROBES = 48
+_LARGEST_VARIANT = 1500
 
 
 class Session:
@@ -196,6 +197,10 @@ class Session:
         self._evidence.failing(finding, sample)
         if finding.status == Status.KNOWN and finding.is_news(sample.profile):
             return  # No failure widens what is known.
+        if sample.reproducer and size_of(sample.reproducer) > _LARGEST_VARIANT + 2 * size_of(
+            finding.reproducer
+        ):
+            return  # It would be kept, and replayed by every run. A small case will come.
         if finding.trigger.scope not in (sample.profile.scope, ANY_OP):
             sample = replace(sample, reproducer=None)
         self.ledger.adopt(finding.seen_in(sample, self.plan.opsets))

@@ -19,7 +19,7 @@ from google.protobuf.message import DecodeError
 from onnx import helper, numpy_helper
 
 from convfuzz.converter.frontend.graphs import nodes_of
-from convfuzz.verdicts.tolerance import Tolerance
+from convfuzz.verdicts.tolerance import TOLERANCES, Tolerance
 from convfuzz.verdicts.verdict import Arrays, Call, Reproducer
 from convfuzz_strategies.concrete import fed_inputs
 from convfuzz_strategies.storage import stored_tensors
@@ -65,11 +65,11 @@ class CaseText(_Strict):
 
     @staticmethod
     def of(case: Reproducer, one_line: bool = True) -> CaseText:
-        """Its tolerance is left out unless a second look has widened it."""
+        """Its tolerance is left out unless a second look, or an oracle's defect, has widened it."""
         text = exact_text(onnx.ModelProto.FromString(case.model), one_line)
-        wide = case.tolerance and (
-            case.tolerance.slack or case.tolerance.ranges or case.tolerance.unjudged
-        )
+        held = case.tolerance or Tolerance()
+        coarse = held.errors.get("float64", 0) >= TOLERANCES["float32"]
+        wide = held.slack or held.ranges or held.unjudged or coarse
         return CaseText(
             model=text,
             model_base64=None if text else base64.b64encode(case.model).decode(),

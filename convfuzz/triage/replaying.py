@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import time
 from dataclasses import dataclass, replace
 
@@ -79,6 +80,12 @@ def regression(judge: Judge, op: str, passed: Reproducer) -> Finding | None:
 def _verdict(judge: Judge, finding: Finding, reproducer: Reproducer) -> Verdict:
     def once() -> Verdict:
         verdict = KINDS[finding.trigger.test].replay(judge, reproducer)
+        # A drawn case knows which of its nodes are under test, and its signature hides only those.
+        signature = finding.trigger.symptom.signature
+        for node in stored_case(reproducer).nodes if signature else ():
+            signature = re.sub(rf"\b{re.escape(node.op)}\b", "<op>", signature)
+        if verdict.symptom == Symptom(finding.kind, signature):
+            verdict = replace(verdict, symptom=finding.trigger.symptom)
         return _refusal_fails(verdict, reproducer) if finding.kind == Kind.UNSUPPORTED else verdict
 
     def as_stored(verdict: Verdict) -> bool:
