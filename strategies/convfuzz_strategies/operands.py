@@ -95,7 +95,7 @@ class Wanted:
             axes = {
                 axis: max(self._least(axis), 1) for axis in range(rank) if self._is_free(axis, rank)
             }
-            return room.stretched(chooser, label, shape, axes, self.longest)
+            return room.stretched(chooser, label, shape, axes, self.longest, self.broadcast or ())
         if may_be_empty:
             weights = [16 * len(may_be_empty)] + [1] * len(may_be_empty)
             empty = chooser.pick(f"{label}.empty", [None, *may_be_empty], weights)

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+import numpy as np
 
 from convfuzz_strategies.choices import Chooser
 
@@ -14,6 +16,7 @@ LARGE_ODDS = (13, 1)
 
 LONGEST = 8200
 _MOST_ELEMENTS = 24_000
+_MOST_BROADCAST = 500_000
 _SHORTEST = 10
 _USUAL = (12, 24, 40, 48, 56, 80, 96, 112, 192, 224, 300, 384, 768, 1000, 3000, 5000)
 
@@ -38,13 +41,28 @@ class Room:
         self._factor = LONGEST
 
     def stretched(
-        self, chooser: Chooser, label: str, shape: list[int], free: Mapping[int, int], longest: int
+        self,
+        chooser: Chooser,
+        label: str,
+        shape: list[int],
+        free: Mapping[int, int],
+        longest: int,
+        broadcast: Sequence[int] = (),
     ) -> list[int]:
-        """The shape with up to two axes made long. `free` gives the least size of each that may."""
+        """The shape with up to two axes made long. `free` gives the least size of each that may.
+
+        What the shape broadcasts to is bounded too: a dozen small operands can span gigabytes.
+        """
         shape, axes = list(shape), list(free)
         for name, against in (("long", 0.1), ("also long", 1.5)):
+            spanned = math.prod(np.broadcast_shapes(shape, tuple(broadcast)))
             most = {
-                axis: min(longest, self._factor, _MOST_ELEMENTS * shape[axis] // count)
+                axis: min(
+                    longest,
+                    self._factor,
+                    _MOST_ELEMENTS * shape[axis] // count,
+                    _MOST_BROADCAST * shape[axis] // max(spanned, 1),
+                )
                 for axis in axes
                 if (count := math.prod(shape))
             }
