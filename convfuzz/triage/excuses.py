@@ -27,6 +27,8 @@ _FIRM = 7.0
 """Evidence is firm if chance would give it once in e**_FIRM times. Hundreds of parts are tried."""
 _FIRM_FOR_TWO = 11.0
 _WEAK = 3.5
+_NEAR_AIM = 0.85
+_SURE_PASSES = 12
 _NEGLIGIBLE = 0.03
 """Below this share of an op's passing cases, weak evidence narrows nothing."""
 _FEWEST_DRAWS = 20
@@ -160,7 +162,11 @@ class _Learner:
             if part is None and insisting and share < LEAST and matters:
                 part = self._passing_part(failing, passing)
                 part = part if part and self._evidence(part, failing, passing) >= _WEAK else None
-            if part is None:
+            # Near the aim, a few passes that may be luck are not worth a false alarm later.
+            small = (
+                part is not None and (part.cases & self._samples.drawn).bit_count() < _SURE_PASSES
+            )
+            if part is None or (share >= _NEAR_AIM and (small or len(part.conditions) > 1)):
                 break
             excuse = replace(excuse, unless=(*excuse.unless, part.conditions))
         return excuse
