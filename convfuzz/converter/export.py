@@ -16,14 +16,17 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
+from convfuzz.converter.frontend.passes.guard_onednn import guard_onednn
 from convfuzz.converter.frontend.passes.share_sizes import share_sizes
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.run_script import may_replace, run_script
 from convfuzz.converter.runtime.rank_search import with_needed_ranks
 from convfuzz.converter.runtime.static_values import StaticValue
-from convfuzz.converter.runtime.tracing import traced_into
+from convfuzz.converter.runtime.tracing import lowering, traced_into
 from convfuzz.converter.tensor import dtypes
+from convfuzz.converter.tensor.dims import run_time_dims
+from convfuzz.converter.tensor.symbols import require
 from convfuzz.files import replacing_files
 
 NAMES_FORMAT = 1
@@ -59,6 +62,8 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
     program, trace = with_needed_ranks(traced)
     share_sizes(program.global_block())
     used = _prune(program.global_block())
+    with traced_into(program):
+        guard_onednn(program.global_block())
 
     mapping = {
         "format": NAMES_FORMAT,
@@ -103,7 +108,13 @@ def _feed(value: ir.Value, name: str) -> Tensor:
     if value.shape is None:
         raise UnsupportedError(f"an export must know the rank of input {name!r}; declare its shape")
     shape = [size if isinstance(size, int) and size >= 0 else -1 for size in value.shape]
-    return _C_ops.data(name, shape, dtypes.from_onnx(value.type.dtype), paddle.base.core.Place())
+    x = _C_ops.data(name, shape, dtypes.from_onnx(value.type.dtype), paddle.base.core.Place())
+    # A predictor checks no input, and the program has the declared sizes built in.
+    with lowering(f"input {name!r}"):
+        for axis, size in enumerate(run_time_dims(x) if max(shape, default=-1) >= 0 else ()):
+            if shape[axis] >= 0:
+                require(size == shape[axis], f"axis {axis} must have {shape[axis]} elements")
+    return x
 
 
 def _fetch(result: Any, value: ir.Value, name: str, index: int) -> None:

@@ -33,11 +33,15 @@ def dims(x: Tensor) -> list[Dim]:
     if -1 not in shape:
         return shape
     if id(x) not in remembered():
-        sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
-        for axis in [axis for axis, size in enumerate(shape) if size == -1]:
-            shape[axis] = Sym(_element(sizes, axis), (0, BEYOND_ANY_SIZE - 1))
-        remember_dims(x, shape)
+        pairs = zip(shape, run_time_dims(x), strict=True)
+        remember_dims(x, [read if size == -1 else size for size, read in pairs])
     return list(remembered()[id(x)][1])
+
+
+def run_time_dims(x: Tensor) -> list[Dim]:
+    """In an export, the sizes that `x` has when it runs, whichever it is declared with."""
+    sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
+    return [Sym(_element(sizes, axis), (0, BEYOND_ANY_SIZE - 1)) for axis in range(x.ndim)]
 
 
 def remember_dims(x: Tensor, shape: Sequence[Dim]) -> None:
