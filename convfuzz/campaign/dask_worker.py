@@ -22,6 +22,7 @@ from convfuzz.campaign.worker import Worker
 from convfuzz.errors import BrokenError
 from convfuzz.targets.target import Target
 
+WITH_CODE = " with code "
 PACKAGES = ("convfuzz", "onnx", "paddlepaddle")
 MISSING = "missing"
 
@@ -47,7 +48,7 @@ def installed() -> dict[str, str]:
     packages = (convfuzz, convfuzz_schemas, convfuzz_strategies)
     files = (file for p in packages for file in sorted(Path(p.__path__[0]).rglob("*.py")))
     code = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
-    return versions | {"convfuzz": f"{versions['convfuzz']} with code {code}"}
+    return versions | {"convfuzz": f"{versions['convfuzz']}{WITH_CODE}{code}"}
 
 
 def refusal(worker: str, package: str, theirs: str, ours: str) -> BrokenError:

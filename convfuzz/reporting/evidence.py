@@ -36,7 +36,7 @@ def place_text(finding: ListedFinding) -> str:
     lines: list[str] = []
     for at in finding.locations[:3]:
         lines.append(
-            f"{'or' if lines else 'Look at'} {at.file}:{at.line}, in {at.function or 'the module'}"
+            f"{'or' if lines else 'Look at'} {at.function or 'the module'}, {at.file}:{at.line}"
         )
         source = textwrap.dedent("\n".join(at.source.values())).split("\n")
         for number, text in zip(at.source, source, strict=False) if len(lines) == 1 else ():

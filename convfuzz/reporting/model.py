@@ -121,6 +121,11 @@ class FileReach(BaseModel):
     reached: int
     missed: str = Field(description="The lines that no traced case reached, such as 3-5, 9.")
 
+    @property
+    def name(self) -> str:
+        """Without the environment that it is installed in."""
+        return self.file.rpartition("-packages/")[2]
+
 
 class FindingReport(ListedFinding):
     trigger: list[Mapping[str, list[str]]] = Field(description="A case must meet one of these.")

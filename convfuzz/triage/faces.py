@@ -25,10 +25,10 @@ def folded(findings: Iterable[Finding]) -> list[list[Finding]]:
 def _share_a_line(first: Finding, second: Finding) -> bool:
     if first.status != second.status or not {*first.own_lines} & {*second.own_lines}:
         return False
-    if first.op != second.op and first.own_lines[0] == second.own_lines[0]:
-        return True
     ours, theirs = {*first.telling_lines}, {*second.telling_lines}
     one_path = ours <= {*second.lines} or theirs <= {*first.lines}
+    if first.op != second.op and first.own_lines[0] == second.own_lines[0] and one_path:
+        return True
     if first.kind.silent or second.kind.silent:
         return first.kind != second.kind and bool(ours & theirs) and one_path
     return one_path or len({*first.own_lines} & {*second.own_lines}) > 1
