@@ -27,8 +27,9 @@ def _share_a_line(first: Finding, second: Finding) -> bool:
         return False
     ours, theirs = {*first.telling_lines}, {*second.telling_lines}
     one_path = ours <= {*second.lines} or theirs <= {*first.lines}
-    if first.op != second.op and first.own_lines[0] == second.own_lines[0] and one_path:
-        return True
+    if first.op != second.op and first.own_lines[0] == second.own_lines[0]:
+        # Two faulty callers of one sound helper would look so too, but for this.
+        return first.own_lines[0] in ours & theirs or not (first.kind.silent or second.kind.silent)
     if first.kind.silent or second.kind.silent:
         return first.kind != second.kind and bool(ours & theirs) and one_path
     return one_path or len({*first.own_lines} & {*second.own_lines}) > 1

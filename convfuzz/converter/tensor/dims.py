@@ -40,8 +40,11 @@ def dims(x: Tensor) -> list[Dim]:
 
 def run_time_dims(x: Tensor) -> list[Dim]:
     """In an export, the sizes that `x` has when it runs, whichever it is declared with."""
-    sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
-    return [Sym(_element(sizes, axis), (0, BEYOND_ANY_SIZE - 1)) for axis in range(x.ndim)]
+    if (key := (run_time_dims, id(x))) not in remembered():
+        sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
+        read = [Sym(_element(sizes, axis), (0, BEYOND_ANY_SIZE - 1)) for axis in range(x.ndim)]
+        remembered()[key] = x, read
+    return list(remembered()[key][1])
 
 
 def remember_dims(x: Tensor, shape: Sequence[Dim]) -> None:
