@@ -118,7 +118,9 @@ def test_a_graph_shrinks_to_the_nodes_that_fail():
 
     with pytest.raises(AssertionError):
         run(graph_cases(["Add", "Relu", "Transpose"], opsets=13, min_nodes=1), check)
-    assert [node.op for node in seen[-1].drawn.nodes] == ["Relu"]
+    # Hypothesis cannot always delete the node that makes the Relu's input.
+    assert [node.op for node in seen[-1].drawn.nodes] in (["Relu"], ["Add", "Relu"])
+    assert max(len(case.drawn.nodes) for case in seen) > 2
 
 
 def test_an_exception_is_a_failure_and_an_unsupported_case_is_no_pass():

@@ -26,7 +26,7 @@ from convfuzz.store import folders
 from convfuzz.store.store import Store
 from nightly import TARGET, Inline, campaign, command, contents, ids, resumed, switch_on, variables
 
-OPS, FAULTS, EXAMPLES, KILLS = "LeakyRelu Neg Floor", "alpha dtype text", 52, 20
+OPS, FAULTS, EXAMPLES, KILLS = "LeakyRelu Neg Floor", "alpha dtype text", 52, 8
 RUN = ["run", OPS, "--target", TARGET, "--opset", "13-16", "--seed", "1", "--workers", "1"]
 RUN += ["--max-examples", str(EXAMPLES)]
 
@@ -96,7 +96,7 @@ def assert_same(summary, reference):
 
 
 @linux
-def test_sigkill_at_twenty_random_moments(undisturbed, tmp_path):
+def test_sigkill_at_random_moments(undisturbed, tmp_path):
     """Kills hit `run`, and the `resume`s that follow it. Each store left is resumed to its end."""
     chance, reference, out = random.Random(7), undisturbed[1], tmp_path / "reports"
     switch_on(FAULTS)

@@ -1,7 +1,9 @@
 """Faults planted on purpose come back once each, minimal, and under one id."""
 
+import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import onnx
@@ -26,7 +28,9 @@ def six_faults(folder, seed):
 
 
 def test_six_kinds_of_fault_are_found_once_each_under_any_seed(tmp_path_factory):
-    runs = [six_faults(tmp_path_factory.mktemp("run"), seed) for seed in (1, 2)]
+    with ThreadPoolExecutor() as threads:  # Most of their time is spent waiting for hangs.
+        folders = [tmp_path_factory.mktemp("run") for _ in range(2)]
+        runs = list(threads.map(six_faults, folders, (1, 2)))
 
     for run in runs:
         findings = run.json["findings"]
@@ -63,7 +67,7 @@ def test_a_fault_that_shows_differently_at_each_rank_is_one_finding(seed, tmp_pa
     run = fuzz("Unsqueeze", "counts_axes_in_the_input", tmp_path, *flags, seed=seed, examples=600)
 
     (finding,) = run.json["findings"]
-    assert "axes has a negative value" in finding["title"]
+    assert re.search(r"axes has a negative value|axes\[\d] is at most -", finding["title"])
 
 
 def test_names_that_collide_are_one_finding_whatever_errors_follow(tmp_path):

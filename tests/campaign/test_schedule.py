@@ -18,7 +18,7 @@ def test_an_op_without_faults_gets_a_share_beside_one_with_many():
         result = Batch(outcomes=Counts.of(Outcome.PASS), seconds=0.1)
         if subject.name == "Resize":
             result.traits.update((str(n), "yes") for n in range(100))
-            result.explained.update((str(n), None) for n in range(30))
+            result.explained.extend((str(n), None) for n in range(30))
         elif index == 0:
             result.seconds = 1  # The first unit also waits for the target to warm up.
         schedule.done(subject, index, result)

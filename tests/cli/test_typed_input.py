@@ -111,7 +111,9 @@ def test_flags_win_over_settings_in_pyproject(tmp_path, monkeypatch):
         (read_baseline, BASELINE.replace("reason", "raeson").encode(), "did you mean reason"),
         (
             read_baseline,
-            BASELINE.replace("traits = [{", "traits = [{}]\n# [{").encode(),
+            BASELINE.replace("traits = [{", "traits = [{}]\n# [{")
+            .replace("excuses =", "#")
+            .encode(),
             "would excuse every such fault of the op",
         ),
     ],

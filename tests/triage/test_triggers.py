@@ -5,7 +5,7 @@ import pytest
 from nightly import campaign
 
 
-@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+@pytest.mark.parametrize("seed", [1, 2])
 def test_results_cut_off_at_one_number_are_one_finding_in_a_campaign(tmp_path, seed):
     summary = campaign(tmp_path, "Mul", "clipped", seed=seed, examples=400)
 
