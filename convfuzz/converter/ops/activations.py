@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
 
 import paddle
 from paddle import Tensor, _C_ops
@@ -113,12 +114,27 @@ def swish(x: Tensor, *, alpha: float) -> Tensor:
 
 @lowers("Softplus", versions=(1, 22))
 def softplus(x: Tensor) -> Tensor:
-    return _C_ops.softplus(x, 1.0, _LINEAR_FROM)
+    return _with_tail(x, _C_ops.softplus(x, 1.0, _LINEAR_FROM), lambda _, softplus: softplus)
 
 
 @lowers("Mish", versions=(18, 22))
 def mish(x: Tensor) -> Tensor:
-    return _C_ops.mish(x, _LINEAR_FROM)
+    return _with_tail(
+        x,
+        _C_ops.mish(x, _LINEAR_FROM),
+        lambda x, softplus: _C_ops.multiply(x, _C_ops.tanh(softplus)),
+    )
+
+
+def _with_tail(x: Tensor, y: Tensor, formula: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """Paddle's kernels take log(1 + exp(x)), which loses the digits of a negative x.
+
+    Where exp(x) underflows they are right again, and Paddle's exp is not.
+    """
+    least = like(x, -700 if x.dtype == paddle.float64 else -87)
+    in_tail = _C_ops.logical_and(_C_ops.less_than(x, like(x, -1)), _C_ops.greater_than(x, least))
+    tail = tensor_ops.where(in_tail, x, like(x, 0))
+    return tensor_ops.where(in_tail, formula(tail, _C_ops.log1p(_C_ops.exp(tail))), y)
 
 
 @lowers("ThresholdedRelu", versions=(10, 22))

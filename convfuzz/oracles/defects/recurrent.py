@@ -244,6 +244,22 @@ def no_features(node: NodeView) -> bool:
 
 
 @defect(
+    RUNTIME,
+    "LSTM",
+    reason="it leaves Y_c uninitialised when there is no time step",
+    witness=Witness(
+        14,
+        "(float[0,1,1] x, float[1,4,1] w, float[1,1,1] s) => (float[1,1,1] c)"
+        '{ y, h, c = LSTM<hidden_size = 1>(x, w, w, "", "", s, s) }',
+        {"x": [], "w": [0] * 4, "s": [5]},
+        [5],
+    ),
+)
+def no_steps(node: NodeView) -> bool:
+    return node.x.shape[1 if node.get("layout") else 0] == 0
+
+
+@defect(
     REFERENCE,
     "RNN",
     "GRU",

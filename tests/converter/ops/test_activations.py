@@ -1,6 +1,6 @@
 """Activations at the values where Paddle's own kernels part from the spec."""
 
-from math import exp, inf, nan
+from math import exp, inf, log, nan
 
 import numpy as np
 import paddle
@@ -30,6 +30,13 @@ def unary(op, dtype, count):
 )
 def test_unary(op, dtype, x, expected):
     assert_gives(unary(op, dtype, len(x)), {"x": x}, [expected])
+
+
+@pytest.mark.parametrize(("op", "factor"), [("Softplus", 1), ("Mish", 19)])
+def test_a_negative_input_keeps_its_digits(op, factor):
+    graph = f"(float[1] x) => (float[1] y) {{ s = {op}(x)  a = Abs(s)  y = Log(a) }}"
+
+    assert_gives(graph, {"x": [-19]}, [[log(factor) - 19]])
 
 
 def test_a_slope_does_not_touch_zero():
