@@ -46,10 +46,13 @@ def same_crops(node: NodeView) -> bool:
     "ConvInteger",
     "QLinearConv",
     reason="without input channels, the sums are left uninitialised",
+    # The other nodes only leave sevens in the memory that the ConvInteger is given.
     witness=Witness(
         10,
-        "(uint8[1,0,2000] x, uint8[1,0,1] w) => (int32[1,1,2000] y) {y = ConvInteger(x, w)}",
-        {"x": [], "w": []},
+        "(float[1] u, int64[1] n, uint8[1,0,2000] x, uint8[1,0,1] w) => (int32[1,1,2000] y)"
+        "{ t = Expand(u, n) s = ReduceMax<keepdims = 0>(t) z = Cast<to = 2>(s)"
+        "  y = ConvInteger(x, w, z) }",
+        {"u": [7], "n": [2000], "x": [], "w": []},
         [[0] * 2000],
     ),
 )
