@@ -99,7 +99,7 @@ def test_searching_by_keyboard_reaches_a_message_that_stays_text(page, served):
     page.keyboard.type("j\n")
     expect(page.locator(".message")).to_contain_text("<script>alert(1)</script>")
     expect(page.locator("#place")).to_contain_text("hostile_text")
-    expect(page.locator(".trace").last).to_contain_text("Traceback")
+    expect(page.locator(".trace").last).to_contain_text(re.compile("Traceback.*hostile_text", re.S))
 
 
 def test_a_cell_opens_its_findings_or_a_campaign(page, served):
