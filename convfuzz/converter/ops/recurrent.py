@@ -149,13 +149,13 @@ def _gru(d: _Direction, linear_before_reset: bool) -> Cell:
     return d.input_bias if linear_before_reset else d.both_biases(), update
 
 
-def _lstm(d: _Direction, input_forget: bool) -> Cell:
+def _lstm(d: _Direction, input_forget: bool, recalled: Activation | None) -> Cell:
     f, g, h = d.activations
     peepholes = [] if d.peepholes is None else [d.gates(d.peepholes, gate) for gate in range(3)]
 
     def update(x: Tensor, state: list[Tensor]) -> list[Tensor]:
         hidden, cell = state
-        gates = x + matmul(hidden, d.r, flip_b=True)
+        gates = x + matmul(recalled(hidden) if recalled else hidden, d.r, flip_b=True)
 
         def gate(name: str, cell: Tensor) -> Tensor:
             index = "iof".index(name)
@@ -193,7 +193,9 @@ def recurrent(
     clip: float | None = None,
     linear_before_reset: int = 0,
     input_forget: int = 0,
+    recalled: Activation | None = None,
 ) -> tuple[Tensor | None, ...]:
+    """`recalled` is no attribute. A quantised LSTM rounds H with it, before each product."""
     if direction not in _BACKWARD:
         raise ModelError(f"there is no direction {direction!r}")
     if layout not in (0, 1):
@@ -225,12 +227,12 @@ def recurrent(
     cell_of: Callable[[_Direction], Cell] = {
         "RNN": _rnn,
         "GRU": functools.partial(_gru, linear_before_reset=bool(linear_before_reset)),
-        "LSTM": functools.partial(_lstm, input_forget=bool(input_forget)),
+        "LSTM": functools.partial(_lstm, input_forget=bool(input_forget), recalled=recalled),
     }[node.op]  # type: ignore[assignment]
     plain = (
         x.dtype == paddle.float32
         and names[: each * count] == _DEFAULTS[node.op] * count
-        and all(feature is None for feature in (clip, p, active))
+        and all(feature is None for feature in (clip, p, active, recalled))
         and not input_forget
         and (node.op != "GRU" or linear_before_reset)
         and all(fixed([features, hidden]) or [0])
