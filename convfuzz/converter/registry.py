@@ -6,6 +6,7 @@ import functools
 import importlib
 import inspect
 import pkgutil
+import traceback
 import typing
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -30,6 +31,21 @@ class Node:
 
 
 @dataclass(frozen=True)
+class TypeVariables:
+    """Those of a schema. A variadic last one repeats; "" is one whose operands may differ."""
+
+    input_types: tuple[str, ...]
+    output_types: tuple[str, ...]
+    only_bool: frozenset[str]
+
+    def input_type(self, index: int) -> str:
+        return self.input_types[min(index, len(self.input_types) - 1)]
+
+    def output_type(self, index: int) -> str:
+        return self.output_types[min(index, len(self.output_types) - 1)]
+
+
+@dataclass(frozen=True)
 class Lowering:
     versions: tuple[int, int]
     function: Callable[..., Any]
@@ -51,8 +67,20 @@ class Lowering:
             if hasattr(option, "__metadata__")
         }
 
+    def mark_at(self, index: int) -> str | None:
+        """That of the argument which takes this input."""
+        return self._marks_in_order[index] if index < len(self._marks_in_order) else None
+
+    @functools.cached_property
+    def _marks_in_order(self) -> list[str | None]:
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        return [self.marks.get(name) for name, p in self.parameters.items() if p.kind == kind]
+
 
 _LOWERINGS: dict[str, list[Lowering]] = {}
+
+ORIGINS: dict[Lowering, tuple[str, int]] = {}
+"""The module and a line of the statement that registered each, which written source copies."""
 
 
 def _register(op: str, lowering: Lowering) -> None:
@@ -61,6 +89,9 @@ def _register(op: str, lowering: Lowering) -> None:
     if any(first <= other.versions[1] and other.versions[0] <= last for other in others):
         raise ValueError(f"two lowerings claim a version of {op} within {lowering.versions}")
     others.append(lowering)
+    frames = traceback.walk_stack(inspect.currentframe())
+    frame, line = next(entry for entry in frames if entry[0].f_code.co_name == "<module>")
+    ORIGINS[lowering] = frame.f_globals["__name__"], line
 
 
 def lowers(

@@ -10,6 +10,7 @@ import onnx
 import onnx_ir as ir
 from onnx.defs import OpSchema
 
+from convfuzz.converter.registry import TypeVariables
 from convfuzz_schemas import onnx_schema, op_name
 
 OWN_OPSET = "convfuzz.opset"
@@ -22,20 +23,10 @@ DTYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "output_ty
 
 
 @dataclass(frozen=True)
-class Signature:
+class Signature(TypeVariables):
     schema: OpSchema
     version: int
     defaults: dict[str, onnx.AttributeProto]
-    input_types: tuple[str, ...]
-    output_types: tuple[str, ...]
-    """Type variables. A variadic last one repeats; "" is one whose operands may differ."""
-    only_bool: frozenset[str]
-
-    def input_type(self, index: int) -> str:
-        return self.input_types[min(index, len(self.input_types) - 1)]
-
-    def output_type(self, index: int) -> str:
-        return self.output_types[min(index, len(self.output_types) - 1)]
 
 
 def _type_variables(parameters: Sequence[OpSchema.FormalParameter]) -> tuple[str, ...]:
@@ -51,12 +42,12 @@ def signature(op: str, opset: int) -> Signature | None:
     if (schema := onnx_schema(op.removeprefix(f"{OWN_DOMAIN}."), opset)) is None:
         return None
     return Signature(
-        schema,
-        schema.since_version,
-        {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type},
         _type_variables(schema.inputs),
         _type_variables(schema.outputs),
         frozenset(p.type_str for p in schema.inputs if set(p.types) == {"tensor(bool)"}),
+        schema,
+        schema.since_version,
+        {name: a.default_value for name, a in schema.attributes.items() if a.default_value.type},
     )
 
 

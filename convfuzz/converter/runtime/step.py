@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx_ir as ir
 from onnx import TensorProto, helper, numpy_helper
 
@@ -14,15 +12,9 @@ from convfuzz.converter import registry
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.frontend.schemas import OWN_OPSET, signature
 from convfuzz.converter.frontend.validation import allowed_dtypes, described
-from convfuzz.converter.runtime.static_values import Sizes, StaticValue, materialized
+from convfuzz.converter.runtime.calling import call_lowering, dtype_of
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import constant_array, known
-from convfuzz.converter.tensor.dims import int_of, ints_of, only
-from convfuzz.converter.tensor.mode import tracing
 from convfuzz_schemas import op_name
-
-_POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
-_VARIADIC = inspect.Parameter.VAR_POSITIONAL
 
 
 class Step:
@@ -60,39 +52,15 @@ class Step:
             raise ModelError(f"{self}: {error}") from error
 
     def _call(self, inputs: Sequence[Any], subgraphs: Mapping[str, Any]) -> list[Any]:
-        parameters, marks = self.lowering.parameters, self.lowering.marks
-        names = [name for name, p in parameters.items() if p.kind == _POSITIONAL]
-        variadic = any(p.kind == _VARIADIC for p in parameters.values())
-        bound = self._bound_dtypes(inputs)
-        arguments: list[Any] = []
-        for index, value in enumerate(inputs):
-            mark = marks.get(names[index]) if index < len(names) else None
-            variable = self.signature.input_type(index)
-            if value is None:
-                arguments.append(None)
-            elif mark:
-                arguments.append(_integers(value, mark))
-            else:
-                arguments.append(self._operand(materialized(value), variable))
-        keywords = {k: v for k, v in (self.attributes | dict(subgraphs)).items() if k in parameters}
-        if "node" in parameters:
-            keywords["node"] = self.info
-        while not variadic and arguments and arguments[-1] is None:
-            arguments.pop()
-        results = self.lowering.function(*arguments, **keywords)
-        results = list(results) if isinstance(results, tuple) else [results]
-        if self.lowering.widen:
-            for index, result in enumerate(results):
-                dtype = bound.get(self.signature.output_type(index))
-                if dtype is not None and hasattr(result, "dtype"):
-                    results[index] = dtypes.cast(result, dtype)
-        return results
+        self._check_dtypes(inputs)
+        attributes = self.attributes | dict(subgraphs)
+        return call_lowering(self.lowering, self.signature, self.info, inputs, attributes)
 
-    def _bound_dtypes(self, inputs: Sequence[Any]) -> dict[str, Any]:
-        """The dtype of each type variable. The operands must keep to the schema."""
+    def _check_dtypes(self, inputs: Sequence[Any]) -> None:
+        """The operands must keep to the schema."""
         bound: dict[str, Any] = {}
         for index, value in enumerate(inputs):
-            if (dtype := _dtype(value)) is None:
+            if (dtype := dtype_of(value)) is None:
                 continue
             variable = self.signature.input_type(index)
             if variable and bound.setdefault(variable, dtype) != dtype:
@@ -102,42 +70,6 @@ class Step:
             if dtype not in allowed:
                 names = ", ".join(sorted(dtypes.to_numpy(d).name for d in allowed))
                 raise ModelError(f"{name} is {dtypes.to_numpy(dtype)}, but may be only {names}")
-        return bound
-
-    def _operand(self, value: Any, variable: str) -> Any:
-        if not hasattr(value, "dtype"):
-            return value
-        if not self.lowering.widen or variable in self.signature.only_bool:
-            return value
-        if tracing() and value.dtype in dtypes.WIDER and _small(value):
-            # A cast would hide the value of a constant from `known`.
-            values, wide = known(value), dtypes.to_numpy(dtypes.WIDER[value.dtype])
-            if values is not None:
-                return constant_array(np.array(values, wide).reshape(value.shape))
-        return dtypes.widened(value)
-
-
-def _dtype(value: Any) -> Any:
-    """None for what is not a tensor."""
-    if isinstance(value, StaticValue):
-        return dtypes.from_numpy(value.array.dtype)
-    if isinstance(value, Sizes):
-        return dtypes.from_onnx(TensorProto.INT64)
-    return getattr(value, "dtype", None)
-
-
-def _small(value: Any) -> bool:
-    return value.ndim <= 1 and all(0 <= size <= 32 for size in value.shape)
-
-
-def _integers(value: Any, mark: str) -> Any:
-    if isinstance(value, StaticValue):
-        values = [int(item) for item in value.array.ravel().tolist()]
-    elif isinstance(value, Sizes):
-        return list(value.values) if mark == "ints" else only(value.values)
-    else:
-        return ints_of(value) if mark == "ints" else int_of(value)
-    return values if mark == "ints" else only(values)
 
 
 def _attribute_value(attribute: ir.Attr) -> Any:

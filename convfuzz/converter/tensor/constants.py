@@ -70,7 +70,7 @@ def constant_array(array: np.ndarray) -> Tensor:
 
 def constant(value: Any, dtype: DType = paddle.int64) -> Tensor:
     """A tensor that holds exactly this number, or these nested lists of numbers."""
-    return constant_array(np.array(value, dtypes.to_numpy(dtype)))
+    return constant_array(dtypes.to_array(value, dtype))
 
 
 def like(x: Tensor, value: Tensor | float) -> Tensor:
@@ -92,4 +92,4 @@ def known(x: Tensor) -> Any:
     For choosing a shape or a fast path. Results must still be computed from `x` by Paddle ops.
     """
     array = stored(x) if tracing() else dtypes.array_of(x)
-    return None if array is None else array.tolist()
+    return None if array is None else dtypes.to_list(array)

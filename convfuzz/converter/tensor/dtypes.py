@@ -78,6 +78,16 @@ def to_numpy(dtype: DType) -> np.dtype:
     return _NUMPY[dtype]
 
 
+def to_array(values: Any, dtype: DType) -> np.ndarray:
+    """Of a number or nested lists. Written source has its own, as it has no bfloat16 in NumPy."""
+    return np.array(values, _NUMPY[dtype])
+
+
+def to_list(array: np.ndarray) -> Any:
+    """The inverse of `to_array`."""
+    return array.tolist()
+
+
 def is_float(x: Tensor) -> bool:
     return x.dtype in FLOATS
 
