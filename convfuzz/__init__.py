@@ -10,11 +10,12 @@ from typing import Any
 # onnxruntime reports usage over the network unless this is set before it is imported.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-__all__ = ["OPConvertAutoScanTest", "backend", "convert", "export", "randtool"]
+__all__ = ["OPConvertAutoScanTest", "backend", "convert", "export", "randtool", "write_source"]
 
 _HOMES = {
     "convert": "convfuzz.converter.layer",
     "export": "convfuzz.converter.export",
+    "write_source": "convfuzz.converter.source.writing",
     "OPConvertAutoScanTest": "convfuzz.scan",
     "randtool": "convfuzz.scan",
 }

@@ -7,6 +7,9 @@ from typer import Argument, Option
 def convert(
     model: Annotated[Path, Argument(help="An ONNX file.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="The folder to write.")],
+    source: Annotated[
+        bool, Option("--source", help="Write Python code to read, edit and train instead.")
+    ] = False,
     dim: Annotated[
         list[str] | None, Option(metavar="NAME=N", help="Fix the size of a symbolic dimension.")
     ] = None,
@@ -16,6 +19,7 @@ def convert(
     import shlex
     import warnings
 
+    import convfuzz
     from convfuzz.campaign.arguments import assignments
     from convfuzz.converter.errors import ModelError, UnsupportedError
     from convfuzz.converter.frontend.loading import load_model
@@ -31,11 +35,12 @@ def convert(
         fix_sizes(proto, {name: int(size) for name, size in sizes.items()})
         warnings.filterwarnings("ignore", "No ccache found")
         logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # Our own error names the cause.
-        from convfuzz.converter.export import export
-
-        export(proto, output)
+        (convfuzz.write_source if source else convfuzz.export)(proto, output)
     except (ModelError, UnsupportedError) as error:
         raise UsageError(str(error)) from error
     except OSError as error:
         raise UsageError(f"cannot write to {output}: {error.strerror}") from error
-    print(f"Wrote {output}. Try it with: python {shlex.quote(str(output / 'run.py'))}")
+    if source:
+        print(f"Wrote {output / 'model.py'}. Import the folder as a package, and call its load().")
+    else:
+        print(f"Wrote {output}. Try it with: python {shlex.quote(str(output / 'run.py'))}")

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 class Mode(enum.StrEnum):
     EAGER = "eager"
     EXPORT = "export"
+    SOURCE = "source"
 
 
 @dataclass(frozen=True)

@@ -31,7 +31,7 @@ class ExecutionPlan:
     """A sorted graph, ready to run."""
 
     def __init__(self, graph: ir.Graph, opset: int) -> None:
-        self.graph = graph
+        self.graph, self.opset = graph, opset
         self._nodes = [_PlannedNode(step_of(node, opset)) for node in graph]
         last_reader = {value: node for node in self._nodes for value in node.reads}
         made = {*graph.inputs, *(output for node in graph for output in node.outputs)}

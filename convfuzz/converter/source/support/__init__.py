@@ -1,0 +1,1 @@
+"""Code that runs only as a copy, inside a written package."""
