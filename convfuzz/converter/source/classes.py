@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+import keyword
+import statistics
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
@@ -40,7 +43,7 @@ class Classes:
         self._arrays, self._docstring = arrays, docstring
         self._root = Member("model", block=model)
         self._labels = _labels(model)
-        self._taken = {*names.GLOBALS, "Self"}
+        self._taken = {*names.GLOBALS, *keyword.kwlist, "Self"}
         self._instances: dict[Member, _Instance] = {}
         self._keys: dict[Member, str] = {}
         self.texts: list[str] = []
@@ -90,19 +93,21 @@ class Classes:
         if columns:
             lines += [*_init([column[0] for column in parameters], attributes, constructors), ""]
         by_part = dict(zip(first.members, attributes, strict=True))
-        lines += forward(first.block, self._parameters(first.block, is_root), by_part)
+        lines += forward(first.block, self._parameters(first.block, is_root), by_part, is_root)
         return "\n".join([f"class {name}(nn.Layer):", *indented(lines)])
 
     def _class_name(self, group: list[_Instance]) -> str:
         owner = group[0].owner
         shared = names.shared_words([instance.owner.name for instance in group])
-        name = shared if owner.from_scope else "block"
-        name = names.class_name(name or owner.name)
+        usual = statistics.mode(instance.owner.name for instance in group)
+        name = names.class_name(shared or usual) if owner.from_scope else "Block"
         if name in ("Layers", "Blocks") and owner.index is not None:
             name = "Block"
         if name in self._taken:
             name = names.class_name(group[0].block.name) + name
-        self._taken.add(name := names.unique(name, self._taken).replace("_", ""))
+        numbered = (f"{name}{number}" for number in itertools.count(2))
+        name = next(n for n in itertools.chain([name], numbered) if n not in self._taken)
+        self._taken.add(name)
         return name
 
     def _parameters(self, block: Block, is_root: bool) -> list[str]:

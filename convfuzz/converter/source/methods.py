@@ -28,12 +28,17 @@ _TRUE = ("True",)
 
 
 def forward(
-    block: Block, parameters: Sequence[str], attributes: Mapping[Member | ir.Value, str]
+    block: Block,
+    parameters: Sequence[str],
+    attributes: Mapping[Member | ir.Value, str],
+    is_root: bool,
 ) -> list[str]:
     """`attributes` has the name of each layer, and of each tensor that the class owns."""
     method = _Method(block, attributes)
     method.variables.update(zip(block.inputs, parameters, strict=True))
-    lines = method.statements(block, set(parameters), {})
+    # The model's outputs have their names in its own method only.
+    generic = {} if is_root else {v: "" for v in values_in(*block.results) if v.is_graph_output()}
+    lines = method.statements(block, set(parameters), generic)
     lines = _rolled(lines, attributes.values(), {*method.variables.values(), *method.extras})
     results = ", ".join(map(method.text, block.results)) or "()"
     if lines and block.statements[-1].kind == Kind.ASSIGN and lines[-1].startswith(f"{results} = "):
@@ -126,15 +131,16 @@ class _Method:
     ) -> str:
         name = wanted.get(value)
         if name is None or name in busy:
-            name = names.of_value(value) or self._inherited(statement, ended, busy)
+            name = names.of_value(value)
+        if not name and statement.formal_names:
+            name = statement.formal_names[statement.outputs.index(value)]
+        name = name or self._inherited(statement, ended, busy)
         busy.add(name := names.unique(name, busy, _AVOIDED))
         self.variables[value] = name
         return name
 
     def _inherited(self, statement: Statement, ended: list[ir.Value], busy: set[str]) -> str:
         """A chain of steps keeps one name, and each side of a fork gets its own."""
-        if len(statement.outputs) > 1 and not statement.member:
-            return statement.name
         operands = [value for value in _operands(statement) if value in self.variables]
         member = statement.member
         if len(operands) == 1 and operands[0] in ended and len(self._readers[operands[0]]) == 1:

@@ -65,7 +65,7 @@ def of_size(name: str | None) -> str:
 
 
 def of_tensor(value: ir.Value, otherwise: str) -> str:
-    name = (value.name or "").rpartition("/")[2]
+    name = re.sub(r"^\w+::[A-Za-z]+_\d+(?=_)", "weight", (value.name or "").rpartition("/")[2])
     if "::" in name or name.startswith("Constant"):
         return otherwise
     *path, last = name.split(".")

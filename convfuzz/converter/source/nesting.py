@@ -5,17 +5,18 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container
 
 import onnx_ir as ir
 
-from convfuzz.converter.source import names
+from convfuzz.converter.source import names, scopes
 from convfuzz.converter.source.program import Block, Member, Statement, call, free_in, within
 
 _DEEPEST = 12
 _FEWEST = 3
 """A scope of fewer statements and no weights reads better in its parent."""
 _FEWEST_REPEATED = 4
+_LEAST_SAVED = 5
 _MOST_RUNS = 24
 _REACH = 64
 """A value that skips more statements than this passes blocks by, and is no part of one."""
@@ -36,39 +37,17 @@ class _Nester:
         self._reads, self._stored = model.reads, stored
 
     def body(self, statements: list[Statement], outer: tuple[str, ...]) -> list[Statement]:
-        statements = self._in_order(statements)
+        statements = scopes.placed(statements, self._stored)
         for statement in statements:
             for body in statement.bodies:
                 body.statements = self.body(body.statements, statement.scope or ())
-        depth = len(_shared([outer, *(statement.scope or () for statement in statements)]))
+        depth = len(scopes.shared([outer, *(statement.scope or () for statement in statements)]))
         return self._by_scope(statements, depth)
-
-    def _in_order(self, statements: list[Statement]) -> list[Statement]:
-        """Each with a scope. What is computed from weights alone waits for its first reader."""
-        waiting: dict[ir.Value, Statement] = {}
-        ordered: dict[Statement, None] = {}
-        for statement in statements:
-            reads = statement.reads
-            if reads and all(value in self._stored or value in waiting for value in reads):
-                waiting.update(dict.fromkeys(statement.outputs, statement))
-                continue
-            for source in _sources(statement, waiting, ordered):
-                source.scope = statement.scope
-            ordered[statement] = None
-        result = [*(ordered | dict.fromkeys(waiting.values()))]
-        runs = [[*run] for _, run in itertools.groupby(result, lambda s: s.scope is None)]
-        for index, run in enumerate(runs):
-            if run[0].scope is None:
-                inside = 0 < index < len(runs) - 1
-                around = [runs[index - 1][-1], runs[index + 1][0]] if inside else []
-                scope = _shared([statement.scope or () for statement in around])
-                for statement in run:
-                    statement.scope = scope
-        return result
 
     def _by_scope(self, statements: list[Statement], depth: int) -> list[Statement]:
         result: list[Statement] = []
-        for key, run in itertools.groupby(statements, lambda s: (s.scope or ())[depth:][:1]):
+        ordered = scopes.gathered(statements, depth)
+        for key, run in itertools.groupby(ordered, lambda s: (s.scope or ())[depth:][:1]):
             members = list(run)
             if not key or depth >= _DEEPEST:
                 result += self._by_repeats(members)
@@ -112,14 +91,25 @@ class _Nester:
             for span in found:
                 blocks[span.start] = span.stop
                 outlines[span.start : span.stop] = [None] * len(span)
-        result, numbers = [], itertools.count()
+        result: list[Statement] = []
+        lists: list[list[Member]] = []
         for index, run in enumerate(runs):
             if outlines[index] is not None:
                 result += run
             elif index in blocks:
                 inner = [statement for part in runs[index : blocks[index]] for statement in part]
                 result.append(self._sublayer(inner))
-                _name_by_layers(result[-1], inner, numbers)
+                member, previous = result[-1].member, result[-2].member if index else None
+                assert member
+                if name := _named_by_layers(inner):
+                    member.name = name
+                elif lists and lists[-1][-1] is previous:
+                    lists[-1].append(member)
+                else:
+                    lists.append([member])
+        for number, members in enumerate(found for found in lists if len(found) > 1):
+            for place, member in enumerate(members):
+                member.name, member.index = f"blocks_{number + 1}" if number else "blocks", place
         return result
 
     def _between_bottlenecks(self, statements: list[Statement]) -> list[list[Statement]]:
@@ -152,7 +142,7 @@ def _commonest(outlines: list[_Outline | None], starts: list[int]) -> list[range
             found = places.setdefault(tuple(outlines[start:stop]), [])
             if not found or found[-1].stop <= start:
                 found.append(range(start, stop))
-    best: tuple[int, list[range]] = 0, []
+    best: tuple[int, list[range]] = _LEAST_SAVED - 1, []
     for sequence, found in places.items():
         length = sum(len(outline or ()) for outline in sequence)
         if length >= _FEWEST_REPEATED and (saved := length * (len(found) - 1)) > best[0]:
@@ -160,36 +150,11 @@ def _commonest(outlines: list[_Outline | None], starts: list[int]) -> list[range
     return best[1]
 
 
-def _name_by_layers(call: Statement, inner: list[Statement], numbers: Iterator[int]) -> None:
-    """As res2_0 for res2_0_conv and res2_0_bn. Without such a name it is one of a list."""
-    assert call.member
-    layers = [statement.member.name for statement in inner if statement.member]
+def _named_by_layers(statements: list[Statement]) -> str:
+    """As res2_0 for res2_0_conv and res2_0_bn. Empty if their names tell no such thing."""
+    layers = [statement.member.name for statement in statements if statement.member]
     name = names.shared_start(layers) if len(set(layers)) > 1 else ""
-    if name[-1:].isdigit():
-        call.member.name = name
-    else:
-        call.member.name, call.member.index = "blocks", next(numbers)
-
-
-def _sources(
-    reader: Statement, waiting: dict[ir.Value, Statement], ordered: dict[Statement, None]
-) -> Iterator[Statement]:
-    """Adds to `ordered` the waiting statements that `reader` needs, each after its own."""
-    pending = [reader]
-    while True:
-        needed = (waiting[value] for value in pending[-1].reads if value in waiting)
-        if source := next((s for s in needed if s not in ordered), None):
-            pending.append(source)
-        elif (done := pending.pop()) is reader:
-            return
-        else:
-            ordered[done] = None
-            yield done
-
-
-def _shared(scopes: Sequence[tuple[str, ...]]) -> tuple[str, ...]:
-    levels = zip(*scopes, strict=False)
-    return tuple(level[0] for level in itertools.takewhile(lambda x: len(set(x)) == 1, levels))
+    return name if name[-1:].isdigit() else ""
 
 
 def _outline(statement: Statement) -> str:

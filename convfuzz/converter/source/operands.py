@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import numpy as np
 import onnx_ir as ir
 
@@ -12,6 +14,7 @@ from convfuzz.converter.source.sizes import SizeArithmetic
 
 _LONGEST_LITERAL = {"f": 4, "i": 12}
 """More floats than this are a table, while the pads of an image are eight integers."""
+_CALIBRATED = re.compile(r"_(scale|zero_point)$")
 _PYTHONS_OWN = (ir.DataType.BOOL, ir.DataType.INT64, ir.DataType.FLOAT)
 
 
@@ -23,7 +26,10 @@ class Operands:
     def small(self, value: ir.Value | None) -> np.ndarray | None:
         """The contents of a constant that is written in the code, and not with the weights."""
         array = self.facts.constant(value)
-        if array is None or (array.size == 0 and array.ndim > 1):
+        if value is None or array is None or (array.size == 0 and array.ndim > 1):
+            return None
+        # A quantiser's numbers differ from layer to layer, which one class could then not serve.
+        if value.is_initializer() and _CALIBRATED.search(value.name or ""):
             return None
         return (
             array

@@ -88,6 +88,8 @@ class Statement:
     name: str
     """For its result, if that gets no better one."""
     scope: tuple[str, ...] | None = None
+    formal_names: list[str] = field(default_factory=list)
+    """What the schema calls its results, if it has several."""
     kind: Kind = Kind.ASSIGN
     bodies: list[Block] = field(default_factory=list)
     condition: Code = ()

@@ -61,7 +61,7 @@ class Translation:
 
     def _whole(self, graph: ir.Graph, name: str = "") -> Block:
         control = {"If": self._if, "Loop": self._loop, "Scan": self._scan}
-        statements, absorbed = [], set[ir.Node]()
+        statements, absorbed = list[Statement](), set[ir.Node]()
         for node in graph:
             step = self._facts.steps[node]
             if node in absorbed or self._operands.sizes.follow(step):
@@ -187,7 +187,11 @@ class Translation:
         if wanted != (True,) and (len(wanted) > 1 or "node" in step.lowering.parameters):
             inputs.append((f"outputs={len(wanted) if all(wanted) else literal(wanted)}",))
         code = call(f"ops.{name}", *inputs)
-        return Statement([*node.outputs], code, names.function_name(node.op_type), bodies=bodies)
+        statement = Statement([*node.outputs], code, name.rstrip("_"), bodies=bodies)
+        if len(wanted) > 1:
+            formal = [names.identifier(p.name, "y") for p in step.signature.schema.outputs]
+            statement.formal_names = (formal + formal[-1:] * len(wanted))[: len(wanted)]
+        return statement
 
     def _function(self, step: Step) -> str:
         key = step.info.op, step.info.version
