@@ -19,7 +19,12 @@ from onnx import helper
 from onnx.defs import OpSchema
 
 MICROSOFT = "com.microsoft"
-ONNX_DOMAINS = ("", "ai.onnx")
+ONNX = "ai.onnx"
+ONNX_DOMAINS = ("", ONNX)
+DOMAINS = (ONNX, MICROSOFT)
+
+FOLLOWS = {"TY": "TYZ", "QK": "T", "T_CACHE": "T"}
+"""Type variables of onnxruntime's outputs that no input need have, each with the one it follows."""
 
 _EARLY = "onnxruntime."
 _OPTIONS = {
@@ -60,6 +65,11 @@ def is_contrib(op: str) -> bool:
     return op in _table()
 
 
+def domain_of(op: str) -> str:
+    """As a user picks ops: all that onnxruntime adds count as its domain's."""
+    return MICROSOFT if is_contrib(op) else ONNX
+
+
 def onnx_schema(op: str, opset: int) -> OpSchema | None:
     """The schema of `op` in a model that imports this opset of ONNX's domain, if it has one."""
     if is_contrib(op):
@@ -85,7 +95,12 @@ def _exists(op: str, opset: int) -> bool:
 @functools.cache
 def _built(op: str) -> OpSchema:
     """It is not registered with onnx, which would change how the user's process checks models."""
-    entry, (domain, op_type) = _table()[op], domain_and_type(op)
+    return schema_in_domain(op, domain_and_type(op)[0])
+
+
+def schema_in_domain(op: str, domain: str) -> OpSchema:
+    """A new schema of one of onnxruntime's ops, as if it were an op of this domain."""
+    entry, op_type = _table()[op], domain_and_type(op)[1]
     return OpSchema(
         op_type,
         domain,

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from convfuzz.campaign.catalogue import catalogue
 from convfuzz.oracles.defect_table import tables
+from convfuzz_schemas import MICROSOFT, ONNX
 from convfuzz_strategies.registry import recipes
 
 _NOTICE = "<!-- Written by docs/generate.py. Change the registries, not this page. -->"
@@ -22,31 +23,43 @@ def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def ops_page() -> str:
     entries = {op: entry for op, entry in catalogue().items() if entry["versions"]}
-    converted = [op for op, entry in entries.items() if entry["converted"]]
+    standard = [op for op, entry in entries.items() if entry["domain"] == ONNX]
+    converted = [op for op in standard if entries[op]["converted"]]
 
     def cell(entry: dict, key: str) -> str:
         if entry[key] == entry["versions"]:
             return "all"
         return ", ".join(map(str, entry[key])) or "no"
 
-    rows = [
-        [
-            op,
-            e["family"],
-            ", ".join(map(str, e["versions"])),
-            cell(e, "converted"),
-            cell(e, "fuzzed"),
+    def table(domain: str) -> str:
+        rows = [
+            [
+                op,
+                e["family"],
+                ", ".join(map(str, e["versions"])),
+                cell(e, "converted"),
+                cell(e, "fuzzed"),
+            ]
+            for op, e in entries.items()
+            if e["domain"] == domain
         ]
-        for op, e in entries.items()
-    ]
+        return _table(["Op", "Family", "Versions", "Converted", "Fuzzed"], rows)
+
     return f"""# Ops by version
 
 {_NOTICE}
 
-The builtin converter covers {len(converted)} of the {len(entries)} ops in ONNX's default domain. A
+The builtin converter covers {len(converted)} of the {len(standard)} ops in ONNX's default domain. A
 version is the opset in which an op's schema changed; those listed are in use from opset 7 on.
 
-{_table(["Op", "Family", "Versions", "Converted", "Fuzzed"], rows)}
+{table(ONNX)}
+
+## onnxruntime's ops
+
+`--domain com.microsoft` covers these {len(entries) - len(standard)}.
+[onnxruntime-ops.md](onnxruntime-ops.md) says what of them is refused.
+
+{table(MICROSOFT)}
 """
 
 
@@ -94,7 +107,7 @@ An oracle has no vote on a case where one of these {len(tables()[0])} defects ap
 a witness: a small model with the result that the spec gives. The tests check that the oracle is
 still wrong on it and that the builtin converter is right. To run one:
 
-    pytest tests/test_oracle_defects.py -k NAME
+    pytest tests/oracles/test_oracle_defects.py -k NAME
 
 ## onnxruntime
 

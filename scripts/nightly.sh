@@ -25,8 +25,8 @@ usage() {
 fuzz() {
     local suite=$1 shard=$2 status=0 target baseline
     case $suite in
-        builtin-eager) target=(--target builtin --mode eager) baseline=known.toml ;;
-        builtin-export) target=(--target builtin --mode export) baseline=known.toml ;;
+        builtin-eager) target=(--target builtin --mode eager --domain all) baseline=known.toml ;;
+        builtin-export) target=(--target builtin --mode export --domain all) baseline=known.toml ;;
         x2paddle) target=(--target x2paddle --opset 7-15) baseline=known-x2paddle.toml ;;
         *) usage ;;
     esac

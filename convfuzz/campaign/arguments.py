@@ -146,6 +146,14 @@ def dtypes(typed: object) -> tuple[str, ...]:
     return tuple(name for name in DTYPES if name in names)
 
 
+def domains(typed: object) -> tuple[str, ...]:
+    from convfuzz_schemas import DOMAINS
+
+    if not (names := chosen(typed, [*DOMAINS, "all"], "domain")):
+        raise UsageError("the list of domains is empty")
+    return tuple(name for name in DOMAINS if name in names or "all" in names)
+
+
 def shard(text: object) -> tuple[int, int]:
     match = re.fullmatch(r"(\d{1,9})\s*/\s*(\d{1,9})", _normal(str(text)))
     if not match or not 1 <= int(match[1]) <= int(match[2]):

@@ -9,6 +9,7 @@ from convfuzz.oracles.client import Oracles
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.verdicts.evaluation import Evaluation
 from convfuzz.verdicts.kinds import KINDS
+from convfuzz_schemas import DOMAINS
 from convfuzz_strategies.blocks.cases import lone_block
 from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.cases import Builder
@@ -32,7 +33,7 @@ def lone_builder(
 ) -> Builder | None:
     """None if the subject is in none of these opsets."""
     name, dtypes, kind = subject.name, context.plan.dtypes, KINDS[subject.test]
-    if name not in subject_names() or not has_cases(subject, opsets):
+    if name not in subject_names(domains=DOMAINS) or not has_cases(subject, opsets):
         return None
     if name in PATTERNS:
         return kind.pattern_builder(name, opsets, dtypes)

@@ -1,4 +1,4 @@
-"""The ops of the default domain, with the versions that are fuzzed and converted; and patterns."""
+"""ONNX's and onnxruntime's ops, with the versions that are fuzzed and converted; and patterns."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import onnx
 
 from convfuzz.errors import BrokenError
 from convfuzz.sandbox.process import CallError, Sandbox
+from convfuzz_schemas import contrib_ops, domain_of
 from convfuzz_strategies.blocks.registry import Block
 from convfuzz_strategies.patterns.registry import Pattern
 from convfuzz_strategies.registry import recipes
@@ -29,9 +30,11 @@ def _lowered() -> dict[str, list[tuple[int, int]]]:
 
 def catalogue() -> dict[str, dict[str, Any]]:
     lowered, entries = _lowered(), {}
-    for op in sorted({schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}):
+    standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
+    for op in (*sorted(standard), *sorted(contrib_ops())):
         known = list(versions(op, OPSETS))
         entries[op] = {
+            "domain": domain_of(op),
             "family": recipes()[op].family if op in recipes() else "",
             "versions": known,
             "fuzzed": known if op in recipes() else [],

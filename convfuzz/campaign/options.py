@@ -31,6 +31,7 @@ from convfuzz.store.records import Plan, Summary
 from convfuzz.targets.target import Mode, Target
 from convfuzz.triage.finding import Finding
 from convfuzz.verdicts.kinds import KINDS
+from convfuzz_schemas import DOMAINS
 from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
 from convfuzz_strategies.subjects import opset_groups, subject_names
@@ -196,13 +197,14 @@ class Settings(Parameters):
                     other = self.called("mode")
                     problems["test"] = f"an export has no {kind.name}; change this or {other}"
             with _blaming(problems, "ops"):
-                plan = self._with_names(plan, values.get("ops", []))
+                plan = self._with_names(plan, values.get("ops", ["all"] * ("domain" in values)))
         return plan
 
     def _with_names(self, plan: Plan, typed: list[str]) -> Plan:
-        known, in_a_shell = subject_names(plan.graphs), self.side is as_flag
+        known, in_a_shell = subject_names(plan.graphs, DOMAINS), self.side is as_flag
         if [word.lower() for word in typed] == ["all"]:
-            wanted = (name for name in known if plan.graphs or name not in blocks())
+            covered = subject_names(plan.graphs, plan.domains)
+            wanted = (name for name in covered if plan.graphs or name not in blocks())
             present = tuple(name for name in wanted if opset_groups(name, plan.opsets))
             return replace(plan, names=present, everything=True)
         hint = "; `convfuzz ops` lists them" if in_a_shell else "; see /api/options"

@@ -56,6 +56,13 @@ class Parameters:
     ops: str | list[str] | None = _option(
         Notation("NAME...", arguments.words), 'Ops and patterns, or "all".', label="Ops"
     )
+    domain: str | list[str] | None = _option(
+        Notation("LIST", arguments.domains, ",".join),
+        "Whose ops --all covers: ai.onnx (default), com.microsoft or all.",
+        into="domains",
+        label="Domains of all ops",
+        hint="ai.onnx",
+    )
     graphs: bool | None = _option(
         SWITCH, "Grow models of 2 to 30 nodes.", into="graphs", label="Grow graphs"
     )

@@ -30,6 +30,7 @@ def findings(
     from convfuzz.targets.target import Mode
     from convfuzz.triage.finding import Status
     from convfuzz.verdicts.verdict import Kind
+    from convfuzz_schemas import DOMAINS
     from convfuzz_strategies.subjects import subject_names
 
     wanted = queries.Filter(
@@ -38,7 +39,10 @@ def findings(
         one_of(list(Kind), "kind", kind) if kind else None,
         target,
         one_of(list(Mode), "mode", mode) if mode else None,
-        next((name for name in subject_names() if op and name.lower() == op.lower()), op),
+        next(
+            (name for name in subject_names(domains=DOMAINS) if op and name.lower() == op.lower()),
+            op,
+        ),
         opset,
     )
     with Store(settings.folder, create=False) as store:

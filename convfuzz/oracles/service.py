@@ -13,6 +13,7 @@ from onnx.reference.ops import load_op
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from convfuzz.converter.frontend.graphs import copy_of, default_import
+from convfuzz.oracles.rewrites import contrib
 from convfuzz.oracles.rewrites.jitter import Jitter, add_jitter
 from convfuzz.oracles.rewrites.signedness import with_unsigned_factors
 from convfuzz.oracles.rewrites.structure import inlined, with_made_outputs
@@ -103,15 +104,17 @@ class Service:
         inputs: dict[str, np.ndarray],
     ) -> onnxruntime.InferenceSession | ReferenceEvaluator:
         if oracle == "reference":
+            if contrib.contrib_nodes(model):
+                raise NotImplementedError("the reference has none of onnxruntime's own ops")
             inferred = with_made_outputs(inlined(inferred))
             old = default_import(model).version < _REFERENCE_OPSET
             return ReferenceEvaluator(upgraded(inferred, _REFERENCE_OPSET) if old else inferred)
         if any(array.dtype.name == "bfloat16" for array in inputs.values()):
             raise NotImplementedError("onnxruntime takes no bfloat16 arrays")
-        model, opset = (
-            with_made_outputs(with_unsigned_factors(model)),
-            default_import(model).version,
-        )
+        if contrib.contrib_nodes(model):
+            model = contrib.for_the_runtime(model)
+        model = with_made_outputs(with_unsigned_factors(model))
+        opset = default_import(model).version
         if opset > _RUNTIME_OPSET:
             model = relabelled(model, _RUNTIME_OPSET) or model
         try:
@@ -144,7 +147,7 @@ def _arrays(results: Any) -> list[np.ndarray]:
 
 def _inferred(model: onnx.ModelProto, strict: bool) -> onnx.ModelProto:
     try:
-        inferred = shape_inference.infer_shapes(model, check_type=strict, strict_mode=strict)
+        inferred = contrib.inferred(model, strict)
     except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
         raise InvalidModel(error) from error
     return inferred
@@ -171,7 +174,8 @@ def _declared(model: onnx.ModelProto, inferred: onnx.ModelProto, results: list[A
         output.type.CopyFrom(helper.make_tensor_type_proto(dtype, shape))
     content = model.SerializeToString()
     try:
-        onnx.checker.check_model(content)
+        known_ops = contrib.with_stand_ins(model)
+        onnx.checker.check_model(content if known_ops is model else known_ops)
     except onnx.checker.ValidationError as error:
         raise InvalidModel(error) from error
     return content

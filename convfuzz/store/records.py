@@ -46,6 +46,8 @@ class Plan:
     """The models of `--from`."""
     input_flags: tuple[str, ...] = ()
     """The `--dim` and `--input` of a check."""
+    domains: tuple[str, ...] = ("ai.onnx",)
+    """Those that `--all` covers."""
 
 
 @dataclass(frozen=True, eq=False)

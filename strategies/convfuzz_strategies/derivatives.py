@@ -11,6 +11,7 @@ import onnx
 from onnx import numpy_helper
 from onnx.defs import OpSchema
 
+from convfuzz_schemas import is_contrib, op_name
 from convfuzz_strategies.cases import Builder
 from convfuzz_strategies.choices import Chooser, Rejected
 from convfuzz_strategies.graph import Case
@@ -72,7 +73,9 @@ def variables(case: Case) -> list[str]:
         for index, name in enumerate(node.input[:1] if node.op_type == "CastLike" else node.input):
             # Stored running statistics are not trained.
             statistic = node.op_type == "BatchNormalization" and index > 2 and name in weights
-            steers = statistic or _is_fixed(node.op_type, case.opset, index, output=False)
+            steers = statistic or _is_fixed(
+                op_name(node, case.opset), case.opset, index, output=False
+            )
             if steers or not steering.isdisjoint(node.output):
                 steering.add(name)
             elif not live.isdisjoint(node.output):
@@ -87,7 +90,7 @@ def fixed_outputs(model: onnx.ModelProto, opset: int) -> set[str]:
         name
         for node in model.graph.node
         for index, name in enumerate(node.output)
-        if _is_fixed(node.op_type, opset, index, output=True)
+        if _is_fixed(op_name(node, opset), opset, index, output=True)
     }
 
 
@@ -100,7 +103,7 @@ def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
 
 
 def _is_flat(node: onnx.NodeProto, opset: int) -> bool:
-    found = schema(node.op_type, opset)
+    found = schema(op_name(node, opset), opset)
     if found is None or node.op_type in _FLAT or "Quantize" in node.op_type:
         return True
     if node.op_type == "Cast":
@@ -115,6 +118,8 @@ def _is_fixed(op: str, opset: int, index: int, output: bool) -> bool:
     slots = () if found is None else found.outputs if output else found.inputs
     if not slots:
         return False
+    if is_contrib(op):  # Its schema marks nothing.
+        return index > 0 and output and slots[index].variable == "U"
     if op == "BatchNormalization" and output:
         return index > 0  # Statistics, whose names differ between versions.
     name, newest = slots[min(index, len(slots) - 1)].name, onnx.defs.get_schema(op, NEWEST_OPSET)

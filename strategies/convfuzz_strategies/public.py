@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from hypothesis.errors import InvalidArgument
 
 from convfuzz.verdicts.evaluation import Evaluation, outside_campaign
+from convfuzz_schemas import DOMAINS
 from convfuzz_strategies.blocks.cases import lone_block
 from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.cases import Builder
@@ -65,7 +66,7 @@ def op_cases(
     `opsets` is one, several, or a strategy for either. Cases shrink toward the oldest opset,
     float32, default attributes and few elements.
     """
-    _require_known(op, subject_names(), "op")
+    _require_known(op, subject_names(domains=DOMAINS), "op")
     allowed = _dtypes(dtypes)
 
     def builder(draw: st.DrawFn, evaluation: Evaluation, usable: Sequence[int]) -> Builder:
@@ -84,12 +85,12 @@ def graph_cases(
     min_nodes: int = 2,
     max_nodes: int = 8,
 ) -> st.SearchStrategy[ModelCase]:
-    """Connected graphs of these ops and blocks, by default of all. A block counts as one node.
+    """Connected graphs of these ops and blocks, by default ONNX's. A block counts as one node.
 
     Every result is finite. Cases shrink toward `min_nodes` nodes.
     """
-    known = subject_names(graphs=True)
-    names = known if ops is None else [ops] if isinstance(ops, str) else list(ops)
+    known, usual = subject_names(True, DOMAINS), subject_names(graphs=True)
+    names = usual if ops is None else [ops] if isinstance(ops, str) else list(ops)
     for name in names:
         _require_known(name, known, "op or block")
     if not names:
@@ -129,7 +130,7 @@ def graph_cases(
 
 def opset_ranges(op: str) -> st.SearchStrategy[range]:
     """Ranges of opsets that all have the op. They shrink toward its oldest opset alone."""
-    _require_known(op, subject_names(), "op")
+    _require_known(op, subject_names(domains=DOMAINS), "op")
     existing = _having([op], OPSETS)
 
     def starting_at(first: int) -> st.SearchStrategy[range]:

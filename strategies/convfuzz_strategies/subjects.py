@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
+from convfuzz_schemas import ONNX, domain_of
 from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.cases import Builder, one_node
 from convfuzz_strategies.patterns.registry import PATTERNS
@@ -11,9 +12,10 @@ from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.schemas import versions
 
 
-def subject_names(graphs: bool = False) -> list[str]:
-    """With `graphs`, those that graphs grow from."""
-    return [*recipes(), *(() if graphs else PATTERNS), *blocks()]
+def subject_names(graphs: bool = False, domains: Collection[str] = (ONNX,)) -> list[str]:
+    """With `graphs`, those that graphs grow from. Patterns and blocks are of ONNX's domain."""
+    names = [*recipes(), *(() if graphs else PATTERNS), *blocks()]
+    return [name for name in names if domain_of(name) in domains]
 
 
 def family_of(name: str) -> str:

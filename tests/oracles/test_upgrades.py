@@ -7,6 +7,7 @@ from onnx.reference import ReferenceEvaluator
 
 from convfuzz.oracles.rewrites.upgrades import upgraded
 from convfuzz.verdicts.differences import difference
+from convfuzz_schemas import is_contrib
 from convfuzz_strategies.cases import one_node
 from convfuzz_strategies.registry import free_result, recipes
 from convfuzz_strategies.schemas import versions
@@ -15,7 +16,9 @@ from seeded import drawn_by
 
 NEW = 21
 OLD = {
-    op: [g[0] for g in versions(op, range(7, NEW)).values() if NEW - 1 not in g] for op in recipes()
+    op: [g[0] for g in versions(op, range(7, NEW)).values() if NEW - 1 not in g]
+    for op in recipes()
+    if not is_contrib(op)
 }
 
 

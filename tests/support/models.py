@@ -15,7 +15,8 @@ MODES = ("eager", "export")
 
 
 def parsed(graph, opset=21):
-    header = f'<ir_version: {ir_version(opset)}, opset_import: ["" : {opset}]>'
+    extra = ', "com.microsoft" : 1' * ("com.microsoft." in graph)
+    header = f'<ir_version: {ir_version(opset)}, opset_import: ["" : {opset}{extra}]>'
     return onnx.parser.parse_model(f"{header} g {graph}")
 
 

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from onnx.defs import OpSchema
 
 from convfuzz.converter.registry import TypeVariables
-from convfuzz_schemas import onnx_schema, op_name
+from convfuzz_schemas import FOLLOWS, onnx_schema, op_name
 
 OWN_OPSET = "convfuzz.opset"
 """Marks a node whose opset is not the model's: one that a pass has made, or one of a function."""
@@ -43,7 +43,7 @@ def signature(op: str, opset: int) -> Signature | None:
         return None
     return Signature(
         _type_variables(schema.inputs),
-        _type_variables(schema.outputs),
+        tuple(FOLLOWS.get(name, name) for name in _type_variables(schema.outputs)),
         frozenset(p.type_str for p in schema.inputs if set(p.types) == {"tensor(bool)"}),
         schema,
         schema.since_version,

@@ -16,9 +16,9 @@ from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast
-from convfuzz.converter.tensor.positions import diagonals
+from convfuzz.converter.tensor.positions import along, diagonals
 from convfuzz.converter.tensor.products import matmul, scaled
-from convfuzz.converter.tensor.symbols import Dim, Sym, pick, require, scalar
+from convfuzz.converter.tensor.symbols import Dim, Sym, require, scalar
 
 SOFTMAX = Node("Softmax", 13, (True,))
 SWAP_HEADS = (0, 2, 1, 3)
@@ -105,14 +105,15 @@ def _attended(
     if mask is not None:
         term = tensor_ops.where(_kept(mask, shape), like(q, 0), like(q, mask_filter_value))
     if causal_from is not None:
-        # A lone query sees every key.
-        ahead = diagonals(queries, keys) > scalar(pick(queries == 1, keys, causal_from))
+        # The last query sees every key, also where there are more keys than queries.
+        early = along(tensor_ops.arange(queries), 0, 2) < scalar(queries - 1)
+        ahead = _C_ops.logical_and(diagonals(queries, keys) > scalar(causal_from), early)
         ahead = tensor_ops.shaped(ahead, [queries, keys])
         term = tensor_ops.where(ahead, like(q, _LOWEST), like(q, 0) if term is None else term)
+    scores = matmul(scaled_queries(q, scale), k, flip_b=True)
     if bias is not None:
         require_broadcast("attention_bias", bias, shape)
-        term = bias if term is None else _C_ops.add(bias, term)
-    scores = matmul(scaled_queries(q, scale), k, flip_b=True)
+        scores = _C_ops.add(scores, bias)
     scores = tensor_ops.shaped(scores if term is None else _C_ops.add(scores, term), shape)
     return joined_heads(matmul(softmax(scores, axis=-1, node=SOFTMAX), v)), scores
 

@@ -168,7 +168,7 @@ def gather_block_quantized(
 
     def picked(x: Tensor, at: Tensor) -> Tensor:
         # A table is large, so it is widened after the gather where Paddle has the kernel.
-        return widened(tensor_ops.take(widened(x) if axis else x, at, axis))
+        return widened(tensor_ops.take(widened(x) if axis or is_float(x) else x, at, axis))
 
     def spread(x: Tensor, unpack: bool = False) -> Tensor:
         x = picked(x, block_of(places) if axis == blocked else places)

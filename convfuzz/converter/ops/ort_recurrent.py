@@ -12,8 +12,10 @@ from convfuzz.converter.ops.quantization import dynamic_quantize_linear
 from convfuzz.converter.ops.recurrent import recurrent
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.reducing import extreme_of, positions
 from convfuzz.converter.tensor.symbols import product
 
 
@@ -59,6 +61,10 @@ def dynamic_quantize_lstm(
     activation_beta: Sequence[float] = (),
     clip: float | None = None,
 ) -> tuple[Tensor | None, ...]:
+    if sequence_lens is not None:
+        # The steps after the longest sequence do not count toward the range of the input.
+        longest = extreme_of(cast(sequence_lens, paddle.int64), [1], largest=True)
+        x = tensor_ops.where(positions(x, 0) < longest, x, like(x, 0))
     return recurrent(
         _on_the_grid(x),
         _weights("W", w, w_scale, w_zero_point),

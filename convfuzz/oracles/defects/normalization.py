@@ -38,6 +38,8 @@ def ignores_stash_type(node: NodeView) -> bool:
 @defect(
     RUNTIME,
     "LayerNormalization",
+    "onnxruntime.LayerNormalization",
+    "com.microsoft.SkipLayerNormalization",
     reason="the Mean of a row with an infinity is NaN",
     spoils=Spoils(outputs=(1,)),
     witness=Witness(
@@ -48,7 +50,8 @@ def ignores_stash_type(node: NodeView) -> bool:
     ),
 )
 def infinite_mean(node: NodeView) -> bool:
-    return node.wants(1) and bool(np.isinf(node.x).any())
+    terms = (node.get(name, 0) for name in ("skip", "bias"))
+    return node.wants(1) and any(np.isinf(x).any() for x in (node.x, *terms))
 
 
 @defect(
@@ -75,6 +78,7 @@ def overwrites_statistics(node: NodeView) -> bool:
 @defect(
     RUNTIME,
     "MeanVarianceNormalization",
+    "onnxruntime.MeanVarianceNormalization",
     reason="1e-9 is not added to the standard deviation",
     witness=Witness(
         13,
@@ -84,10 +88,11 @@ def overwrites_statistics(node: NodeView) -> bool:
     ),
 )
 def no_epsilon(node: NodeView) -> bool:
-    if node.version >= 29 or not node.x.size:
+    if node.version >= 29 or not node.x.size or not node.get("normalize_variance", 1):
         return False
+    axes = (0, 2, 3) if node.get("across_channels") == 0 else tuple(node.values("axes"))
     with np.errstate(all="ignore"):
-        deviations = node.x.astype(np.float64).std(tuple(node.values("axes")) or None)
+        deviations = node.x.astype(np.float64).std(axes or None)
     return bool(np.any(deviations < 1e-3))
 
 

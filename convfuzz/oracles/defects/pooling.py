@@ -29,6 +29,7 @@ def _row(op: str, x: list[float], y: list[float], dtype: str = "float") -> Witne
     "AveragePool",
     "LpPool",
     "MaxPool",
+    "com.microsoft.NhwcMaxPool",
     reason="auto_pad SAME pads for the kernel as if it were not dilated",
     witness=_row(
         'MaxPool<kernel_shape=[2], dilations=[2], auto_pad="SAME_UPPER">', [1, 2, 3], [2, 3, 2]

@@ -9,6 +9,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from convfuzz.converter.frontend.graphs import copy_of, default_import, graphs, nodes_of
+from convfuzz_schemas import onnx_schema, op_name
 
 _DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype", "softmax_precision")
 
@@ -71,7 +72,7 @@ def stash_exactly(model: onnx.ModelProto) -> None:
 
 
 def _pinned_inputs(node: onnx.NodeProto, opset: int) -> list[str]:
-    if not onnx.defs.has(node.op_type, opset):
+    if (schema := onnx_schema(op_name(node, opset), opset)) is None:
         return list(node.input)
-    slots = onnx.defs.get_schema(node.op_type, opset).inputs
+    slots = schema.inputs
     return [name for name, slot in zip(node.input, slots, strict=False) if len(slot.types) == 1]

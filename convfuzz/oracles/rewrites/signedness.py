@@ -9,36 +9,39 @@ from collections.abc import Iterator
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper, shape_inference
+from onnx import TensorProto, helper, numpy_helper
 
 from convfuzz.converter.frontend.graphs import copy_of, graphs, nodes_of
+from convfuzz.oracles.rewrites.contrib import element_types, inferred
 
-_FACTORS = {
+_FACTORS: dict[str, tuple[tuple[int, ...], ...]] = {
     "MatMulInteger": ((0, 2), (1, 3)),
     "ConvInteger": ((0, 2), (1, 3)),
     "QLinearMatMul": ((0, 2), (3, 5)),
     "QLinearConv": ((0, 2), (3, 5)),
+    "QGemm": ((0, 2), (3, 5)),
+    "QAttention": ((0, 6), (1, 7)),
+    "MatMulIntegerToFloat": ((0, 4), (1, 5)),
+    "DynamicQuantizeMatMul": ((1, 3),),
+    "DynamicQuantizeLSTM": ((1, 9, 2, 11),),
 }
-"""The input positions of each factor and of its zero point."""
+"""The input positions of each factor and of its zero point. A dynamic op's other one is uint8."""
 
 
 def with_unsigned_factors(model: onnx.ModelProto) -> onnx.ModelProto:
     """An equal model, in which an int8 factor that meets a uint8 one is moved up by 128."""
     if not any(node.op_type in _FACTORS for node in nodes_of(model)):
         return model
-    kinds: dict[str, int] = {}
-    for graph in graphs(shape_inference.infer_shapes(model).graph):
-        infos = (*graph.input, *graph.value_info, *graph.output)
-        kinds |= {info.name: info.type.tensor_type.elem_type for info in infos}
-        kinds |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    kinds = element_types(inferred(model))
     model = copy_of(model)
     for depth, graph in enumerate(list(graphs(model.graph))):
         for index, node in reversed(list(enumerate(graph.node))):
             factors = _FACTORS.get(node.op_type, ())
             places = {kinds.get(node.input[pair[0]]): pair for pair in factors}
-            if places.keys() != {TensorProto.INT8, TensorProto.UINT8}:
+            mixed = TensorProto.UINT8 in places or len(factors) == 1
+            if TensorProto.INT8 not in places or not mixed:
                 continue
-            node.input.extend([""] * (4 - len(node.input)))
+            node.input.extend([""] * (max(map(max, factors)) + 1 - len(node.input)))
             for place in places[TensorProto.INT8]:
                 source, name = node.input[place], f"convfuzz unsigned {depth} {index} {place}"
                 node.input[place] = name

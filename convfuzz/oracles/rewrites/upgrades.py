@@ -9,6 +9,7 @@ from onnx import TensorProto, helper, version_converter
 from onnx.defs import OpSchema
 
 from convfuzz.converter.frontend.graphs import copy_of, default_import, graphs, nodes_of
+from convfuzz_schemas import MICROSOFT
 
 # Their meaning changed, though an old node still fits the new schema.
 _REDEFINED = frozenset(
@@ -38,7 +39,7 @@ def _meaning(op: str, opset: int) -> object:
 def relabelled(model: onnx.ModelProto, opset: int) -> onnx.ModelProto | None:
     """The model under another opset; None if one of its ops means something else there."""
     current = default_import(model).version
-    ops = {node.op_type for node in nodes_of(model)}
+    ops = {node.op_type for node in nodes_of(model) if node.domain != MICROSOFT}
     if model.functions or any(_meaning(op, current) != _meaning(op, opset) for op in ops):
         return None
     model = copy_of(model)

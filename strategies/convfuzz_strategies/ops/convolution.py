@@ -30,9 +30,9 @@ def _maps_per_group(node: NodeDraw) -> int:
     return node.pick("maps", (1, 2, 3, 0), (24, 24, 12, 1))
 
 
-def _filter(node: NodeDraw, x: Tensor, name: str) -> tuple[Tensor, list[Axis]]:
+def draw_filter(node: NodeDraw, image: Sequence[int], name: str) -> tuple[Tensor, list[Axis]]:
     """Draw the weight of a forward convolution, and the attributes that go with it."""
-    channels, sizes = x.shape[1], x.shape[2:]
+    channels, sizes = image[1], image[2:]
     group = _groups(node, "group", channels)
     auto_pad = sliding.draw_auto_pad(node, needs_pads=0 in sizes)
     axes = sliding.draw_axes(node, sizes, auto_pad=auto_pad)
@@ -42,7 +42,7 @@ def _filter(node: NodeDraw, x: Tensor, name: str) -> tuple[Tensor, list[Axis]]:
 
 @recipe("Conv", rounding="sums")
 def conv(node: NodeDraw) -> None:
-    w, _ = _filter(node, sliding.image(node, least_size=0), "W")
+    w, _ = draw_filter(node, sliding.image(node, least_size=0).shape, "W")
     if node.optional("B"):
         node.input("B", shape=w.shape[:1])
 
@@ -115,7 +115,7 @@ def deform_conv(node: NodeDraw) -> None:
     # Neither oracle computes any but two spatial axes.
     ranks = node.pick("layout", ((4, 4), (3, 5)), (20, 1))
     x = node.input(ranks=ranks, min_size=(0, 1), max_size=4, finite=True)
-    w, axes = _filter(node, x, "W")
+    w, axes = draw_filter(node, x.shape, "W")
     taps = _groups(node, "offset_group", x.shape[1]) * math.prod(w.shape[2:])
     windows = [axis.windows for axis in axes]
     node.input("offset", shape=[x.shape[0], taps * len(axes), *windows], finite=True)
@@ -163,7 +163,7 @@ def _per_channel(node: NodeDraw, w: Tensor) -> Sequence[int]:
 
 @recipe("ConvInteger", rounding="exact")
 def conv_integer(node: NodeDraw) -> None:
-    w, _ = _filter(node, sliding.image(node, least_size=0), "w")
+    w, _ = draw_filter(node, sliding.image(node, least_size=0).shape, "w")
     if node.optional("x_zero_point"):
         node.input("x_zero_point", shape=[])
     if node.optional("w_zero_point"):
@@ -180,7 +180,7 @@ def conv_integer(node: NodeDraw) -> None:
 )
 def qlinear_conv(node: NodeDraw) -> None:
     x = sliding.image(node, least_size=0)
-    w, _ = _filter(node, x, "w")
+    w, _ = draw_filter(node, x.shape, "w")
     shape = _per_channel(node, w)
     x_zero = node.input("x_zero_point", shape=[])
     w_zero = node.input("w_zero_point", shape=shape)

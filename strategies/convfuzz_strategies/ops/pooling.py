@@ -14,7 +14,7 @@ from convfuzz_strategies.ops import sliding
 from convfuzz_strategies.ops.sliding import SAME, Axis
 from convfuzz_strategies.registry import recipe
 
-_WINDOWS = {
+WINDOWS = {
     "a spatial axis of size 0": "no window has an element to pool",
     "ceil_mode with auto_pad VALID, where it would add a window": (
         "the spec's formula leaves the window out, and ONNX's shape inference counts it"
@@ -27,7 +27,7 @@ _WINDOWS = {
         "the spec's formula gives a negative padding, and does not say if that crops the input"
     ),
 }
-_BLIND = "a window that covers only padding"
+BLIND = "a window that covers only padding"
 _NAN = {"NaN": "the spec does not say whether a maximum passes over NaN or is NaN"}
 _NO_ELEMENTS = {"a spatial axis of size 0": "there is no element to pool"}
 
@@ -54,7 +54,7 @@ def _switch(node: NodeDraw, name: str, weight: int = 4) -> bool:
     return bool(value)
 
 
-def _windows(node: NodeDraw, sizes: Sequence[int], blind: bool = False) -> None:
+def draw_windows(node: NodeDraw, sizes: Sequence[int], blind: bool = False) -> None:
     """With `blind`, a window may cover nothing but padding."""
     auto_pad = sliding.draw_auto_pad(node)
     # With auto_pad, ceil_mode changes nothing, and the reference refuses it.
@@ -71,24 +71,24 @@ def _without_nan(array: np.ndarray) -> np.ndarray:
 @recipe(
     "AveragePool",
     rounding="sums",
-    leaves_out=_WINDOWS | {f"{_BLIND}, without count_include_pad": "its average is 0 / 0"},
+    leaves_out=WINDOWS | {f"{BLIND}, without count_include_pad": "its average is 0 / 0"},
 )
 def average_pool(node: NodeDraw) -> None:
     x = sliding.image(node)
-    _windows(node, x.shape[2:], blind=_switch(node, "count_include_pad"))
+    draw_windows(node, x.shape[2:], blind=_switch(node, "count_include_pad"))
 
 
-@recipe("MaxPool", rounding="exact", leaves_out=_WINDOWS | _NAN | {_BLIND: "it has no maximum"})
+@recipe("MaxPool", rounding="exact", leaves_out=WINDOWS | _NAN | {BLIND: "it has no maximum"})
 def max_pool(node: NodeDraw) -> None:
     x = sliding.image(node, fix=_without_nan)
-    _windows(node, x.shape[2:])
+    draw_windows(node, x.shape[2:])
     node.attr("storage_order", [0, 1])
 
 
-@recipe("LpPool", rounding="sums", leaves_out=_WINDOWS)
+@recipe("LpPool", rounding="sums", leaves_out=WINDOWS)
 def lp_pool(node: NodeDraw) -> None:
     x = sliding.image(node)
-    _windows(node, x.shape[2:], blind=True)
+    draw_windows(node, x.shape[2:], blind=True)
     node.attr("p", [2, 1, 3, 4])
 
 

@@ -193,7 +193,8 @@ def axes_of(node: NodeView, kernel: Sequence[int] | None = None) -> list[Axis]:
     strides, dilations = (node.values(name) or [1] * rank for name in ("strides", "dilations"))
     pads = node.values("pads") or [0] * 2 * rank
     mode = node.get("auto_pad", "NOTSET"), bool(node.get("ceil_mode", 0))
+    channels_last = node.get("channels_last", "Nhwc" in node.op)
     return [
         Axis(size, strides[i], dilations[i], kernel[i], pads[i], pads[rank + i], *mode)
-        for i, size in enumerate(node.x.shape[2:])
+        for i, size in enumerate(node.x.shape[1:-1] if channels_last else node.x.shape[2:])
     ]
