@@ -4,6 +4,7 @@ import pytest
 
 from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.verdict import Outcome
+from convfuzz_schemas import is_contrib
 from convfuzz_strategies.cases import one_node, rebuilt
 from convfuzz_strategies.printing import model_text
 from convfuzz_strategies.registry import recipes
@@ -20,7 +21,7 @@ def outcome(judge, case):
 
 @pytest.mark.parametrize("op", recipes())
 def test_the_converter_is_right_on_drawn_cases(op, judges):
-    cases = drawn(op, 30)
+    cases = drawn(op, 10 if is_contrib(op) else 30)  # These have one version each.
     passed = [case for case in cases if outcome(judges["eager"], case) == Outcome.PASS]
     assert len(passed) >= len(cases) / 2
     exported = [outcome(judges["export"], case) for case in passed[::5]]

@@ -133,6 +133,8 @@ def group_query_attention(
         raise UnsupportedError("a quantised past_key is not supported")
     if (key is None) != (value is None) or (past_key is None) != (past_value is None):
         raise ModelError("keys and values must be given together")
+    if local_window_size == 0:
+        raise ModelError("local_window_size is 0, which leaves a query no key")
     if key is None or value is None:
         packed = by_head("query", query, num_heads + 2 * kv_num_heads)
         q = tensor_ops.narrow(packed, 1, 0, num_heads)
@@ -171,19 +173,22 @@ def group_query_attention(
         require_broadcast("attention_bias", attention_bias, shape)
         scores = _C_ops.add(scores, attention_bias)
     ends = tensor_ops.reshape(totals, [batch, 1, 1, 1])
-    if causal:
-        ends = _C_ops.minimum(ends, tensor_ops.reshape(places, [batch, 1, length, 1]) + scalar(1))
+    reach = tensor_ops.reshape(places, [batch, 1, length, 1]) + scalar(1) if causal else ends
     slot = tensor_ops.arange(total)
-    seen = slot < ends
-    if local_window_size >= 0:
-        seen = _C_ops.logical_and(seen, slot >= ends - scalar(local_window_size))
+    seen, sighted = slot < _C_ops.minimum(ends, reach), None
+    if local_window_size > 0:
+        # The window of a query in the padding may hold no key. It gets one, and its result is 0.
+        starts = reach - scalar(local_window_size)
+        seen = _C_ops.logical_and(seen, slot >= _C_ops.minimum(starts, ends - scalar(1)))
+        sighted = like(q, starts < ends)
     seen = tensor_ops.shaped(seen, [batch, 1, length if causal else 1, total])
     scores = _C_ops.add(scores, tensor_ops.where(seen, like(q, 0), like(q, -math.inf)))
     require_shape("head_sink", head_sink, [num_heads])
     sink = like(q, 0) if head_sink is None and smooth_softmax == 1 else head_sink
     weights = _weights(tensor_ops.shaped(scores, shape), sink)
     y = matmul(tensor_ops.reshape(weights, [*grouped, total]), v)
-    return joined_heads(tensor_ops.reshape(y, [batch, num_heads, length, size])), *present
+    y = tensor_ops.reshape(y, shape := [batch, num_heads, length, size])
+    return joined_heads(y if sighted is None else tensor_ops.shaped(y * sighted, shape)), *present
 
 
 def _given_positions(ids: Tensor, length: Dim, total: Dim) -> Tensor:

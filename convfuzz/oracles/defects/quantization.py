@@ -78,6 +78,7 @@ def _near_half(quotients: np.ndarray, relative: float) -> np.ndarray:
 
 @threshold(
     "QuantizeLinear",
+    "com.microsoft.QuantizeLinear",
     reason="a quotient is within rounding error of a tie, but not on it",
     witness=Witness(
         21,
