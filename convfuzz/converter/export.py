@@ -16,8 +16,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
-from convfuzz.converter.frontend.passes.guard_onednn import guard_onednn
-from convfuzz.converter.frontend.passes.share_sizes import share_sizes
+from convfuzz.converter.serving.passes import for_an_export
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.run_script import may_replace, run_script
@@ -26,7 +25,7 @@ from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.runtime.tracing import lowering, traced_into
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.dims import run_time_dims
-from convfuzz.converter.tensor.symbols import require
+from convfuzz.converter.tensor.symbols import product, require
 from convfuzz.files import replacing_files
 
 NAMES_FORMAT = 1
@@ -60,10 +59,8 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
         return program, trace
 
     program, trace = with_needed_ranks(traced)
-    share_sizes(program.global_block())
-    used = _prune(program.global_block())
-    with traced_into(program):
-        guard_onednn(program.global_block())
+    with traced_into(program, trace):
+        used = for_an_export(program.global_block(), trace)
 
     mapping = {
         "format": NAMES_FORMAT,
@@ -110,10 +107,10 @@ def _feed(value: ir.Value, name: str) -> Tensor:
     shape = [size if isinstance(size, int) and size >= 0 else -1 for size in value.shape]
     x = _C_ops.data(name, shape, dtypes.from_onnx(value.type.dtype), paddle.base.core.Place())
     # A predictor checks no input, and the program has the declared sizes built in.
+    declared = {axis: size for axis, size in enumerate(shape) if size >= 0}
     with lowering(f"input {name!r}"):
-        for axis, size in enumerate(run_time_dims(x) if max(shape, default=-1) >= 0 else ()):
-            if shape[axis] >= 0:
-                require(size == shape[axis], f"axis {axis} must have {shape[axis]} elements")
+        fits = product(run_time_dims(x)[axis] == size for axis, size in declared.items())
+        require(fits, f"its shape must be {shape}".replace("-1", "?"))
     return x
 
 
@@ -123,24 +120,8 @@ def _fetch(result: Any, value: ir.Value, name: str, index: int) -> None:
             f"Paddle Inference returns only tensors, which output {value.name!r} is not"
         )
     # Without the copy, an output that is an input, a parameter or another output does not load.
-    _C_ops.fetch(_C_ops.assign(result), name, index).persistable = True
-
-
-def _prune(block: Any) -> list[str]:
-    """Remove the ops that no output depends on. Returns the names of the parameters left."""
-    parameters = []
-    for op in reversed(block.ops):
-        name = op.name()
-        # An in-place op, whose name ends in an underscore, has an effect beyond its results.
-        kept = name in ("pd_op.data", "pd_op.fetch") or name.endswith("_") or not op.num_results()
-        if not kept and all(result.use_empty() for result in op.results()):
-            block.remove_op(op)
-        elif name == "builtin.parameter":
-            parameters.append(op.attrs()["parameter_name"])
-        else:
-            for inner in op.blocks():
-                _prune(inner)
-    return sorted(parameters)
+    # Paddle merges equal outputs and then misses one, but it merges no op that works in place.
+    _C_ops.fetch(_C_ops.assign_(_C_ops.assign(result)), name, index).persistable = True
 
 
 def _save_program(program: Any, path: Path) -> None:

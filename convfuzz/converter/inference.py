@@ -1,4 +1,4 @@
-"""Runs a saved model on Paddle Inference, under the settings that an export needs."""
+"""Runs a saved model on Paddle Inference, under its default Config."""
 
 from __future__ import annotations
 
@@ -17,8 +17,6 @@ def predictor(folder: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]
     config = paddle.inference.Config(
         str(folder / "model.json"), str(weights) if weights.exists() else ""
     )
-    config.disable_onednn()
-    config.delete_pass("common_subexpression_elimination_pass")
     config.disable_glog_info()
     loaded = paddle.inference.create_predictor(config)
 

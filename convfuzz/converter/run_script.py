@@ -29,8 +29,6 @@ def load():
     config = paddle.inference.Config(
         str(folder / "model.json"), str(weights) if weights.exists() else ""
     )
-    config.disable_onednn()  # It is wrong on NaN and on empty tensors.
-    config.delete_pass("common_subexpression_elimination_pass")  # It loses equal outputs.
     config.disable_glog_info()
     predictor = paddle.inference.create_predictor(config)
 

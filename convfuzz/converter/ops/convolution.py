@@ -77,9 +77,10 @@ def _convolved(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tensor
         return _weighted(sliding.unfolded(x, axes), w, group, shape)
     pads = [0, 0] if len(axes) == 1 else []
     for index, axis in enumerate(axes, 2):
-        if (ends := fixed([axis.before, axis.after])) is None:
-            x = sliding.padded(x, index, axis.before, axis.after)
-        pads += ends or [0, 0]
+        ends = fixed([axis.before, axis.after])
+        if ends is None or sliding.may_be_all_padding(axis):
+            x, ends = sliding.padded(x, index, axis.before, axis.after), [0, 0]
+        pads += ends
     strides = image_attribute([axis.stride for axis in axes], 1)
     dilations = image_attribute([axis.dilation for axis in axes], 1)
     x, w = sliding.as_image(x), sliding.as_image(w)
@@ -112,7 +113,7 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
         return y
     shape = dims(y)
     check_shape("the shape of the bias", dims(bias), shape[1:2])
-    return tensor_ops.shaped(y + _per_channel(bias, y.ndim - 2), shape)
+    return tensor_ops.shaped(y + tensor_ops.reshape(bias, [1, *dims(bias), *[1] * (y.ndim - 2)]), shape)
 
 
 def _per_channel(values: Tensor, later_axes: int) -> Tensor:

@@ -15,7 +15,7 @@ from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.sliding import Axis, image_attribute
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, product, scalar
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, product, require, scalar
 from convfuzz.converter.tensor.training import wants_gradient
 
 
@@ -39,10 +39,11 @@ def _native(x: Tensor, axes: Sequence[Axis], kernel: list[int], kind: str) -> Te
         # the pad before an axis for the one after it too. So it is given only even padding.
         after = axis.after + axis.overhang
         ends = fixed([axis.before, after])
-        if ends is None or ends[0] != ends[1] or ends[0] >= kernel[index - 2]:
+        if ends is None or ends[0] != ends[1] or ends[0] >= kernel[index - 2] or sliding.may_be_all_padding(axis):
             x = sliding.padded(x, index, axis.before, after, -math.inf if kind == "max" else 0)
             ends = [0, 0]
         pads.append(ends[0])
+        require(axis.count > 0, "a window does not fit its axis")
     op, layout = (_C_ops.pool3d, "NCDHW") if x.ndim == 5 else (_C_ops.pool2d, "NCHW")
     strides = image_attribute([axis.stride for axis in axes], 1)
     window = image_attribute(kernel, 1), strides, image_attribute(pads, 0)

@@ -24,7 +24,7 @@ from convfuzz.converter.tensor.reducing import (
     replaced,
     sum_of,
 )
-from convfuzz.converter.tensor.symbols import greatest, least, product, scalar
+from convfuzz.converter.tensor.symbols import equals, greatest, least, product, scalar
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -40,7 +40,7 @@ def _flushed(powers: Tensor) -> Tensor:
 def _softmax(x: Tensor, axis: int) -> Tensor:
     # Paddle's kernel clamps the shifted input at -64, so a masked score never gets weight 0, and
     # in a long row it turns NaN and infinity into ordinary probabilities.
-    if x.shape[axis] == -1:
+    if tracing():
         return _softmax_of_any_length(x, axis)
     return _normalised(_shifted(x, axis), axis)
 
@@ -49,7 +49,9 @@ def _softmax_of_any_length(x: Tensor, axis: int) -> Tensor:
     """Paddle's max raises on an empty axis. No rows of length 1 hold the same, and cost no copy."""
     shape = dims(x)
     before, size, after = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
-    rows = tensor_ops.reshape(x, [before * least(size, 1), greatest(size, 1), after])
+    # oneDNN is slow to broadcast along more than two axes.
+    rest = [] if equals(after, 1) else [after]
+    rows = tensor_ops.reshape(x, [before * least(size, 1), greatest(size, 1), *rest])
     shifted = _C_ops.subtract(rows, _C_ops.max(rows, [1], True))
     return tensor_ops.reshape(_normalised(shifted, 1), shape)
 

@@ -12,7 +12,7 @@ import onnx_ir as ir
 import paddle
 
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.frontend.passes.fold_constants import folded
+from convfuzz.converter.frontend.passes.fold_constants import MAX_ELEMENTS, folded
 from convfuzz.converter.runtime.rank_search import watched
 from convfuzz.converter.runtime.shape_arithmetic import carry_sizes, followed
 from convfuzz.converter.runtime.static_values import StaticValue, materialized
@@ -25,6 +25,8 @@ from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.subgraph import Declared, Subgraph
 
 Values = dict[ir.Value, Any]
+
+_LONGEST_BIAS = 1 << 14
 
 
 class ExecutionPlan:
@@ -129,5 +131,7 @@ class _PlannedNode:
 
 
 def _is_settled(value: Any) -> bool:
-    """An export is not trained, so a scalar weight may be folded too."""
-    return isinstance(value, StaticValue) and (not value.weight or value.array.size == 1)
+    """Paddle folds large weights as it loads, which keeps a quantised or a float16 file small."""
+    return isinstance(value, StaticValue) and value.array.size <= (
+        _LONGEST_BIAS if value.weight else MAX_ELEMENTS
+    )

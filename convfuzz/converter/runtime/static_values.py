@@ -20,7 +20,7 @@ from convfuzz.converter.tensor.symbols import Dim, fixed, scalar, vector
 class StaticValue:
     array: np.ndarray
     weight: bool = False
-    """A weight stays a parameter, unless it is one number."""
+    """What is computed from a large weight is not stored."""
 
 
 @dataclass(frozen=True, eq=False)

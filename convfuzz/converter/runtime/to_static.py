@@ -13,8 +13,9 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.frontend.passes.choose_weights import is_statistic
 from convfuzz.converter.runtime.plan import ExecutionPlan
 from convfuzz.converter.runtime.rank_search import with_needed_ranks
+from convfuzz.converter.serving.passes import for_a_layer
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import constant
+from convfuzz.converter.tensor.constants import at_the_start, constant
 from convfuzz.converter.tensor.mode import Trace, switched
 
 
@@ -22,12 +23,8 @@ def live(x: Any) -> Any:
     """While a program is built, the parameter that stands for an eager tensor. Else `x` itself."""
     if paddle.in_dynamic_mode() or not isinstance(x, paddle.base.core.eager.Tensor):
         return x
-    value = paddle.pir.core._convert_into_value(x)
     # Paddle puts it last, which is after the branch or the loop that is being traced.
-    op, first = value.get_defining_op(), paddle.static.default_main_program().global_block().front()
-    if op.id() != first.id():
-        op.move_before(first)
-    return value
+    return at_the_start(paddle.pir.core._convert_into_value(x))
 
 
 def traced(
@@ -59,6 +56,9 @@ def traced(
                 unused = isinstance(x, paddle.pir.Value) and x.use_empty()
                 if unused and hasattr(results[0], "dtype"):
                     results[0] = _depending_on(x, results[0])
+            if not training:
+                results = [_C_ops.assign(y) if hasattr(y, "dtype") else y for y in results]
+                for_a_layer(lambda: [op for op in block.ops if op.id() not in earlier], trace)
         return results
 
     return with_needed_ranks(attempt)

@@ -27,9 +27,9 @@ def _without_call_stacks() -> Iterator[None]:
 
 
 @contextmanager
-def traced_into(program: Any) -> Iterator[Trace]:
+def traced_into(program: Any, earlier: Trace | None = None) -> Iterator[Trace]:
     """Within this block, Paddle calls add ops to the static `program`."""
-    trace = Trace()
+    trace = earlier or Trace()
     with (
         switched(trace),
         _without_call_stacks(),

@@ -40,6 +40,21 @@ def _recorded(trace: Trace, array: np.ndarray) -> Tensor:
     return tensor
 
 
+def parameter(array: np.ndarray) -> Tensor:
+    """A stored tensor even of one element, at the very start of the export."""
+    trace = current_trace.get()
+    assert trace is not None
+    return at_the_start(_parameter(trace, array, dtypes.from_numpy(array.dtype)))
+
+
+def at_the_start(x: Tensor) -> Tensor:
+    """Moves an op without operands to where any other can read it."""
+    op, first = x.get_defining_op(), paddle.static.default_main_program().global_block().front()
+    if op.id() != first.id():
+        op.move_before(first)
+    return x
+
+
 def _parameter(trace: Trace, array: np.ndarray, dtype: DType) -> Tensor:
     # Paddle loads parameters in the order of their names.
     name = f"convfuzz_constant_{len(trace.parameters):07}"

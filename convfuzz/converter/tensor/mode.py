@@ -28,6 +28,8 @@ class Trace:
     """Makes the constants that are not inline, in a program of `paddle.jit`, at its start."""
     training: bool = False
     """Whether Paddle will derive a backward pass from the program."""
+    heedless: set[int] = field(default_factory=set)
+    """The ids of the results that need not keep a NaN."""
 
 
 current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -59,6 +61,11 @@ def tracing() -> bool:
     return current_trace.get() is not None
 
 
+def exporting() -> bool:
+    """Whether the trace is an export's, in which no weight changes any more."""
+    return (trace := current_trace.get()) is not None and trace.store is None
+
+
 def remembered() -> MutableMapping[Hashable, Any]:
     """What the export has worked out already, and the block that is being traced can read."""
     trace = current_trace.get()
@@ -76,6 +83,13 @@ def nested() -> Iterator[None]:
         yield
     finally:
         trace.scope = trace.scope.parents
+
+
+def heedless_of_nan(result: Tensor) -> Tensor:
+    """Marks the result of a clip, which may then take a kernel that drops NaN."""
+    if (trace := current_trace.get()) is not None:
+        trace.heedless.add(result.id)
+    return result
 
 
 def traced_node() -> str:

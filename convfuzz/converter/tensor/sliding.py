@@ -161,6 +161,12 @@ def _explicit(
     return Axis(size, kernel, stride, dilation, before, reached, steps + 1, overhang)
 
 
+def may_be_all_padding(axis: Axis) -> bool:
+    """Whether the axis has windows even if it turns out empty, which Paddle's own pads miss."""
+    room = axis.before + axis.after - span(axis.kernel, axis.dilation)
+    return isinstance(axis.size, Sym) and not below(room, 0)
+
+
 def counts(axes: Sequence[Axis]) -> list[Dim]:
     return [axis.count for axis in axes]
 

@@ -14,10 +14,10 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.frontend.limits import check_size
-from convfuzz.converter.tensor.constants import constant
+from convfuzz.converter.tensor.constants import constant, constant_array, stored
 from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims
 from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
-from convfuzz.converter.tensor.mode import tracing
+from convfuzz.converter.tensor.mode import exporting, tracing
 from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,
@@ -32,6 +32,7 @@ from convfuzz.converter.tensor.symbols import (
 
 _SLICE_RANK = 6
 _EXPAND_RANK = 8
+_LONGEST_BIAS = 1 << 14
 
 
 def shaped(x: Tensor, shape: Sequence[Dim]) -> Tensor:
@@ -63,6 +64,8 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
             return x
         if math.prod(sizes) != math.prod(x.shape) or min(sizes, default=0) < 0:
             raise ModelError(f"cannot reshape {list(x.shape)} to {sizes}")
+        if exporting() and (array := stored(x)) is not None and array.size <= _LONGEST_BIAS:
+            return constant_array(array.reshape(sizes))  # Paddle fuses only a stored bias.
     elif any(equals(size, 0) for size in shape):
         # Paddle reads 0 as "copy this size" unless it knows that the input is empty.
         return full(shape, 0, x.dtype)

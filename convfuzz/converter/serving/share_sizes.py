@@ -1,8 +1,8 @@
 """In a traced program, computes each size and each list of sizes once.
 
 A model with dynamic shapes has thousands of such ops, nearly all alike, and Paddle Inference loads
-a program in time that grows with the square of its length. Paddle's own pass for this loses equal
-outputs, so an export runs without it.
+a program in time that grows with the square of its length. Paddle's own pass for this comes after
+a dozen others.
 """
 
 from __future__ import annotations

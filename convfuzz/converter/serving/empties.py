@@ -1,0 +1,151 @@
+"""Keeps empty tensors from oneDNN's convolutions, products and norms, which raise or crash on them.
+
+An If around each would cost more than most of them take. So where a size is dynamic they run on a
+stand-in: the tensor itself or, if it is empty, zeros with a size of 1 for each 0. The ops after
+them go on with the stand-in for as long as they can, and a slice brings back the true sizes.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from typing import Any
+
+import paddle
+from paddle import Tensor, _C_ops, pir
+
+from convfuzz.converter.serving import program
+from convfuzz.converter.serving.program import Op, is_float32, kind, tensors_read, with_shape
+from convfuzz.converter.tensor.constants import at_the_start, constant
+from convfuzz.converter.tensor.dtypes import DType
+
+_ALL = 2**30
+_SLICE_RANK = 6
+_ELEMENTWISE = frozenset(
+    "abs add clip divide elu erf exp fmax gelu hardsigmoid leaky_relu maximum minimum multiply "
+    "relu round rsqrt scale sigmoid subtract tanh".split()
+)
+
+
+@dataclass(frozen=True)
+class _StandIn:
+    value: Tensor
+    ends: Tensor
+    """For each axis, 0 if the true tensor is empty along it, and else more than any size."""
+
+
+def keep_from_empties(ops: Iterable[Op]) -> set[int]:
+    """Returns the ids of the values of dynamic size that are never empty."""
+    filled: set[int] = set()
+    _Block(filled).rewrite(ops)
+    return filled
+
+
+class _Block:
+    def __init__(self, filled: set[int]) -> None:
+        self._filled = filled
+        self._carried: dict[int, _StandIn] = {}
+        self._zeros: dict[int, _StandIn] = {}
+
+    def rewrite(self, ops: Iterable[Op]) -> None:
+        for op in list(ops):
+            for block in op.blocks():
+                _Block(self._filled).rewrite(block.ops)
+            if op.num_results() and is_float32(result := op.result(0)):
+                read = [x for x in tensors_read(op) if is_float32(x)]
+                dynamic = [x for x in read if -1 in x.shape]
+                fits = all(x.ndim == result.ndim <= _SLICE_RANK for x in dynamic)
+                if dynamic and fits and not any(0 in x.shape for x in read):
+                    pir.set_insertion_point(op)
+                    self._stand_in_for(op, dynamic)
+
+    def _stand_in_for(self, op: Op, dynamic: list[Tensor]) -> None:
+        name, first = kind(op), op.operand_source(0)
+        if name == "matmul":
+            self._product(op)
+        elif _needs_elements(op) and len(dynamic) == 1 and dynamic[0].is_same(first):
+            self._run_on(op, {0: self._of(first)}, self._of(first).ends)
+        elif not any(x.id in self._carried for x in dynamic):
+            return
+        elif name in _ELEMENTWISE and not any(x.ndim < op.result(0).ndim for x in dynamic):
+            sources = enumerate(op.operands_source())
+            given = {i: self._of(x) for i, x in sources if is_float32(x) and -1 in x.shape}
+            self._run_on(op, given, _least(given.values()))
+        elif name == "concat" and (axis := program.number(op.operand_source(1))) is not None:
+            parts = program.parts_of(first)
+            if len(parts) == len(dynamic) and all(x.shape[int(axis)] > 0 for x in parts):
+                stand_ins = [self._of(x) for x in parts]
+                listed = _C_ops.builtin_combine([stand_in.value for stand_in in stand_ins])
+                op.operand(0).set_source(listed)
+                self._run_on(op, {}, stand_ins[0].ends)
+
+    def _product(self, op: Op) -> None:
+        a, b = op.operands_source()
+        rank, flips = op.result(0).ndim, [op.attrs()[f"transpose_{side}"] for side in "xy"]
+        if min(a.ndim, b.ndim) < 2:
+            return
+        given, ends = {}, []
+        for side, (x, flip) in enumerate(zip((a, b), flips, strict=True)):
+            if -1 not in x.shape:
+                continue
+            inner = rank - 1 - (side ^ flip)
+            if x.shape[inner] == -1 and -1 not in (b, a)[side].shape:
+                return
+            # A sum of no terms is 0, which only a stand-in of zeros gives.
+            given[side] = self._of_zeros(x) if x.shape[inner] == -1 else self._of(x)
+            ends.append(_product_ends(given[side].ends, rank, side, flip))
+        self._run_on(op, given, functools.reduce(_C_ops.minimum, ends))
+
+    def _of(self, x: Tensor) -> _StandIn:
+        return self._carried.get(x.id) or self._of_zeros(x)
+
+    def _of_zeros(self, x: Tensor) -> _StandIn:
+        if x.id not in self._zeros:
+            sizes, one = _C_ops.shape64(x), _constant(1)
+            wanted = _C_ops.maximum(sizes, one)
+            missing = _C_ops.subtract(_C_ops.prod(wanted, [0], True, False), _C_ops.numel(x))
+            zeros = with_shape(_C_ops.full_with_tensor(_constant(0, x.dtype), missing, x.dtype), [-1])
+            flat = _C_ops.concat([with_shape(_C_ops.reshape(x, [-1]), [-1]), zeros], 0)
+            value = with_shape(_C_ops.reshape(flat, wanted), x.shape)
+            self._filled |= {flat.id, value.id}
+            ends = _C_ops.multiply(_C_ops.minimum(sizes, one), _constant(_ALL))
+            self._zeros[x.id] = _StandIn(value, ends)
+        return self._zeros[x.id]
+
+    def _run_on(self, op: Op, given: dict[int, _StandIn], ends: Tensor) -> None:
+        for index, stand_in in given.items():
+            op.operand(index).set_source(stand_in.value)
+        result = op.result(0)
+        self._filled.add(result.id)
+        if -1 in result.shape:
+            axes = list(range(result.ndim))
+            starts, unknown = [0] * result.ndim, [-1] * result.ndim
+            true = program.follow(result, lambda y: _C_ops.slice(y, axes, starts, ends, unknown, []))
+            self._carried[true.id] = _StandIn(result, ends)
+
+
+def _needs_elements(op: Op) -> bool:
+    """Whether it is one of the ops in question, and an empty axis of its input stays empty."""
+    name, shape = kind(op), tensors_read(op)[0].shape
+    if name == "layer_norm":
+        return -1 not in shape[op.attrs()["begin_norm_axis"] :]
+    return name in ("pool2d", "batch_norm") or (name in program.CONVOLUTIONS and shape[1] != -1)
+
+
+def _least(stand_ins: Iterable[_StandIn]) -> Tensor:
+    distinct = {stand_in.ends.id: stand_in.ends for stand_in in stand_ins}
+    return functools.reduce(_C_ops.minimum, distinct.values())
+
+
+def _product_ends(ends: Tensor, rank: int, side: int, flip: bool) -> Tensor:
+    """What one operand of a matrix product says of the result's axes."""
+    if flip:
+        ends = _C_ops.gather(ends, _constant([*range(rank - 2), rank - 1, rank - 2]), 0)
+    others = [_ALL * (axis == rank - 1 - side) for axis in range(rank)]
+    return _C_ops.maximum(ends, _constant(others))
+
+
+def _constant(value: Any, dtype: DType = paddle.int64) -> Tensor:
+    return at_the_start(constant(value, dtype))

@@ -1,0 +1,87 @@
+"""Lets Paddle Inference fuse only the pairs of ops that it is known to fuse rightly.
+
+Its passes look at little more than the names of the ops. They take any constant for a bias, fuse in
+any dtype though only the float32 kernels then do both parts, and drop NaN in a fused clip.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from paddle import Tensor, _C_ops, pir
+
+from convfuzz.converter.serving import program
+from convfuzz.converter.serving.program import CONVOLUTIONS, Op, is_float32, is_parameter, kind
+
+_FIRST = CONVOLUTIONS | frozenset(
+    "add batch_norm concat divide matmul multiply reshape scale softplus squeeze subtract "
+    "transpose".split()
+)
+_SECOND = frozenset(
+    "abs add batch_norm clip gelu hardsigmoid hardswish leaky_relu matmul mish relu relu6 reshape "
+    "scale sigmoid sqrt swish tanh transpose unsqueeze".split()
+)
+_RIGHT_WHEN_FUSED = ("gelu", "sigmoid", "tanh")
+
+
+def keep_from_fusions(ops: Iterable[Op], differentiable: bool) -> None:
+    ops = list(ops)
+    constants = program.constant_ids(ops)
+    fused: dict[int, str] = {}
+    """For a value within a fused op, the last part so far."""
+    for op in program.walk(ops):
+        if kind(op) not in _FIRST or len(readers := (result := op.result(0)).all_used_ops()) != 1:
+            continue
+        reader = readers[0]
+        stage = fused.get(result.id) or _first_stage(op, constants)
+        if stage and (following := _next_stage(stage, result, reader, constants, fused)):
+            fused[reader.result(0).id] = following
+        elif kind(reader) in _SECOND and (stage or not _cannot_fuse(op, reader)):
+            _separate(result, differentiable)
+
+
+def _first_stage(op: Op, constants: Collection[int]) -> str:
+    if kind(op) not in ("conv2d", "matmul") or not is_float32(op.result(0)):
+        return ""
+    x, weight = op.operands_source()
+    if len(weight.all_used_ops()) > 1 or not (is_parameter(weight) or weight.id in constants):
+        return ""
+    if kind(op) == "conv2d":
+        return "convolution"
+    plain = not (op.attrs()["transpose_x"] or op.attrs()["transpose_y"])
+    return "product" if plain and weight.ndim == 2 and x.ndim in (2, 3) and x.shape[-1] > 0 else ""
+
+
+def _next_stage(
+    stage: str, y: Tensor, reader: Op, constants: Collection[int], fused: Collection[int]
+) -> str:
+    name = kind(reader)
+    if name in _RIGHT_WHEN_FUSED and stage in ("convolution", "bias", "residual", "linear"):
+        return "activation"
+    if name != "add":
+        return ""
+    first, second = reader.operands_source()
+    if first.is_same(y) and is_parameter(second):
+        if stage == "convolution" and second.shape == [1, y.shape[1], 1, 1]:
+            return "bias"
+        return "linear" if stage == "product" and second.shape == y.shape[-1:] else ""
+    other = second if first.is_same(y) else first
+    computed = not is_parameter(other) and other.id not in constants
+    # Paddle takes two dynamic sizes for equal, though one may be 1.
+    fits = other.shape == y.shape and -1 not in y.shape and not other.is_same(y)
+    alone = reader.result(0).id not in fused
+    return "residual" if computed and fits and alone and stage == "bias" else ""
+
+
+def _cannot_fuse(op: Op, reader: Op) -> bool:
+    """The commonest pairs that no pass matches."""
+    return kind(reader) == "add" and kind(op) in ("add", "subtract", "multiply", "divide")
+
+
+def _separate(result: Tensor, differentiable: bool) -> None:
+    """No pass fuses across a value with two readers, and a later one removes the idle reader."""
+    if differentiable:  # `jit.save` would prune that reader.
+        program.follow(result, _C_ops.assign)
+    else:
+        pir.set_insertion_point_after(result.get_defining_op())
+        _C_ops.numel(result)

@@ -1,0 +1,40 @@
+"""The order of the passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from paddle import pir
+
+from convfuzz.converter.serving.empties import keep_from_empties
+from convfuzz.converter.serving.fold_affine import fold_affine
+from convfuzz.converter.serving.fusions import keep_from_fusions
+from convfuzz.converter.serving.kernels import keep_from_kernels
+from convfuzz.converter.serving.program import Op, prune
+from convfuzz.converter.serving.share_sizes import share_sizes
+from convfuzz.converter.tensor.mode import Trace
+
+
+def for_an_export(block: Any, trace: Trace) -> list[str]:
+    """Returns the names of the parameters that the program reads."""
+    share_sizes(block)
+    prune(block)
+    fold_affine(block.ops, trace.parameters)
+    prune(block)
+    trace.made.clear()  # Some are pruned.
+    filled = keep_from_empties(block.ops)
+    prune(block)
+    keep_from_kernels(block.ops, filled, trace.heedless, differentiable=False)
+    used = prune(block)
+    keep_from_fusions(block.ops, differentiable=False)
+    return used
+
+
+def for_a_layer(ops: Callable[[], list[Op]], trace: Trace) -> None:
+    """For the ops that a layer has added to a program of `paddle.jit`, which may yet train."""
+    end = pir.get_current_insertion_point()
+    filled = keep_from_empties(ops())
+    keep_from_kernels(ops(), filled, trace.heedless, differentiable=True)
+    keep_from_fusions(ops(), differentiable=True)
+    pir.set_insertion_point(end)

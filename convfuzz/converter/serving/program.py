@@ -1,0 +1,114 @@
+"""Reading and editing a traced program."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import paddle
+from paddle import Tensor, pir
+from paddle.base.libpaddle.pir import create_shaped_type
+
+Op: TypeAlias = Any
+
+CONVOLUTIONS = frozenset({"conv2d", "conv3d", "conv2d_transpose"})
+_VARYING = frozenset({"data", "uniform", "gaussian", "bernoulli", "randint", "create_array"})
+
+
+def kind(op: Op | None) -> str:
+    return op.name().removeprefix("pd_op.") if op else ""
+
+
+def walk(ops: Iterable[Op]) -> Iterator[Op]:
+    """These ops, each followed by those in its blocks. Ops added on the way are not met."""
+    for op in list(ops):
+        yield op
+        for block in op.blocks():
+            yield from walk(block.ops)
+
+
+def is_tensor(x: Any) -> bool:
+    return bool(x.initialized() and x.is_dense_tensor_type())
+
+
+def is_float32(x: Any) -> bool:
+    return is_tensor(x) and x.dtype == paddle.float32
+
+
+def tensors_read(op: Op) -> list[Tensor]:
+    """The operands that are tensors, with a list of tensors taken apart."""
+    sources = [x for x in op.operands_source() if x.initialized()]
+    return [part for x in sources for part in parts_of(x) if is_tensor(part)]
+
+
+def parts_of(x: Any) -> list[Any]:
+    source = x.get_defining_op()
+    return source.operands_source() if kind(source) == "builtin.combine" else [x]
+
+
+def number(x: Tensor) -> float | None:
+    """The value of an inline constant of one element."""
+    source = x.get_defining_op()
+    single = kind(source) == "full" and all(size == 1 for size in x.shape)
+    return source.attrs()["value"] if single else None
+
+
+def feed(operand: Any, change: Callable[[Tensor], Tensor]) -> None:
+    """Give an operand what `change` makes of its value."""
+    pir.set_insertion_point(operand.owner())
+    operand.set_source(change(operand.source()))
+
+
+def follow(result: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+    """Give the readers of a result what `change` makes of it, which is returned."""
+    uses = [o for op in result.all_used_ops() for o in op.operands() if o.source().is_same(result)]
+    pir.set_insertion_point_after(result.get_defining_op())
+    new = with_shape(change(result), result.shape)
+    for operand in uses:
+        operand.set_source(new)
+    return new
+
+
+def replace(op: Op, build: Callable[..., Tensor]) -> None:
+    """Replace an op of one result with what `build` makes of its operands."""
+    pir.set_insertion_point(op)
+    old = op.result(0)
+    old.replace_all_uses_with(with_shape(build(*op.operands_source()), old.shape))
+    op.get_parent_block().remove_op(op)
+
+
+def with_shape(x: Tensor, shape: Iterable[int]) -> Tensor:
+    x.set_type(create_shaped_type(x.type(), list(shape)))
+    return x
+
+
+def constant_ids(ops: Iterable[Op]) -> set[int]:
+    """The values that are the same in every run."""
+    found: set[int] = set()
+    for op in walk(ops):
+        sources = [x for x in op.operands_source() if x.initialized()]
+        fixed = all(x.id in found or is_parameter(x) for x in sources)
+        if fixed and kind(op) not in _VARYING and not op.num_regions():
+            found.update(result.id for result in op.results())
+    return found
+
+
+def is_parameter(x: Tensor) -> bool:
+    return kind(x.get_defining_op()) == "builtin.parameter"
+
+
+def prune(block: Any) -> list[str]:
+    """Remove the ops that no output depends on. Returns the names of the parameters left."""
+    parameters = []
+    for op in reversed(block.ops):
+        name = kind(op)
+        # An in-place op, whose name ends in an underscore, has an effect beyond its results.
+        kept = name in ("data", "fetch") or name.endswith("_") or not op.num_results()
+        if not kept and all(result.use_empty() for result in op.results()):
+            block.remove_op(op)
+        elif name == "builtin.parameter":
+            parameters.append(op.attrs()["parameter_name"])
+        else:
+            for inner in op.blocks():
+                prune(inner)
+    return sorted(parameters)
