@@ -16,13 +16,13 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
-from convfuzz.converter.serving.passes import for_an_export
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.run_script import may_replace, run_script
 from convfuzz.converter.runtime.rank_search import with_needed_ranks
 from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.runtime.tracing import lowering, traced_into
+from convfuzz.converter.serving.passes import for_an_export
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.dims import run_time_dims
 from convfuzz.converter.tensor.symbols import product, require

@@ -10,11 +10,13 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.quantization import quantized
 from convfuzz.converter.registry import lowers
 from convfuzz.converter.tensor import sliding, tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty, require_broadcast
 from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.sliding import Axis, check_shape, image_attribute
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, greatest, product, scalar
 
@@ -113,7 +115,9 @@ def _biased(y: Tensor, bias: Tensor | None) -> Tensor:
         return y
     shape = dims(y)
     check_shape("the shape of the bias", dims(bias), shape[1:2])
-    return tensor_ops.shaped(y + tensor_ops.reshape(bias, [1, *dims(bias), *[1] * (y.ndim - 2)]), shape)
+    return tensor_ops.shaped(
+        y + tensor_ops.reshape(bias, [1, *dims(bias), *[1] * (y.ndim - 2)]), shape
+    )
 
 
 def _per_channel(values: Tensor, later_axes: int) -> Tensor:
@@ -185,7 +189,10 @@ def _transposed(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tenso
         (_C_ops.conv2d_transpose, "NCHW") if x.ndim == 4 else (_C_ops.conv3d_transpose, "NCDHW")
     )
     # Paddle's pads can be neither negative nor run-time values, so the whole result is cropped.
-    y = op(x, w, strides, [0] * len(strides), [], [], "EXPLICIT", group, dilations, layout)
+    if exporting() and group == 1 and dilations == [1, 1] and kernel == strides == strides[::-1]:
+        y = _shuffled(x, w, strides[0])
+    else:
+        y = op(x, w, strides, [0] * len(strides), [], [], "EXPLICIT", group, dilations, layout)
     whole = [axis.size + (axis.before + axis.after) for axis in axes]
     y = sliding.from_image(y, [batch, maps * group, *whole])
     for index, axis in enumerate(axes, 2):
@@ -193,6 +200,14 @@ def _transposed(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tenso
             y = sliding.padded(y, index, 0, greatest(-axis.after, 0))
             y = tensor_ops.narrow(y, index, axis.before, axis.size)
     return y
+
+
+def _shuffled(x: Tensor, w: Tensor, stride: int) -> Tensor:
+    """Where windows do not overlap, a pointwise convolution is several times as fast."""
+    channels, *rest = dims(w)
+    w = tensor_ops.transpose(tensor_ops.reshape(w, [channels, product(rest), 1, 1]), [1, 0, 2, 3])
+    y = _C_ops.conv2d(x, w, [1, 1], [0, 0], "EXPLICIT", [1, 1], 1, "NCHW")
+    return _C_ops.pixel_shuffle(y, stride, "NCHW")
 
 
 @lowers("Col2Im", versions=(18, 18), widen=False)
@@ -377,8 +392,5 @@ def qlinear_conv(
     )
     w_scale = _quantum("w_scale", w_scale, dims(w)[0], x.ndim - 2)
     scale = _quantum("x_scale", x_scale) * w_scale / _quantum("y_scale", y_scale)
-    y = paddle.round(cast(_biased(sums, bias), paddle.float32) * scale)
-    y = y + like(y, _quantum("y_zero_point", widened(y_zero_point)))
-    low, high = (-128, 127) if y_zero_point.dtype == paddle.int8 else (0, 255)
-    y = paddle.minimum(paddle.maximum(y, like(y, low)), like(y, high))
-    return cast(tensor_ops.shaped(y, dims(sums)), y_zero_point.dtype)
+    steps = tensor_ops.shaped(cast(_biased(sums, bias), paddle.float32) * scale, dims(sums))
+    return quantized(steps, _quantum("y_zero_point", widened(y_zero_point)), y_zero_point.dtype)

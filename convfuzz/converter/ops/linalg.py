@@ -9,11 +9,12 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.quantization import quantized
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import dims, ints_of, require_broadcast, require_shape
-from convfuzz.converter.tensor.dtypes import cast, is_float, widened
+from convfuzz.converter.tensor.dtypes import cast, is_float, narrowed, widened
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import matmul, require_product, scaled, settled
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require
@@ -81,7 +82,7 @@ def matmul_integer(
             tensor_ops.narrow(a, a_axis, start, length),
             tensor_ops.narrow(b, b_axis, start, length),
         )
-        parts.append(cast(matmul(*factors), paddle.int32))
+        parts.append(narrowed(matmul(*factors), paddle.int32))
     return functools.reduce(_C_ops.add, parts)
 
 
@@ -134,10 +135,8 @@ def qlinear_matmul(
     rows = aligned("a_scale", _per_row(a_scale, a), b.ndim == 1, -1)
     columns = aligned("b_scale", b_scale, a.ndim == 1, -2)
     factor = _C_ops.divide(_C_ops.multiply(rows, columns), aligned("y_scale", y_scale))
-    y = paddle.round(_C_ops.multiply(sums, factor))
-    y = _C_ops.add(y, aligned("y_zero_point", y_zero_point))
-    low, high = (-128.0, 127.0) if y_zero_point.dtype == paddle.int8 else (0.0, 255.0)
-    return cast(tensor_ops.shaped(_C_ops.clip(y, low, high), shape), y_zero_point.dtype)
+    steps = tensor_ops.shaped(_C_ops.multiply(sums, factor), shape)
+    return quantized(steps, aligned("y_zero_point", y_zero_point), y_zero_point.dtype)
 
 
 @lowers("GroupedMatMul", versions=(29, 29))

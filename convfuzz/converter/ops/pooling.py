@@ -14,6 +14,7 @@ from convfuzz.converter.tensor import sliding, tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty
 from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.sliding import Axis, image_attribute
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, product, require, scalar
 from convfuzz.converter.tensor.training import wants_gradient
@@ -39,7 +40,12 @@ def _native(x: Tensor, axes: Sequence[Axis], kernel: list[int], kind: str) -> Te
         # the pad before an axis for the one after it too. So it is given only even padding.
         after = axis.after + axis.overhang
         ends = fixed([axis.before, after])
-        if ends is None or ends[0] != ends[1] or ends[0] >= kernel[index - 2] or sliding.may_be_all_padding(axis):
+        if (
+            ends is None
+            or ends[0] != ends[1]
+            or ends[0] >= kernel[index - 2]
+            or sliding.may_be_all_padding(axis)
+        ):
             x = sliding.padded(x, index, axis.before, after, -math.inf if kind == "max" else 0)
             ends = [0, 0]
         pads.append(ends[0])
@@ -184,6 +190,10 @@ def _planes(x: Tensor) -> tuple[Tensor, list[Dim]]:
 @lowers("GlobalAveragePool", versions=(1, 22))
 def global_average_pool(x: Tensor) -> Tensor:
     flat, shape = _planes(x)
+    if exporting() and x.ndim == 4 and x.dtype == paddle.float32 and not is_empty(x.shape):
+        # This op reads a convolution's result in oneDNN's layout.
+        require(dims(flat)[2] > 0, "there are no elements to average")
+        return tensor_ops.shaped(paddle.nn.functional.adaptive_avg_pool2d(x, 1), shape)
     return tensor_ops.reshape(paddle.sum(flat, 2) / scalar(dims(flat)[2], x.dtype), shape)
 
 

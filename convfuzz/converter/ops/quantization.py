@@ -15,6 +15,8 @@ from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
+from convfuzz.converter.tensor.elementwise import known_number
+from convfuzz.converter.tensor.mode import heedless_of_nan
 from convfuzz.converter.tensor.symbols import Dim, Sym, ceil_div, equals, product, scalar
 
 
@@ -43,10 +45,10 @@ def quantize_linear(
     def rounded(value: Tensor) -> Tensor:
         return widened(cast(widened(value), division))
 
-    y = _C_ops.round(rounded(rounded(x) / spread(rounded(scale), x, axis, block_size)), 0)
-    if zero_point is not None:
-        y = y + spread(cast(zero_point, y.dtype), x, axis, block_size)
-    return _saturated(y, dtype)
+    offset = None if zero_point is None else spread(widened(zero_point), x, axis, block_size)
+    return quantized(
+        rounded(rounded(x) / spread(rounded(scale), x, axis, block_size)), offset, dtype
+    )
 
 
 @lowers("DequantizeLinear", versions=(10, 28), widen=False)
@@ -60,7 +62,7 @@ def dequantize_linear(
     output_dtype: int = 0,
 ) -> Tensor:
     y = cast(x, paddle.float32)
-    if zero_point is not None:
+    if zero_point is not None and known_number(zero_point) != 0:
         y = y - spread(cast(zero_point, paddle.float32), x, axis, block_size)
     y = y * spread(cast(scale, paddle.float32), x, axis, block_size)
     return cast(y, dtypes.from_onnx(output_dtype) if output_dtype else scale.dtype)
@@ -75,13 +77,20 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     low, high = _C_ops.min(values, [0], False), _C_ops.max(values, [0], False)
     scale = tensor_ops.where(_C_ops.equal(low, high), like(x, 1), (high - low) / like(x, 255))
     zero_point = _C_ops.round(_C_ops.abs(low) / scale, 0)
-    y = _C_ops.round(x / scale, 0) + zero_point
-    return _saturated(y, paddle.uint8), scale, _saturated(zero_point, paddle.uint8)
+    return (
+        quantized(x / scale, zero_point, paddle.uint8),
+        scale,
+        quantized(zero_point, None, paddle.uint8),
+    )
 
 
-def _saturated(x: Tensor, dtype: DType) -> Tensor:
-    limits = np.iinfo(dtypes.to_numpy(dtype))
-    return cast(_C_ops.clip(x, float(limits.min), float(limits.max)), dtype)
+def quantized(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
+    """Numbers of steps rounded to even, moved by the zero point and saturated."""
+    limits, y = np.iinfo(dtypes.to_numpy(dtype)), _C_ops.round(steps, 0)
+    if zero_point is not None and known_number(zero_point) != 0:
+        y = tensor_ops.shaped(y + like(y, zero_point), dims(steps))
+    y = heedless_of_nan(_C_ops.clip(y, float(limits.min), float(limits.max)))
+    return dtypes.narrowed(tensor_ops.shaped(y, dims(steps)), dtype)
 
 
 def spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:

@@ -27,6 +27,7 @@ from convfuzz.converter.tensor.interpolation import (
     saturated,
     steps,
 )
+from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, greatest, pick, scalar
 
 _CROP = "tf_crop_and_resize"
@@ -206,8 +207,9 @@ def _resized(x: Tensor, plan: list[_Axis], method: _Method, roi: Tensor | None =
         return cast(tensor_ops.full(shape, 0, paddle.float32), x.dtype)
     if is_empty(dims(x)) and fixed(shape) is not None:
         raise ModelError(f"cannot resize an empty tensor to {shape}")
-    if roi is None and (y := _native(x, plan, method)) is not None:
-        return y
+    for native in (_bilinear, _repeated) if roi is None else ():
+        if (y := native(x, plan, method)) is not None:
+            return y
 
     rounds = method.mode != "nearest" and not dtypes.is_float(x)
     y = real(x) if rounds else dtypes.widened(x)
@@ -236,7 +238,7 @@ def _resized(x: Tensor, plan: list[_Axis], method: _Method, roi: Tensor | None =
     return saturated(paddle.round(y), x.dtype) if rounds else cast(y, x.dtype)
 
 
-def _native(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
+def _bilinear(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
     """Paddle's bilinear kernel, which takes its scales from the sizes and has them in float32."""
     transforms = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
     if x.ndim != 4 or x.dtype != paddle.float32 or method.transform not in transforms:
@@ -260,6 +262,23 @@ def _native(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
         x, sizes, mode="bilinear", align_corners=corners, align_mode=shift
     )
     return tensor_ops.shaped(y, shape)
+
+
+def _repeated(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
+    """Paddle's nearest kernel, where it only repeats each pixel and its steps are exact."""
+    if not exporting() or x.ndim != 4 or x.dtype != paddle.float32 or method.mode != "nearest":
+        return None
+    scales = [next((a.known_scale for a in plan if a.index == i), 1) for i in range(4)]
+    if scales[:2] != [1, 1] or not {*scales} <= {1, 2, 4, 8, 16, 32} or {*scales} == {1}:
+        return None
+    floors = method.transform == "asymmetric" and method.rounding in (None, "floor")
+    centred = method.transform in ("half_pixel", "pytorch_half_pixel")
+    if not floors and not (centred and str(method.rounding).startswith("round")):
+        return None
+    y = paddle.nn.functional.interpolate(x, scale_factor=scales[2:], mode="nearest")
+    return tensor_ops.shaped(
+        y, [size * int(k or 1) for size, k in zip(dims(x), scales, strict=True)]
+    )
 
 
 def _span(roi: Tensor, position: int, count: int) -> tuple[Tensor, Tensor] | None:

@@ -14,7 +14,7 @@ from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import checked_axis, dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast, to_numpy
-from convfuzz.converter.tensor.mode import tracing
+from convfuzz.converter.tensor.mode import exporting, tracing
 from convfuzz.converter.tensor.reducing import (
     along,
     index_of_extreme,
@@ -24,7 +24,9 @@ from convfuzz.converter.tensor.reducing import (
     replaced,
     sum_of,
 )
-from convfuzz.converter.tensor.symbols import equals, greatest, least, product, scalar
+from convfuzz.converter.tensor.symbols import greatest, least, product, scalar
+
+_KERNEL_RANK = 6
 
 
 def _shifted(x: Tensor, axis: int) -> Tensor:
@@ -40,7 +42,9 @@ def _flushed(powers: Tensor) -> Tensor:
 def _softmax(x: Tensor, axis: int) -> Tensor:
     # Paddle's kernel clamps the shifted input at -64, so a masked score never gets weight 0, and
     # in a long row it turns NaN and infinity into ordinary probabilities.
-    if tracing():
+    if exporting() and x.dtype == paddle.float32 and axis == x.ndim - 1 < _KERNEL_RANK:
+        return tensor_ops.shaped(_C_ops.softmax(x, -1), dims(x))  # serving/kernels.py replaces it.
+    if x.shape[axis] == -1:
         return _softmax_of_any_length(x, axis)
     return _normalised(_shifted(x, axis), axis)
 
@@ -49,9 +53,7 @@ def _softmax_of_any_length(x: Tensor, axis: int) -> Tensor:
     """Paddle's max raises on an empty axis. No rows of length 1 hold the same, and cost no copy."""
     shape = dims(x)
     before, size, after = product(shape[:axis]), shape[axis], product(shape[axis + 1 :])
-    # oneDNN is slow to broadcast along more than two axes.
-    rest = [] if equals(after, 1) else [after]
-    rows = tensor_ops.reshape(x, [before * least(size, 1), greatest(size, 1), *rest])
+    rows = tensor_ops.reshape(x, [before * least(size, 1), greatest(size, 1), after])
     shifted = _C_ops.subtract(rows, _C_ops.max(rows, [1], True))
     return tensor_ops.reshape(_normalised(shifted, 1), shape)
 

@@ -8,24 +8,31 @@ them go on with the stand-in for as long as they can, and a slice brings back th
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-
 from typing import Any
 
 import paddle
 from paddle import Tensor, _C_ops, pir
 
 from convfuzz.converter.serving import program
-from convfuzz.converter.serving.program import Op, is_float32, kind, tensors_read, with_shape
+from convfuzz.converter.serving.program import (
+    Key,
+    Op,
+    is_float32,
+    key,
+    kind,
+    tensors_read,
+    with_shape,
+)
 from convfuzz.converter.tensor.constants import at_the_start, constant
 from convfuzz.converter.tensor.dtypes import DType
 
 _ALL = 2**30
 _SLICE_RANK = 6
 _ELEMENTWISE = frozenset(
-    "abs add clip divide elu erf exp fmax gelu hardsigmoid leaky_relu maximum minimum multiply "
-    "relu round rsqrt scale sigmoid subtract tanh".split()
+    "abs add clip divide elu erf exp fmax gelu hardsigmoid hardswish leaky_relu maximum minimum "
+    "multiply relu round rsqrt scale sigmoid subtract swish tanh".split()
 )
 
 
@@ -36,27 +43,28 @@ class _StandIn:
     """For each axis, 0 if the true tensor is empty along it, and else more than any size."""
 
 
-def keep_from_empties(ops: Iterable[Op]) -> set[int]:
+def keep_from_empties(ops: Iterable[Op], regular: Collection[Key]) -> set[Key]:
     """Returns the ids of the values of dynamic size that are never empty."""
-    filled: set[int] = set()
-    _Block(filled).rewrite(ops)
+    filled: set[Key] = set()
+    _Block(filled, regular).rewrite(ops)
     return filled
 
 
 class _Block:
-    def __init__(self, filled: set[int]) -> None:
-        self._filled = filled
-        self._carried: dict[int, _StandIn] = {}
-        self._zeros: dict[int, _StandIn] = {}
+    def __init__(self, filled: set[Key], regular: Collection[Key]) -> None:
+        self._filled, self._regular = filled, regular
+        self._carried: dict[Key, _StandIn] = {}
+        self._zeros: dict[str, _StandIn] = {}
 
     def rewrite(self, ops: Iterable[Op]) -> None:
         for op in list(ops):
             for block in op.blocks():
-                _Block(self._filled).rewrite(block.ops)
+                _Block(self._filled, self._regular).rewrite(block.ops)
             if op.num_results() and is_float32(result := op.result(0)):
                 read = [x for x in tensors_read(op) if is_float32(x)]
                 dynamic = [x for x in read if -1 in x.shape]
-                fits = all(x.ndim == result.ndim <= _SLICE_RANK for x in dynamic)
+                ranks = {x.ndim for x in dynamic if kind(op) != "reshape"} | {result.ndim}
+                fits = len(ranks) == 1 and result.ndim <= _SLICE_RANK
                 if dynamic and fits and not any(0 in x.shape for x in read):
                     pir.set_insertion_point(op)
                     self._stand_in_for(op, dynamic)
@@ -67,9 +75,16 @@ class _Block:
             self._product(op)
         elif _needs_elements(op) and len(dynamic) == 1 and dynamic[0].is_same(first):
             self._run_on(op, {0: self._of(first)}, self._of(first).ends)
-        elif not any(x.id in self._carried for x in dynamic):
+        elif not any(key(x) in self._carried for x in dynamic):
             return
-        elif name in _ELEMENTWISE and not any(x.ndim < op.result(0).ndim for x in dynamic):
+        elif name == "transpose":
+            ends = _C_ops.gather(self._of(first).ends, _constant(op.attrs()["perm"]), 0)
+            self._run_on(op, {0: self._of(first)}, ends)
+        elif name == "reshape" and key(op.result(0)) in self._regular:
+            sizes = op.operand_source(1)
+            op.operand(1).set_source(_C_ops.maximum(sizes, _constant(1)))
+            self._run_on(op, {0: self._of(first)}, _ends(sizes))
+        elif name in _ELEMENTWISE:
             sources = enumerate(op.operands_source())
             given = {i: self._of(x) for i, x in sources if is_float32(x) and -1 in x.shape}
             self._run_on(op, given, _least(given.values()))
@@ -94,36 +109,40 @@ class _Block:
             if x.shape[inner] == -1 and -1 not in (b, a)[side].shape:
                 return
             # A sum of no terms is 0, which only a stand-in of zeros gives.
-            given[side] = self._of_zeros(x) if x.shape[inner] == -1 else self._of(x)
+            sums_none = x.shape[inner] == -1 and key(op.result(0)) not in self._regular
+            given[side] = self._of_zeros(x) if sums_none else self._of(x)
             ends.append(_product_ends(given[side].ends, rank, side, flip))
         self._run_on(op, given, functools.reduce(_C_ops.minimum, ends))
 
     def _of(self, x: Tensor) -> _StandIn:
-        return self._carried.get(x.id) or self._of_zeros(x)
+        return self._carried.get(key(x)) or self._of_zeros(x)
 
     def _of_zeros(self, x: Tensor) -> _StandIn:
         if x.id not in self._zeros:
-            sizes, one = _C_ops.shape64(x), _constant(1)
-            wanted = _C_ops.maximum(sizes, one)
+            sizes = _C_ops.shape64(x)
+            wanted = _C_ops.maximum(sizes, _constant(1))
             missing = _C_ops.subtract(_C_ops.prod(wanted, [0], True, False), _C_ops.numel(x))
-            zeros = with_shape(_C_ops.full_with_tensor(_constant(0, x.dtype), missing, x.dtype), [-1])
+            zeros = with_shape(
+                _C_ops.full_with_tensor(_constant(0, x.dtype), missing, x.dtype), [-1]
+            )
             flat = _C_ops.concat([with_shape(_C_ops.reshape(x, [-1]), [-1]), zeros], 0)
             value = with_shape(_C_ops.reshape(flat, wanted), x.shape)
-            self._filled |= {flat.id, value.id}
-            ends = _C_ops.multiply(_C_ops.minimum(sizes, one), _constant(_ALL))
-            self._zeros[x.id] = _StandIn(value, ends)
+            self._filled |= {key(flat), key(value)}
+            self._zeros[x.id] = _StandIn(value, _ends(sizes))
         return self._zeros[x.id]
 
     def _run_on(self, op: Op, given: dict[int, _StandIn], ends: Tensor) -> None:
         for index, stand_in in given.items():
             op.operand(index).set_source(stand_in.value)
         result = op.result(0)
-        self._filled.add(result.id)
+        self._filled.add(key(result))
         if -1 in result.shape:
             axes = list(range(result.ndim))
             starts, unknown = [0] * result.ndim, [-1] * result.ndim
-            true = program.follow(result, lambda y: _C_ops.slice(y, axes, starts, ends, unknown, []))
-            self._carried[true.id] = _StandIn(result, ends)
+            true = program.follow(
+                result, lambda y: _C_ops.slice(y, axes, starts, ends, unknown, [])
+            )
+            self._carried[key(true)] = _StandIn(result, ends)
 
 
 def _needs_elements(op: Op) -> bool:
@@ -131,11 +150,17 @@ def _needs_elements(op: Op) -> bool:
     name, shape = kind(op), tensors_read(op)[0].shape
     if name == "layer_norm":
         return -1 not in shape[op.attrs()["begin_norm_axis"] :]
-    return name in ("pool2d", "batch_norm") or (name in program.CONVOLUTIONS and shape[1] != -1)
+    return name in ("batch_norm", "nearest_interp", "pixel_shuffle", "pool2d", "softmax") or (
+        name in program.CONVOLUTIONS and shape[1] != -1
+    )
+
+
+def _ends(sizes: Tensor) -> Tensor:
+    return _C_ops.multiply(_C_ops.minimum(sizes, _constant(1)), _constant(_ALL))
 
 
 def _least(stand_ins: Iterable[_StandIn]) -> Tensor:
-    distinct = {stand_in.ends.id: stand_in.ends for stand_in in stand_ins}
+    distinct = {key(stand_in.ends): stand_in.ends for stand_in in stand_ins}
     return functools.reduce(_C_ops.minimum, distinct.values())
 
 

@@ -11,7 +11,15 @@ from collections.abc import Collection, Iterable
 from paddle import Tensor, _C_ops, pir
 
 from convfuzz.converter.serving import program
-from convfuzz.converter.serving.program import CONVOLUTIONS, Op, is_float32, is_parameter, kind
+from convfuzz.converter.serving.program import (
+    CONVOLUTIONS,
+    Key,
+    Op,
+    is_float32,
+    is_parameter,
+    key,
+    kind,
+)
 
 _FIRST = CONVOLUTIONS | frozenset(
     "add batch_norm concat divide matmul multiply reshape scale softplus squeeze subtract "
@@ -21,30 +29,30 @@ _SECOND = frozenset(
     "abs add batch_norm clip gelu hardsigmoid hardswish leaky_relu matmul mish relu relu6 reshape "
     "scale sigmoid sqrt swish tanh transpose unsqueeze".split()
 )
-_RIGHT_WHEN_FUSED = ("gelu", "sigmoid", "tanh")
+_RIGHT_WHEN_FUSED = ("gelu", "hardswish", "sigmoid", "swish", "tanh")
 
 
 def keep_from_fusions(ops: Iterable[Op], differentiable: bool) -> None:
     ops = list(ops)
     constants = program.constant_ids(ops)
-    fused: dict[int, str] = {}
+    fused: dict[Key, str] = {}
     """For a value within a fused op, the last part so far."""
     for op in program.walk(ops):
         if kind(op) not in _FIRST or len(readers := (result := op.result(0)).all_used_ops()) != 1:
             continue
         reader = readers[0]
-        stage = fused.get(result.id) or _first_stage(op, constants)
+        stage = fused.get(key(result)) or _first_stage(op, constants)
         if stage and (following := _next_stage(stage, result, reader, constants, fused)):
-            fused[reader.result(0).id] = following
+            fused[key(reader.result(0))] = following
         elif kind(reader) in _SECOND and (stage or not _cannot_fuse(op, reader)):
             _separate(result, differentiable)
 
 
-def _first_stage(op: Op, constants: Collection[int]) -> str:
+def _first_stage(op: Op, constants: Collection[Key]) -> str:
     if kind(op) not in ("conv2d", "matmul") or not is_float32(op.result(0)):
         return ""
     x, weight = op.operands_source()
-    if len(weight.all_used_ops()) > 1 or not (is_parameter(weight) or weight.id in constants):
+    if len(weight.all_used_ops()) > 1 or not (is_parameter(weight) or key(weight) in constants):
         return ""
     if kind(op) == "conv2d":
         return "convolution"
@@ -53,7 +61,7 @@ def _first_stage(op: Op, constants: Collection[int]) -> str:
 
 
 def _next_stage(
-    stage: str, y: Tensor, reader: Op, constants: Collection[int], fused: Collection[int]
+    stage: str, y: Tensor, reader: Op, constants: Collection[Key], fused: Collection[Key]
 ) -> str:
     name = kind(reader)
     if name in _RIGHT_WHEN_FUSED and stage in ("convolution", "bias", "residual", "linear"):
@@ -61,15 +69,18 @@ def _next_stage(
     if name != "add":
         return ""
     first, second = reader.operands_source()
-    if first.is_same(y) and is_parameter(second):
-        if stage == "convolution" and second.shape == [1, y.shape[1], 1, 1]:
-            return "bias"
-        return "linear" if stage == "product" and second.shape == y.shape[-1:] else ""
     other = second if first.is_same(y) else first
-    computed = not is_parameter(other) and other.id not in constants
+    if is_parameter(other):
+        # The passes look for the bias in the second place.
+        reader.operand(0).set_source(y)
+        reader.operand(1).set_source(other)
+        if stage == "convolution" and other.shape == [1, y.shape[1], 1, 1]:
+            return "bias"
+        return "linear" if stage == "product" and other.shape == y.shape[-1:] else ""
+    computed = key(other) not in constants
     # Paddle takes two dynamic sizes for equal, though one may be 1.
     fits = other.shape == y.shape and -1 not in y.shape and not other.is_same(y)
-    alone = reader.result(0).id not in fused
+    alone = key(reader.result(0)) not in fused
     return "residual" if computed and fits and alone and stage == "bias" else ""
 
 

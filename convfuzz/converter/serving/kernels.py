@@ -13,15 +13,16 @@ from paddle import Tensor, _C_ops, pir
 from paddle.base.libpaddle.pir import create_shaped_type
 
 from convfuzz.converter.serving import program
-from convfuzz.converter.serving.program import CONVOLUTIONS, Op, is_float32, kind, replace
+from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, is_float32, key, kind, replace
 
 _HIGHEST_RANK = 6
-_WRONG = frozenset("bilinear_interp pad prelu softplus".split())
+_WRONG = frozenset("bilinear_interp clip nearest_interp pad prelu softplus".split())
 _NEED_ELEMENTS = CONVOLUTIONS | frozenset(
-    "batch_norm clip layer_norm matmul pool2d scale softmax split squeeze stack".split()
+    "batch_norm clip concat hardswish layer_norm matmul pool2d reshape scale split squeeze "
+    "stack".split()
 )
+_UNARY = frozenset("abs elu exp gelu leaky_relu mish relu round sigmoid sqrt swish tanh".split())
 _ARITHMETIC = frozenset("add divide multiply subtract".split())
-_KEEP_THE_LAYOUT = CONVOLUTIONS | _ARITHMETIC | {"batch_norm", "matmul", "pool2d", "concat"}
 _KEEP_A_ZERO_SMALL = frozenset(
     "add assign concat fmax maximum multiply pool2d reshape slice sum transpose".split()
 )
@@ -30,7 +31,7 @@ _HANDOVERS = ("cf.yield", "while", "array_write_")
 
 
 def keep_from_kernels(
-    ops: Iterable[Op], filled: Collection[int], heedless: Collection[int], differentiable: bool
+    ops: Iterable[Op], filled: Collection[Key], heedless: Collection[Key], differentiable: bool
 ) -> None:
     ops = list(ops)
     chooser = _Chooser(filled, heedless, program.constant_ids(ops), differentiable)
@@ -42,14 +43,14 @@ def keep_from_kernels(
 class _Chooser:
     def __init__(
         self,
-        filled: Collection[int],
-        heedless: Collection[int],
-        constants: Collection[int],
+        filled: Collection[Key],
+        heedless: Collection[Key],
+        constants: Collection[Key],
         differentiable: bool,
     ) -> None:
         self._filled, self._heedless, self._constants = filled, heedless, constants
         self._differentiable = differentiable
-        self._blind: set[int] = set()
+        self._blind: set[Key] = set()
         """The values in which nothing can tell -0.0 from 0.0."""
 
     def rewrite(self, op: Op) -> None:
@@ -61,68 +62,70 @@ class _Chooser:
         elif name == "cast" and {read[0].dtype, op.result(0).dtype} == _FLOATS:
             program.feed(op.operand(0), _widened)
         elif read and is_float32(read[0]) and op.num_results() and name != "builtin.combine":
-            self._rewrite_float32(op, name, read)
+            self._rewrite_float32(op, name, [*filter(is_float32, read)])
 
     def _rewrite_float32(self, op: Op, name: str, read: list[Tensor]) -> None:
         result = op.result(0)
         if all(self._ignores_the_sign_of_zero(reader) for reader in result.all_used_ops()):
-            self._blind.add(result.id)
-        hollow = [x for x in read if min(x.shape, default=1) < 1 and x.id not in self._filled]
+            self._blind.add(key(result))
+        hollow = [x for x in read if min(x.shape, default=1) < 1 and key(x) not in self._filled]
+        # One part with elements is enough for a concat.
+        may_be_empty = bool(hollow) and (name != "concat" or len(hollow) == len(read))
+        may_be_empty &= key(result) not in self._filled
         deep = any(x.ndim > _HIGHEST_RANK for x in (*read, result) if program.is_tensor(x))
-        careful = result.id not in self._heedless
-        if name == "transpose":
-            replace(op, lambda x: _C_ops.trans_layout(x, op.attrs()["perm"]))
-        elif name == "reshape" and (hollow or deep):
-            self._or_in_float64(op, _reshaped)
-        elif name == "concat" and (deep or (len(hollow) == len(read) and result.id not in self._filled)):
-            self._or_in_float64(op, _joined)
-        elif name == "exp":
+        if name == "exp" and not deep:
             # oneDNN makes NaN infinite. Any other number is less than its power.
-            x = read[0]
-            program.follow(result, lambda y: _C_ops.maximum(y, x))
-        elif name in ("max", "min"):
-            extreme, keep = _C_ops.amax if name == "max" else _C_ops.amin, op.attrs()["keepdim"]
-            replace(op, lambda x, axes: extreme(x, axes.get_defining_op().attrs()["value"], keep))
-        elif name == "round":
-            replace(op, _C_ops.rint)
-        elif name == "maximum" and self._is_a_relu_in_layout(op):
-            # It keeps NaN, unlike relu, and it keeps oneDNN's layout, unlike maximum.
-            replace(op, lambda x, _: _C_ops.elu(x, 0.0))
-        elif name == "clip" and careful and None not in (bounds := [*map(program.number, read[1:])]):
-            replace(op, lambda x, *_: _C_ops.hardtanh(x, *bounds))
+            program.follow(result, lambda y: _C_ops.maximum(y, read[0]))
+        elif name == "reshape" and (may_be_empty or deep) and not self._differentiable:
+            replace(op, _reshaped)
+        elif other := self._under_another_name(op, name):
+            replace(op, other)
         elif (
-            (careful and name in _WRONG | {"clip"})
-            or (hollow and name in _NEED_ELEMENTS)
-            or (deep and name in _NEED_ELEMENTS | _ARITHMETIC)
+            (name in _WRONG and key(result) not in self._heedless)
+            or (may_be_empty and name in _NEED_ELEMENTS)
+            or (deep and name in _NEED_ELEMENTS | _ARITHMETIC | _UNARY)
             or (name in _ARITHMETIC and _broadcasts_slowly(result, read))
-            or (name == "pool2d" and not _is_laid_out(read[0]))
+            or (name == "pool2d" and not program.follows_a_convolution(read[0]))
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
         ):
             _in_float64(op)
 
-    def _or_in_float64(self, op: Op, build: Callable[..., Tensor]) -> None:
-        if self._differentiable:
-            _in_float64(op)
-        else:
-            replace(op, build)
+    def _under_another_name(self, op: Op, name: str) -> Callable[..., Tensor] | None:
+        if name == "transpose":  # oneDNN's only changes the strides, which some readers ignore.
+            return lambda x: _C_ops.trans_layout(x, op.attrs()["perm"])
+        if name in ("max", "min"):  # oneDNN's pass over NaN.
+            extreme, keep = _C_ops.amax if name == "max" else _C_ops.amin, op.attrs()["keepdim"]
+            return lambda x, axes: extreme(x, axes.get_defining_op().attrs()["value"], keep)
+        if name == "maximum" and self._is_a_relu_in_layout(op):
+            # It keeps NaN, unlike relu, and it keeps oneDNN's layout, unlike maximum.
+            return lambda x, _: _C_ops.elu(x, 0.0)
+        if name == "clip" and key(op.result(0)) not in self._heedless:
+            low, high = map(program.number, op.operands_source()[1:])
+            if low is not None and high is not None:
+                return lambda x, *_: _C_ops.hardtanh(x, low, high)
+        if name == "round" and not self._differentiable:  # oneDNN's is a hundred times slower.
+            return _C_ops.rint
+        return _softmax if name == "softmax" else None
 
     def _ignores_the_sign_of_zero(self, reader: Op) -> bool:
         if (name := kind(reader)) in ("elu", "builtin.combine", "trans_layout", "unsqueeze_grad"):
             return all(map(self._ignores_the_sign_of_zero, reader.result(0).all_used_ops()))
-        passes_it_on = name in _KEEP_A_ZERO_SMALL and reader.result(0).id in self._blind
+        passes_it_on = name in _KEEP_A_ZERO_SMALL and key(reader.result(0)) in self._blind
         return passes_it_on or name in CONVOLUTIONS | {"matmul", "shape64", "numel"}
 
     def _is_a_relu_in_layout(self, op: Op) -> bool:
         x, floor = op.operands_source()
-        plain = program.number(floor) == 0 and floor.ndim <= x.ndim and op.result(0).id in self._blind
-        return plain and kind(x.get_defining_op()) in _KEEP_THE_LAYOUT and not self._differentiable
+        plain = (
+            program.number(floor) == 0 and floor.ndim <= x.ndim and key(op.result(0)) in self._blind
+        )
+        return plain and program.follows_a_convolution(x) and not self._differentiable
 
     def _has_its_own_constant_filter(self, op: Op) -> bool:
         """oneDNN keeps the filter of the first run, and tells convolutions apart by operands."""
         weight = op.operand_source(1)
         others = [o for o in weight.all_used_ops() if kind(o) in CONVOLUTIONS]
         alike = all(_settings(other) == _settings(op) for other in others)
-        return alike and (weight.id in self._constants or program.is_parameter(weight))
+        return alike and (key(weight) in self._constants or program.is_parameter(weight))
 
 
 _FLOATS = {paddle.float32, paddle.bfloat16}
@@ -137,20 +140,13 @@ def _broadcasts_slowly(result: Tensor, operands: list[Tensor]) -> bool:
     return False
 
 
-def _is_laid_out(x: Tensor) -> bool:
-    """Whether it is likely to have a convolution's layout, without which oneDNN pools slowly."""
-    while kind(source := x.get_defining_op()) in _KEEP_THE_LAYOUT - CONVOLUTIONS | {"maximum"}:
-        x = program.tensors_read(source)[0]
-    return kind(source) in CONVOLUTIONS
-
-
 def _settings(convolution: Op) -> list[object]:
     attributes = convolution.attrs()
     return [kind(convolution), *map(attributes.get, ("strides", "paddings", "dilations", "groups"))]
 
 
 def _joins(combine: Op) -> bool:
-    return all(kind(op) in ("concat", "split_grad") for op in combine.result(0).all_used_ops())
+    return all(kind(op) == "concat" for op in combine.result(0).all_used_ops())
 
 
 def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
@@ -161,12 +157,27 @@ def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
     return _C_ops.unsqueeze_grad(_C_ops.empty(shape, x.dtype, paddle.CPUPlace()), x, [0])
 
 
-def _joined(listed: Tensor, axis: Tensor) -> Tensor:
-    return _C_ops.split_grad(program.parts_of(listed), axis)
+def _softmax(x: Tensor) -> Tensor:
+    """Along the last axis. oneDNN's gives 0 for NaN, and Paddle's own never gives 0.
+
+    The sum carries a NaN even if exp has made it infinite. oneDNN is slow to broadcast along more
+    than two axes.
+    """
+    sizes = _C_ops.shape64(x)
+    length = _C_ops.slice(sizes, [0], [x.ndim - 1], [x.ndim], [1], [0])
+    rows = _C_ops.reshape(x, [-1, x.shape[-1] if x.shape[-1] > 0 else length])
+    peaks = _C_ops.amax(rows, [1], True)
+    powers = _C_ops.exp(_C_ops.subtract(rows, peaks))
+    y = _C_ops.divide(powers, _C_ops.reduce_as(powers, peaks))
+    return _C_ops.reshape(y, sizes if -1 in x.shape else x.shape)
 
 
 def _widened(x: Tensor) -> Tensor:
     return _C_ops.cast(x, paddle.float64)
+
+
+def _narrowed(x: Tensor) -> Tensor:
+    return _C_ops.cast(x, paddle.float32)
 
 
 def _in_float64(op: Op) -> None:
@@ -182,4 +193,4 @@ def _in_float64(op: Op) -> None:
     for result in filter(is_float32, op.results()):
         result.set_type(create_shaped_type(wide.type(), result.shape))
         if not result.use_empty():
-            program.follow(result, lambda y: _C_ops.cast(y, paddle.float32))
+            program.follow(result, _narrowed)

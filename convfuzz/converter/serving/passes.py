@@ -8,6 +8,7 @@ from typing import Any
 from paddle import pir
 
 from convfuzz.converter.serving.empties import keep_from_empties
+from convfuzz.converter.serving.fold_activations import fold_activations
 from convfuzz.converter.serving.fold_affine import fold_affine
 from convfuzz.converter.serving.fusions import keep_from_fusions
 from convfuzz.converter.serving.kernels import keep_from_kernels
@@ -22,8 +23,10 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     prune(block)
     fold_affine(block.ops, trace.parameters)
     prune(block)
+    fold_activations(block.ops)
+    prune(block)
     trace.made.clear()  # Some are pruned.
-    filled = keep_from_empties(block.ops)
+    filled = keep_from_empties(block.ops, trace.regular)
     prune(block)
     keep_from_kernels(block.ops, filled, trace.heedless, differentiable=False)
     used = prune(block)
@@ -34,7 +37,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
 def for_a_layer(ops: Callable[[], list[Op]], trace: Trace) -> None:
     """For the ops that a layer has added to a program of `paddle.jit`, which may yet train."""
     end = pir.get_current_insertion_point()
-    filled = keep_from_empties(ops())
+    filled = keep_from_empties(ops(), trace.regular)
     keep_from_kernels(ops(), filled, trace.heedless, differentiable=True)
     keep_from_fusions(ops(), differentiable=True)
     pir.set_insertion_point(end)

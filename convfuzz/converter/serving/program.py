@@ -10,13 +10,23 @@ from paddle import Tensor, pir
 from paddle.base.libpaddle.pir import create_shaped_type
 
 Op: TypeAlias = Any
+Key: TypeAlias = int | str
 
 CONVOLUTIONS = frozenset({"conv2d", "conv3d", "conv2d_transpose"})
+_KEEP_THE_LAYOUT = frozenset(
+    "add batch_norm clip concat hardswish maximum multiply pool2d scale subtract swish".split()
+)
 _VARYING = frozenset({"data", "uniform", "gaussian", "bernoulli", "randint", "create_array"})
 
 
 def kind(op: Op | None) -> str:
     return op.name().removeprefix("pd_op.") if op else ""
+
+
+def key(x: Tensor) -> Key:
+    """Of the op that made a value. A value's own id is an address, which a later one may reuse."""
+    source = x.get_defining_op()
+    return source.id() if source else x.id
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:
@@ -82,19 +92,26 @@ def with_shape(x: Tensor, shape: Iterable[int]) -> Tensor:
     return x
 
 
-def constant_ids(ops: Iterable[Op]) -> set[int]:
+def constant_ids(ops: Iterable[Op]) -> set[Key]:
     """The values that are the same in every run."""
-    found: set[int] = set()
+    found: set[Key] = set()
     for op in walk(ops):
         sources = [x for x in op.operands_source() if x.initialized()]
-        fixed = all(x.id in found or is_parameter(x) for x in sources)
+        fixed = all(key(x) in found or is_parameter(x) for x in sources)
         if fixed and kind(op) not in _VARYING and not op.num_regions():
-            found.update(result.id for result in op.results())
+            found.add(op.id())
     return found
 
 
 def is_parameter(x: Tensor) -> bool:
     return kind(x.get_defining_op()) == "builtin.parameter"
+
+
+def follows_a_convolution(x: Tensor) -> bool:
+    """Whether it is likely to have oneDNN's blocked layout, which any other kernel must undo."""
+    while kind(source := x.get_defining_op()) in _KEEP_THE_LAYOUT:
+        x = max(tensors_read(source), key=lambda operand: sum(n != 1 for n in operand.shape))
+    return kind(source) in CONVOLUTIONS
 
 
 def prune(block: Any) -> list[str]:

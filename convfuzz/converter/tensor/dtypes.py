@@ -11,6 +11,7 @@ from onnx import TensorProto
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import UnsupportedError
+from convfuzz.converter.tensor.mode import remembered, tracing
 
 DType = Any
 """A `paddle.dtype`."""
@@ -95,6 +96,8 @@ def is_float(x: Tensor) -> bool:
 def cast(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype == dtype:
         return x
+    if tracing() and (source := remembered().get((narrowed, id(x)))):
+        return cast(source[1], dtype)
     if dtype == paddle.float16 and is_float(x):
         # Paddle casts sizes from 2⁻⁸⁹ to 2⁻⁷⁷ to as much as 1e-4. This lifts them to a size that it
         # rounds to zero, and is too small to change any other result.
@@ -102,6 +105,14 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         lift = _C_ops.full([], 2.0**-60, x.dtype, paddle.CPUPlace())
         x = _C_ops.add(x, _C_ops.copysign(lift, x.detach() if paddle.in_dynamic_mode() else x))
     return _C_ops.cast(x, dtype)
+
+
+def narrowed(x: Tensor, dtype: DType) -> Tensor:
+    """A cast that changes no value, so that an export may leave it out if another undoes it."""
+    y = cast(x, dtype)
+    if tracing() and y is not x:
+        remembered()[narrowed, id(y)] = y, x  # The tensor is held so that its id is not reused.
+    return y
 
 
 def widened(x: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.registry import lowers
@@ -12,6 +13,7 @@ from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known
 from convfuzz.converter.tensor.dims import broadcast, dims, is_empty, same_shape
 from convfuzz.converter.tensor.dtypes import is_float
+from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.symbols import Dim, fixed, int_array, require
 
 _TILE_RANK = 6
@@ -39,6 +41,8 @@ def _stretched(y: Tensor, shape: Sequence[Dim]) -> Tensor:
     repeats = [size if own[axis] == 1 and axis < last else 1 for axis, size in enumerate(sizes)]
     small = is_empty(shape) or math.prod(fixed(shape) or [_WORTH_A_COPY]) < _WORTH_A_COPY
     if small or fixed(repeats) == [1] * y.ndim or y.ndim > _TILE_RANK or not is_float(y):
+        return y
+    if exporting() and y.dtype == paddle.float32:  # oneDNN has no such loop.
         return y
     tiled = [size * times for size, times in zip(dims(y), repeats, strict=True)]
     return tensor_ops.shaped(_C_ops.tile(y, int_array(repeats)), tiled)

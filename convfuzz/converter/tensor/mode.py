@@ -29,7 +29,9 @@ class Trace:
     training: bool = False
     """Whether Paddle will derive a backward pass from the program."""
     heedless: set[int] = field(default_factory=set)
-    """The ids of the results that need not keep a NaN."""
+    """The ids of the ops that need not keep a NaN."""
+    regular: set[int] = field(default_factory=set)
+    """The ids of the reshapes and products that have each dynamic size of their operands."""
 
 
 current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -88,7 +90,14 @@ def nested() -> Iterator[None]:
 def heedless_of_nan(result: Tensor) -> Tensor:
     """Marks the result of a clip, which may then take a kernel that drops NaN."""
     if (trace := current_trace.get()) is not None:
-        trace.heedless.add(result.id)
+        trace.heedless.add(result.get_defining_op().id())
+    return result
+
+
+def regular(result: Tensor) -> Tensor:
+    """Marks a result that is empty whenever an operand is, and along the same sizes."""
+    if (trace := current_trace.get()) is not None:
+        trace.regular.add(result.get_defining_op().id())
     return result
 
 

@@ -12,7 +12,8 @@ from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import broadcast, dims
 from convfuzz.converter.tensor.dtypes import cast, is_float
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require
+from convfuzz.converter.tensor.mode import regular
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, form_of, require
 
 _FLOAT64_BITS = 53
 
@@ -52,7 +53,8 @@ def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> 
             # Where batches broadcast in rank and in size at once, Paddle's gradient may fail, and
             # an operand that is empty at run time gives the wrong shape.
             a, b = (tensor_ops.reshape(x, [1] * (len(shape) - x.ndim) + dims(x)) for x in (a, b))
-        return tensor_ops.shaped(_C_ops.matmul(a, b, flip_a, flip_b), shape)
+        y = tensor_ops.shaped(_C_ops.matmul(a, b, flip_a, flip_b), shape)
+        return regular(y) if isinstance(inner, Sym) and inner.form in map(form_of, shape) else y
 
     # Paddle's integer kernel rounds through floats, and corrupts the heap when batches broadcast.
     # So multiply digits that are short enough for float64 to add up their products exactly.

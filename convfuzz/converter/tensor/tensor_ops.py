@@ -7,7 +7,8 @@ tensors. These functions work on the dtypes that `dtypes.widened` gives.
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
 import paddle
 from paddle import Tensor, _C_ops
@@ -17,7 +18,7 @@ from convfuzz.converter.frontend.limits import check_size
 from convfuzz.converter.tensor.constants import constant, constant_array, stored
 from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims
 from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
-from convfuzz.converter.tensor.mode import exporting, tracing
+from convfuzz.converter.tensor.mode import exporting, regular, tracing
 from convfuzz.converter.tensor.symbols import (
     Dim,
     Sym,
@@ -71,7 +72,12 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         return full(shape, 0, x.dtype)
     elif _has_shape(x, shape):
         return x
-    return shaped(_C_ops.reshape(x, int_array(shape)), shape)
+    y = shaped(_C_ops.reshape(x, int_array(shape)), shape)
+    return regular(y) if sizes is None and _symbols(dims(x)) == _symbols(shape) else y
+
+
+def _symbols(shape: Sequence[Dim]) -> Counter[Hashable]:
+    return Counter(size.form for size in shape if isinstance(size, Sym))
 
 
 def _has_shape(x: Tensor, shape: Sequence[Dim]) -> bool:

@@ -115,8 +115,15 @@ def _other(node: ir.Node, source: ir.Node) -> ir.Value | None:
 
 
 def _float32(value: ir.Value | None, rank: int) -> np.ndarray:
+    source = value.producer() if value else None
+    widened = source is not None and source.attributes.get_int("to") == ir.DataType.FLOAT
+    value = source.inputs[0] if source and widened and rank else value  # A float16 weight.
     stored = value.const_value if value else None
-    if stored is None or stored.dtype != ir.DataType.FLOAT or stored.shape.rank() != rank:
+    if (
+        stored is None
+        or not (widened or stored.dtype == ir.DataType.FLOAT)
+        or stored.shape.rank() != rank
+    ):
         raise _Unlike
     return stored.numpy()
 
