@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import datetime
 import difflib
 import math
 import re
@@ -21,6 +22,7 @@ _DASHES = dict.fromkeys(map(ord, "\u2010\u2011\u2012\u2013\u2014\u2212\u301c"), 
 _RANGE = re.compile(r"(\d{1,6})?(?:-|~|\.\.)(\d{1,6})?|(\d{1,6})", re.ASCII)
 _NUMBER = r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})"
 _WHOLE = re.compile(r"-?(\d{1,40}|\d{1,3}([,_ ]\d{3}){1,12})", re.ASCII)
+_SIZE = re.compile(r"([^=]+?) ?= ?([0-9]{1,3}(?:,[0-9]{3})+|[0-9]+)(?:[ ,;]+|$)")
 _MOST_NAMED = 5
 _UNITS = {"h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _UNIT_WORDS = {"hours?|hrs?": "h", "minutes?|mins?": "m", "seconds?|secs?": "s"}
@@ -159,6 +161,27 @@ def shard(text: object) -> tuple[int, int]:
     if not match or not 1 <= int(match[1]) <= int(match[2]):
         raise UsageError(f"cannot read the shard {text!r}; write I/N with I from 1 to N, as in 2/4")
     return int(match[1]), int(match[2])
+
+
+def last_day(typed: str) -> datetime.date:
+    """Of an acceptance."""
+    try:
+        day = datetime.date.fromisoformat(_normal(typed))
+    except ValueError:
+        raise UsageError(f"cannot read {typed!r} as a date; write it as 2030-01-31") from None
+    if day < datetime.date.today():
+        raise UsageError(f"{day} is in the past, so the entry would never hold")
+    return day
+
+
+def sizes(typed: str) -> dict[str, int]:
+    """Such as "batch=2 sequence length=16". A name may hold anything but "="."""
+    rest, found = " ".join(_normal(typed).split()), {}
+    while rest:
+        if not (match := _SIZE.match(rest)):
+            raise UsageError("write each size as NAME=N, as in batch=2, sequence length=16")
+        found[match[1]], rest = int(match[2].replace(",", "")), rest[match.end() :]
+    return found
 
 
 def assignments(texts: Iterable[str], flag: str, example: str) -> dict[str, str]:

@@ -97,8 +97,7 @@ class DaskExecutor:
 
     def _check(self, workers: list[str]) -> None:
         """Asks with a function of the standard library, since a worker may lack convfuzz."""
-        for package, described in self._job.packages.items():
-            ours = described.partition(dask_worker.WITH_CODE)[0]
+        for package, ours in self._job.installed.versions.items():
             answers = self._client.run(
                 importlib.metadata.version, package, workers=workers, on_error="return"
             )

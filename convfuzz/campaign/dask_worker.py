@@ -22,7 +22,6 @@ from convfuzz.campaign.worker import Worker
 from convfuzz.errors import BrokenError
 from convfuzz.targets.target import Target
 
-WITH_CODE = " with code "
 PACKAGES = ("convfuzz", "onnx", "paddlepaddle")
 MISSING = "missing"
 
@@ -31,24 +30,30 @@ _IDLE_SECONDS = 120
 
 
 @dataclass(frozen=True)
+class Installed:
+    versions: Mapping[str, str]
+    code: str
+    """A digest of convfuzz's source, since all commits between two releases have one version."""
+
+
+@dataclass(frozen=True)
 class Job:
     token: str
     target: Target
-    packages: Mapping[str, str]
-    """The coordinator's versions."""
+    installed: Installed
+    """On the coordinator."""
 
 
 @functools.cache
-def installed() -> dict[str, str]:
+def installed() -> Installed:
     versions = dict.fromkeys(PACKAGES, MISSING)
     for package in PACKAGES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             versions[package] = importlib.metadata.version(package)
-    # Between two releases, every commit has the same version.
     packages = (convfuzz, convfuzz_schemas, convfuzz_strategies)
-    files = (file for p in packages for file in sorted(Path(p.__path__[0]).rglob("*.py")))
-    code = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()[:12]
-    return versions | {"convfuzz": f"{versions['convfuzz']}{WITH_CODE}{code}"}
+    files = (file for p in packages for file in sorted(Path(p.__path__[0]).rglob("*")))
+    source = b"".join(file.read_bytes() for file in files if file.suffix in (".py", ".toml"))
+    return Installed(versions, hashlib.sha256(source).hexdigest()[:12])
 
 
 def refusal(worker: str, package: str, theirs: str, ours: str) -> BrokenError:
@@ -111,9 +116,12 @@ def perform(message: bytes) -> bytes:
     try:
         job, unit = pickle.loads(message)
         # A worker that has just joined may get a unit before the coordinator has checked it.
-        for package, ours in job.packages.items():
-            if (theirs := installed()[package]) != ours:
+        here, wanted = installed(), job.installed
+        for package, ours in wanted.versions.items():
+            if (theirs := here.versions[package]) != ours:
                 return pickle.dumps(refusal(name, package, theirs, ours))
+        if here.code != wanted.code:
+            return pickle.dumps(refusal(name, "convfuzz code", here.code, wanted.code))
         with _pool.borrowed(job) as worker:
             answer = worker.judge.versions() if unit is None else worker.perform(unit)
     except BrokenError as error:

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import datetime
 import json
 from typing import TYPE_CHECKING, Annotated
 
@@ -31,6 +30,7 @@ def update(
 ) -> None:
     """Accept the findings of a campaign, so that they no longer fail a run."""
     from convfuzz.baseline.update import accept
+    from convfuzz.campaign import arguments
     from convfuzz.cli.campaigns import chosen_summary
     from convfuzz.errors import UsageError
     from convfuzz.reporting.terminal import warn
@@ -39,7 +39,7 @@ def update(
 
     if reason is not None and not reason.strip():
         raise UsageError("the reason is empty; say why, or leave out --reason")
-    last_day = None if expires is None else _date(expires)
+    last_day = None if expires is None else arguments.last_day(expires)
     with Store(settings.folder, create=False) as store:
         summary = chosen_summary(store, campaign)
         passes = store.passes(summary.id)
@@ -72,7 +72,7 @@ def prune(
         str | None, typer.Option(metavar="NAME", help="Only the entries of this target.")
     ] = None,
     mode: Annotated[
-        str | None, typer.Option(metavar="eager|export", help="Only the entries of this mode.")
+        str | None, typer.Option(metavar="MODE", help="Only the entries of this mode.")
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -134,18 +134,6 @@ def prune(
         as_json,
     )
     raise typer.Exit(3 if untested and not removed + kept else 0)
-
-
-def _date(text: str) -> datetime.date:
-    from convfuzz.errors import UsageError
-
-    try:
-        date = datetime.date.fromisoformat(text.strip())
-    except ValueError:
-        raise UsageError(f"cannot read {text!r} as a date; write it as 2030-01-31") from None
-    if date < datetime.date.today():
-        raise UsageError(f"{date} is in the past, so the entries would never hold")
-    return date
 
 
 def _show(groups: dict[str, list[Finding]], conclusion: str, as_json: bool) -> None:

@@ -22,7 +22,7 @@ def findings(
     """List the stored findings, those that would cost a user the most first."""
     from convfuzz.campaign.arguments import one_of
     from convfuzz.reporting import terminal
-    from convfuzz.reporting.builder import finding_report
+    from convfuzz.reporting.builder import fault_report
     from convfuzz.reporting.model import json_text, ranked
     from convfuzz.reporting.words import counted
     from convfuzz.store import queries
@@ -45,8 +45,8 @@ def findings(
         ),
         opset,
     )
-    with Store(settings.folder, create=False) as store:
-        found = ranked(map(finding_report, queries.findings(store, wanted).items))
+    with Store(settings.folder, create=False, only_reading=True) as store:
+        found = ranked(map(fault_report, queries.faults(store, wanted).items))
     if as_json:
         print(json_text({"findings": found}))
         return

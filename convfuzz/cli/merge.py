@@ -34,7 +34,9 @@ def merge(
         for folder in map(Path.expanduser, folders):
             if not (folder / database.FILE).is_file():
                 raise UsageError(f"{folder} holds no results: it has no {database.FILE}")
-            sources.append(stack.enter_context(Store(folder.resolve(), create=False)))
+            sources.append(
+                stack.enter_context(Store(folder.resolve(), create=False, only_reading=True))
+            )
         store = stack.enter_context(Store(settings.folder))
         merged = merging.merge(store, sources)
         reports = [settings.report(store.summary(name)) for name in merged.campaigns]

@@ -34,7 +34,7 @@ def replay(
         raise UsageError("give either findings or --all")
     if everything:
         with Store(settings.folder, create=False) as store:
-            stored = queries.findings(store, queries.Filter()).items
+            stored = queries.findings(store, queries.Filter())
         if not (names := [finding.path for finding in stored if finding.status != Status.FIXED]):
             terminal.say(f"{settings.folder} has no finding that is not fixed.", stderr=as_json)
             raise typer.Exit(0)

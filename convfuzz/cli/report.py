@@ -26,7 +26,7 @@ def report(
     from convfuzz.reporting.html_report import html_report
     from convfuzz.store.store import Store
 
-    with Store(settings.folder, create=False) as store:
+    with Store(settings.folder, create=False, only_reading=True) as store:
         chosen = settings.report(chosen_summary(store, campaign))
     page = output or settings.folder / "report.html"
     for path in (page, markdown, junit):

@@ -43,7 +43,7 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
     plan, progress, check = summary.plan, summary.progress, summary.progress.checked
     if check and not math.isfinite(check.error or 0):
         check = replace(check, error=None)
-    findings = list(map(_as_one, folded(summary.findings)))
+    findings = list(map(fault_report, folded(summary.findings)))
     return CampaignReport(
         campaign=summary.id,
         target=plan.target.name,
@@ -78,7 +78,8 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
     )
 
 
-def _as_one(faces: list[Finding]) -> ListedFinding:
+def fault_report(faces: list[Finding]) -> ListedFinding:
+    """The first face stands for the others."""
     report = finding_report(faces[0])
     report.also = [Face(id=face.id, title=face.title) for face in faces[1:]]
     report.affects = sorted({op for face in faces for op in face.affects})

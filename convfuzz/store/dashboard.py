@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import enum
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from convfuzz.store import codec, queries
 from convfuzz.store.records import State
@@ -70,6 +71,11 @@ class Upload:
     error: str | None = None
     converted: bool = False
     conversion_error: str | None = None
+    source_written: bool = False
+    source_error: str | None = None
+    asked: Mapping[str, str] = field(default_factory=dict)
+    """The form's fields, as they were typed."""
+    inputs: tuple[str, ...] = ()
 
 
 def upload(store: Store, name: str) -> Upload | None:

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -75,6 +78,15 @@ MIGRATIONS = (
             target TEXT NOT NULL, mode TEXT NOT NULL, op TEXT NOT NULL, answers TEXT NOT NULL,
             PRIMARY KEY (target, mode, op))""",
     ),
+    (
+        "ALTER TABLE findings ADD COLUMN returned INTEGER NOT NULL DEFAULT 0",
+        "ALTER TABLE findings ADD COLUMN own_lines TEXT",
+        # The faces of one fault share the id of one of them.
+        "ALTER TABLE findings ADD COLUMN fault TEXT",
+        """CREATE INDEX findings_by_line ON findings (target, mode, own_lines)
+            WHERE own_lines IS NOT NULL""",
+        "CREATE INDEX findings_by_fault ON findings (fault) WHERE fault IS NOT NULL",
+    ),
 )
 
 _BUSY_SECONDS = 60
@@ -88,6 +100,11 @@ def opened(folder: Path) -> sqlite3.Connection:
     connection.row_factory = sqlite3.Row
     _use_write_ahead_log(connection)
     connection.execute("PRAGMA synchronous = NORMAL")
+    _migrate(connection, folder)
+    return connection
+
+
+def _migrate(connection: sqlite3.Connection, folder: Path) -> None:
     if _version(connection) != len(MIGRATIONS):
         with transaction(connection):
             if (version := _version(connection)) > len(MIGRATIONS):
@@ -95,7 +112,24 @@ def opened(folder: Path) -> sqlite3.Connection:
             for statement in (s for migration in MIGRATIONS[version:] for s in migration):
                 connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
-    return connection
+
+
+def is_writable(folder: Path) -> bool:
+    return all(os.access(path, os.W_OK) for path in (folder, folder / FILE))
+
+
+def snapshot(folder: Path) -> sqlite3.Connection:
+    """A copy in memory. Even to read a database, SQLite must write files beside it."""
+    copy = sqlite3.connect(":memory:", isolation_level=None)
+    copy.row_factory = sqlite3.Row
+    with tempfile.TemporaryDirectory(prefix="convfuzz-") as scratch:
+        for name in (FILE, f"{FILE}-wal"):
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copyfile(folder / name, Path(scratch, name))
+        with contextlib.closing(sqlite3.connect(Path(scratch, FILE))) as source:
+            source.backup(copy)
+    _migrate(copy, folder)
+    return copy
 
 
 def _use_write_ahead_log(connection: sqlite3.Connection) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Generic, Literal, TypeVar
 
 from convfuzz.store import codec
@@ -21,6 +21,7 @@ U = TypeVar("U")
 Order = Literal["severity", "newest"]
 
 _FEW = 300
+_ALL = 1 << 62
 _ORDERS = {
     "severity": ("findings_by_rank", "rank, op, id"),
     "newest": ("findings_by_age", "first_seen DESC, id DESC"),
@@ -90,7 +91,8 @@ _CAMPAIGN = (
 
 def _campaign_row(store: Store, row: Any) -> CampaignRow:
     seconds, outcomes = json.loads(row["counted"])
-    query = "SELECT status, count(*) FROM sightings WHERE campaign = ? GROUP BY status"
+    query = """SELECT sightings.status, count(DISTINCT coalesce(fault, id))
+        FROM sightings JOIN findings ON id = finding WHERE campaign = ? GROUP BY 1"""
     return CampaignRow(
         id=row["id"],
         created=row["created"],
@@ -135,9 +137,19 @@ def _few_with(store: Store, words: list[str]) -> list[int] | None:
     return [row[0] for row in store.rows(query, phrases)]
 
 
-def findings(
-    store: Store, wanted: Filter, limit: int = 1 << 62, offset: int = 0, order: Order = "severity"
-) -> Page[Finding]:
+@dataclass(frozen=True)
+class _Selection:
+    """A filter as SQL."""
+
+    where: str
+    values: list[Any]
+    few: bool
+
+    def source(self, index: str) -> str:
+        return "findings NOT INDEXED" if self.few else f"findings INDEXED BY {index}"
+
+
+def _selection(store: Store, wanted: Filter) -> _Selection:
     exact = {name: getattr(wanted, name) for name in ("status", "target", "mode")}
     exact["rank"] = wanted.kind and wanted.kind.rank
     tests = [(f"{column} = ?", value) for column, value in exact.items() if value is not None]
@@ -148,23 +160,70 @@ def findings(
         tests.append(("instr(affects, ?)", words[-1]))
     if wanted.opset is not None:
         tests.append(("instr(',' || trim(opsets, '[]') || ',', ?)", f",{wanted.opset},"))
-    index, columns = _ORDERS[order]
-    source = f"findings INDEXED BY {index}"
     if (few := _few_with(store, words)) is not None:
-        source = "findings NOT INDEXED"
         tests.append(("rowid IN (SELECT value FROM json_each(?))", json.dumps(few)))
     where = " AND ".join(test for test, _ in tests) or "TRUE"
-    query = f"SELECT record, status, first_seen, last_seen FROM {source} WHERE {where}"
-    page = paged(store, f"{query} ORDER BY {columns}", (v for _, v in tests), limit, offset)
-    return page.map(store.finding_of)
+    return _Selection(where, [value for _, value in tests], few is not None)
+
+
+def findings(store: Store, wanted: Filter) -> list[Finding]:
+    """Every face by itself, the silent ones first."""
+    return _findings(store, _selection(store, wanted), _ALL, 0, "severity").items
+
+
+def _findings(
+    store: Store, chosen: _Selection, limit: int, offset: int, order: Order
+) -> Page[Finding]:
+    index, columns = _ORDERS[order]
+    query = f"SELECT record, status, returned, first_seen, last_seen FROM {chosen.source(index)}"
+    query += f" WHERE {chosen.where} ORDER BY {columns}"
+    return paged(store, query, chosen.values, limit, offset).map(store.finding_of)
+
+
+def _further_faces(store: Store, chosen: _Selection) -> dict[tuple[str, Status], list[str]]:
+    """By the id and status of each face that stands for others of the selection."""
+    query = f"""SELECT id, fault, status FROM findings INDEXED BY findings_by_fault
+        WHERE fault IS NOT NULL AND {chosen.where} ORDER BY rank, op, title, id"""
+    groups: dict[tuple[str, Status], list[str]] = {}
+    for name, fault, status in store.rows(query, *chosen.values):
+        groups.setdefault((fault, Status(status)), []).append(name)
+    return {(first, status): rest for (_, status), (first, *rest) in groups.items()}
+
+
+def faults(
+    store: Store, wanted: Filter, limit: int = _ALL, offset: int = 0, order: Order = "severity"
+) -> Page[list[Finding]]:
+    """Each item is the faces of one fault that match, and that have one status."""
+    chosen = _selection(store, wanted)
+    further = _further_faces(store, chosen)
+    if hidden := [name for rest in further.values() for name in rest]:
+        where = f"{chosen.where} AND id NOT IN (SELECT value FROM json_each(?))"
+        chosen = replace(chosen, where=where, values=[*chosen.values, json.dumps(hidden)])
+
+    def faces(first: Finding) -> list[Finding]:
+        rest = further.get((first.id, first.status), ())
+        return [first, *filter(None, map(store.finding, rest))]
+
+    return _findings(store, chosen, limit, offset, order).map(faces)
+
+
+def other_faces(store: Store, finding: str) -> list[Finding]:
+    query = """SELECT * FROM findings WHERE id != ?1
+        AND fault = (SELECT fault FROM findings WHERE id = ?1) ORDER BY rank, op, title, id"""
+    return list(map(store.finding_of, store.rows(query, finding)))
+
+
+def fault_count(store: Store, wanted: Filter, most: int) -> int:
+    """How many items `faults` would give. Counting stops at `most`."""
+    chosen = _selection(store, wanted)
+    hidden = sum(map(len, _further_faces(store, chosen).values()))
+    rows = f"SELECT 1 FROM {chosen.source('findings_by_cell')} WHERE {chosen.where} LIMIT ?"
+    counted = store.rows(f"SELECT count(*) FROM ({rows})", *chosen.values, most + hidden)
+    return int(counted[0][0]) - hidden
 
 
 def _by_status(rows: Iterable[Any]) -> dict[Status, int]:
     return dict.fromkeys(Status, 0) | {Status(status): count for status, count in rows}
-
-
-def finding_count(store: Store, status: Status) -> int:
-    return int(store.rows("SELECT count(*) FROM findings WHERE status = ?", status)[0][0])
 
 
 def present_statuses(store: Store, campaign: str) -> dict[str, Status]:
@@ -206,13 +265,13 @@ def latest_covered(store: Store) -> tuple[str, Mode] | None:
     return (rows[0]["target"], Mode(rows[0]["mode"])) if rows[0]["campaign"] else None
 
 
-def open_cells(store: Store, target: str, mode: Mode) -> set[tuple[str, int]]:
-    """The ops and opsets of the findings that are not fixed."""
-    rows = store.rows(
-        """SELECT DISTINCT status, affects, opsets FROM findings INDEXED BY findings_by_cell
-        WHERE status IN (?, ?) AND target = ? AND mode = ?""",
-        *(Status.NEW, Status.KNOWN, target, mode),
-    )
+def cells_with(
+    store: Store, target: str, mode: Mode, statuses: Iterable[Status]
+) -> set[tuple[str, int]]:
+    """The ops and opsets of the findings that have one of these statuses."""
+    query = """SELECT DISTINCT affects, opsets FROM findings INDEXED BY findings_by_cell
+        WHERE status = ? AND target = ? AND mode = ?"""
+    rows = (row for status in statuses for row in store.rows(query, status, target, mode))
     pairs = ((json.loads(row["affects"]), json.loads(row["opsets"])) for row in rows)
     return {(op, opset) for ops, opsets in pairs for op in ops for opset in opsets}
 

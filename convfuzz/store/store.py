@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from convfuzz.errors import UsageError
-from convfuzz.store import codec, database, folders
+from convfuzz.store import codec, database, faults, folders
 from convfuzz.store.case_text import CaseText
 from convfuzz.store.records import Dispute, Passed, Plan, Progress, Reach, State, Summary
 from convfuzz.triage.finding import Finding, Status
@@ -26,11 +26,15 @@ def now() -> str:
 
 
 class Store:
-    def __init__(self, folder: Path, create: bool = True) -> None:
+    def __init__(self, folder: Path, create: bool = True, only_reading: bool = False) -> None:
+        """With `only_reading`, the folder may be read-only."""
         self.folder = folder.absolute()
         if not create and not (self.folder / database.FILE).is_file():
             raise UsageError(f"{folder} holds no results; run a campaign first, or give --out")
         with self._explaining():
+            if only_reading and not database.is_writable(self.folder):
+                self.connection = database.snapshot(self.folder)
+                return
             self.folder.mkdir(parents=True, exist_ok=True)
             self.connection = database.opened(self.folder)
         if folders.leftovers(self.folder):
@@ -180,7 +184,7 @@ class Store:
         state = self.state(campaign)
         (row,) = self.rows("SELECT * FROM campaigns WHERE id = ?", campaign)
         seen = self.rows(
-            """SELECT record, first_seen, last_seen, sightings.status, returned
+            """SELECT record, first_seen, last_seen, sightings.status, sightings.returned
             FROM sightings JOIN findings ON id = finding WHERE campaign = ?
             ORDER BY rank, op, title, id""",
             campaign,
@@ -188,7 +192,7 @@ class Store:
         reach = self.rows(
             "SELECT file, record FROM reach WHERE campaign = ? ORDER BY file", campaign
         )
-        findings = [replace(self.finding_of(r), returned=bool(r["returned"])) for r in seen]
+        findings = list(map(self.finding_of, seen))
         return Summary(
             id=campaign,
             plan=codec.decoded(Plan, row["plan"]),
@@ -222,7 +226,9 @@ class Store:
         finding = codec.decoded(Finding, row["record"])
         times = {"first_seen": row["first_seen"], "last_seen": row["last_seen"]}
         path = str(self.path_of(finding.id))
-        return replace(finding, status=Status(row["status"]), path=path, **times)
+        status = Status(row["status"])
+        returned = bool(row["returned"]) and status != Status.FIXED
+        return replace(finding, status=status, returned=returned, path=path, **times)
 
     def finding(self, name: str) -> Finding | None:
         """Without its cases, which `folders.with_cases` adds."""
@@ -271,7 +277,9 @@ class Store:
             )
             files = {**texts(finding), folders.RECORD: folders.record_text(finding)}
             folders.write(Path(finding.path), finding.reproducer, files, finding.variants)
-            self.put_finding(finding)
+            # A sighting is marked once, and the finding until it is fixed again.
+            still_back = bool(before and before.returned) and status != Status.FIXED
+            self.put_finding(replace(finding, returned=finding.returned or still_back))
             if campaign:
                 insert = "INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?)"
                 self.rows(insert, campaign, finding.id, status, finding.returned)
@@ -287,11 +295,14 @@ class Store:
     def put_finding(self, finding: Finding) -> None:
         """Within a transaction."""
         self.rows(
-            "INSERT OR REPLACE INTO findings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            """INSERT OR REPLACE INTO findings (id, target, mode, op, kind, rank, title, status,
+                first_seen, last_seen, record, returned)
+            VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
             *(finding.id, finding.target, finding.mode, finding.op),
             *(finding.kind, finding.kind.rank, finding.title, finding.status),
-            *(finding.first_seen, finding.last_seen, codec.encoded(finding)),
+            *(finding.first_seen, finding.last_seen, codec.encoded(finding), finding.returned),
         )
+        faults.file_under_its_fault(self.connection, finding)
 
     def amend_findings(self, findings: Iterable[Finding]) -> None:
         """Another process may have added to them meanwhile."""
@@ -302,6 +313,7 @@ class Store:
                 folders.amend(self.path_of(finding.id), finding)
                 update = "UPDATE findings SET record = ? WHERE id = ?"
                 self.rows(update, codec.encoded(finding), finding.id)
+                faults.file_under_its_fault(self.connection, finding)
 
     # Oracle disputes
 

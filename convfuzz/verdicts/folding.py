@@ -33,6 +33,6 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
             return replace(verdict, detail=detail)
     if failed:
         detail = next(iter(failed.values())).detail
-        return Verdict(Outcome.UNDECIDED, f"no form is right, as --test values shows: {detail}")
+        return Verdict(Outcome.UNDECIDED, f"no form is right, as the values test shows: {detail}")
     # One form alone has been compared with no other.
     return next(iter(passed.values())) if len(passed) > 1 else replace(others[0], disputed=False)

@@ -73,7 +73,7 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
         tolerance = within(tolerance_for(case, judge.target.tolerances))
         return replace(forward, expected=_unchecked(case), tolerance=tolerance)
     if forward.symptom:
-        reason = f"the forward pass fails, as --test values shows: {forward.detail}"
+        reason = f"the forward pass fails, as the values test shows: {forward.detail}"
         return Verdict(Outcome.UNDECIDED, reason)
     if forward.outcome != Outcome.PASS or forward.expected is None:
         return forward

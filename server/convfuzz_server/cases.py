@@ -14,6 +14,7 @@ from convfuzz.reporting.model import ListedFinding
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import Tolerance
+from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import schemas
 from convfuzz_strategies.concrete import fed_inputs
@@ -39,6 +40,11 @@ def finding_view(
     case, kind = stored_case(reproducer), KINDS[finding.test]
     tolerance = reproducer.tolerance or kind.tolerance(case, tolerances)
     return case_view(reproducer, finding.op, tolerance.wrong, kind.result_names(case))
+
+
+def dispute_view(op: str, reproducer: Reproducer, tolerances: Mapping[str, float]) -> schemas.Case:
+    """With elements marked by the rule under which the oracles differed."""
+    return case_view(reproducer, op, tolerance_for(stored_case(reproducer), tolerances).wrong)
 
 
 def case_view(

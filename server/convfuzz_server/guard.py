@@ -24,6 +24,7 @@ MOST_UPLOAD_BYTES = 512 << 20
 MOST_BODY_BYTES = 1 << 20
 
 _HOST = re.compile(r"(?:\[(?P<six>[0-9a-f:.]+)\]|(?P<name>[\w.-]+))(?::(?P<port>\d{1,5}))?", re.A)
+_UPLOADING = re.compile(r"/api/checks(/\w+/again)?")
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; base-uri 'none'; form-action 'self'; "
     "frame-ancestors 'none'; object-src 'none'",
@@ -82,7 +83,7 @@ class Guard:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         request, received = Request(scope), 0
-        limit = MOST_UPLOAD_BYTES if scope["path"] == "/api/checks" else MOST_BODY_BYTES
+        limit = MOST_UPLOAD_BYTES if _UPLOADING.fullmatch(scope["path"]) else MOST_BODY_BYTES
         too_large = f"the request is larger than the limit of {limit >> 20} MB"
 
         async def counting() -> Message:
@@ -136,5 +137,7 @@ class Guard:
         offered = [request.cookies.get(cookie, "")]
         offered += [_digest(bearer.strip())] * (scheme.lower() == "bearer")
         if not any(hmac.compare_digest(text.encode(), right.encode()) for text in offered):
+            if "token" in query or bearer:
+                raise Refusal(401, "that is not the token that this dashboard was started with")
             raise Refusal(401, "this dashboard needs the token that it was started with")
         return None

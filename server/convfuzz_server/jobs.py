@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import datetime
 import fcntl
 import logging
 import time
@@ -11,6 +13,7 @@ from convfuzz.errors import UsageError
 from convfuzz.store import dashboard
 from convfuzz.store.dashboard import Job, Lane
 from convfuzz.store.store import Store
+from convfuzz.triage.finding import Status
 from convfuzz_server.errors import Refusal
 from convfuzz_server.workspace import Workspace
 
@@ -55,13 +58,25 @@ def work(
 def watch(workspace: Workspace) -> None:
     """Keep the workspace's revision up with the store, whichever process writes to that."""
     seen: object = None
+    terms: object = None
 
     def step(store: Store) -> None:
-        nonlocal seen
+        nonlocal seen, terms
+        if (present := (workspace.baseline_stamp(), datetime.date.today())) != terms:
+            _reopen_expired(workspace, store)
+            seen, terms = None, present
         if (stamp := dashboard.stamp(store)) != seen:
             seen, workspace.revision = stamp, str(time.time_ns())
 
     _repeat(workspace, step)
+
+
+def _reopen_expired(workspace: Workspace, store: Store) -> None:
+    """A finding whose acceptance has expired is new again, as the next run would say."""
+    with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
+        for name, entry in workspace.baseline().entries.items():
+            if entry.expired and (found := store.finding(name)) and found.status == Status.KNOWN:
+                store.set_status(name, Status.NEW)
 
 
 def _repeat(workspace: Workspace, step: Callable[[Store], None]) -> None:

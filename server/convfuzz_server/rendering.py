@@ -15,6 +15,7 @@ from starlette.responses import HTMLResponse, JSONResponse, Response
 from convfuzz.reporting import words
 from convfuzz.reporting.html_report import templates
 from convfuzz.store.records import Plan
+from convfuzz.targets.target import Mode
 from convfuzz_server.errors import Refusal
 
 _NAMES_SHOWN = 4
@@ -68,7 +69,7 @@ def link(path: str, *given: Any, **changes: Any) -> str:
 
 
 _templates = templates("convfuzz_server")
-_templates.globals["link"] = link
+_templates.globals.update(link=link, modes=list(Mode))
 _templates.filters.update(
     ago=ago,
     counted=words.counted,

@@ -13,10 +13,14 @@ from pydantic import (
     SkipValidation,
     StringConstraints,
     create_model,
+    field_validator,
     model_validator,
 )
+from pydantic_core import PydanticCustomError
 
+from convfuzz.campaign import arguments
 from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, Parameters
+from convfuzz.errors import UsageError
 from convfuzz.reporting.model import (
     CampaignReport,
     CellState,
@@ -189,13 +193,22 @@ class FindingDetail(FindingReport):
 
 class Acceptance(BaseModel, extra="forbid"):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=2000)]
-    expires: datetime.date | None = None
+    expires: datetime.date | None = Field(None, description="The last day on which it holds.")
+
+    @field_validator("expires", mode="before")
+    @classmethod
+    def _as_the_command_reads_it(cls, typed: Any) -> datetime.date | None:
+        try:
+            return None if typed is None else arguments.last_day(str(typed))
+        except UsageError as error:
+            raise PydanticCustomError("date", "{cause}", {"cause": str(error)}) from None
 
 
 class Replayed(BaseModel):
     outcome: Outcome
     message: str
     status: Status
+    returned: bool = Field(description="Whether it was fixed until now, and fails again.")
     other: str | None = Field(
         description="The id of the finding that its case shows now, if another."
     )
@@ -224,6 +237,8 @@ class Cell:
     state: CellState
     outcomes: Outcomes
     has_finding: bool
+    mended: bool
+    """Whether the findings behind its failed cases have all been fixed since."""
 
 
 class Coverage(BaseModel):
@@ -235,15 +250,22 @@ class Coverage(BaseModel):
 # Uploaded models
 
 
-class CheckRequest(Blanks):
-    model: UploadFile = Field(description="An ONNX model in one file.")
+class CheckOptions(Blanks):
     inputs: list[UploadFile] = Field([], description="NAME.npy for an input; others are generated.")
     target: Word | None = None
     mode: Word | None = None
     dims: Annotated[str, StringConstraints(max_length=2000)] = Field(
-        "", description='Sizes of symbolic dimensions, such as "batch=2 length=16".'
+        "", description='Sizes of symbolic dimensions, such as "batch=2, sequence length=16".'
     )
     seed: Word | None = None
+
+
+class CheckRequest(CheckOptions):
+    model: UploadFile = Field(description="An ONNX model in one file.")
+
+
+class RecheckRequest(CheckOptions):
+    without: list[Word] = Field([], description="Inputs that were uploaded before, to leave out.")
 
 
 class Check(BaseModel):
@@ -251,8 +273,12 @@ class Check(BaseModel):
     created: str
     name: str
     target: str
+    asked: dict[str, str] = Field(description="Its `mode`, `dims` and `seed`, if they were given.")
+    inputs: list[str] = Field(description="The names of those that were uploaded.")
     state: State
     error: str | None = Field(description="Why the model could not be checked.")
     result: CampaignReport | None
     converted: bool = Field(description="Whether the Paddle model can be downloaded.")
     conversion_error: str | None
+    source_written: bool = Field(description="Whether its Python source can be downloaded.")
+    source_error: str | None

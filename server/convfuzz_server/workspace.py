@@ -55,13 +55,17 @@ class Workspace:
         allowed = {name: given.get(name) for name in ON_THE_WEB if name not in refused}
         return replace(self.settings, side=side).overridden(**allowed), refused
 
-    def baseline(self) -> Baseline:
-        path = self.settings.baseline_path
+    def baseline_stamp(self) -> object:
+        """Changes with the file. None if there is none."""
         try:
-            status = path.stat()
+            status = self.settings.baseline_path.stat()
         except OSError:
-            return Baseline()
-        return _baseline(path, (status.st_ino, status.st_mtime_ns, status.st_size))
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def baseline(self) -> Baseline:
+        stamp = self.baseline_stamp()
+        return _baseline(self.settings.baseline_path, stamp) if stamp else Baseline()
 
 
 @functools.lru_cache(maxsize=1)

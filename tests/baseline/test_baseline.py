@@ -96,6 +96,7 @@ def test_a_finding_is_fixed_once_and_reported_when_it_returns(first, out):
     assert [finding.op for finding in fixed.fixed] == ["Neg"]
     assert quiet.fixed == ()
     assert ids(finding for finding in back.new if finding.returned) == ids(fixed.fixed)
+    assert command("findings", cwd=out.parent).stdout.count("(back after being fixed)") == 1
 
 
 def test_only_a_pass_fixes_an_entry(known, out):

@@ -1,16 +1,20 @@
 """A campaign on a real Dask cluster finds and counts what a local one does."""
 
 import json
+import pickle
 import socket
 import subprocess
+from dataclasses import replace
 
 import psutil
 import pytest
 
 from cli import COMMAND, environment
 from cluster import Cluster, wait_for
+from convfuzz.campaign import dask_worker
 from convfuzz.campaign.dask_executor import DaskExecutor
 from convfuzz.campaign.units import Fuzz
+from convfuzz.targets.target import Target
 from nightly import TARGET, campaign, command, ids, variables
 
 OPS, FAULTS, EXAMPLES = "LeakyRelu Neg Floor Abs", "alpha dtype text", 60
@@ -84,6 +88,13 @@ def test_a_worker_with_another_version_is_refused(cluster, tmp_path):
     worker.wait()
     assert (done.status, done.json["checks"]) == (3, 0)
     assert "its paddlepaddle is 3.0.0" in done.stderr
+
+
+def test_a_worker_refuses_the_units_of_other_code():
+    other = replace(dask_worker.installed(), code="0" * 12)
+    message = pickle.dumps((dask_worker.Job("token", Target(), other), None))
+
+    assert "its convfuzz code is" in str(pickle.loads(dask_worker.perform(message)))
 
 
 @pytest.mark.parametrize("address", ["", ":8786", "127.0.0.1", "tls://127.0.0.1:1"])

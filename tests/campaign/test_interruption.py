@@ -1,8 +1,6 @@
 """A kill, a full disk or a neighbour costs a campaign nothing that it had announced."""
 
 import contextlib
-import ctypes
-import os
 import random
 import re
 import resource
@@ -18,7 +16,7 @@ import httpx
 import psutil
 import pytest
 
-from cli import COMMAND, environment
+from cli import COMMAND, environment, obey_permissions
 from cluster import wait_for
 from convfuzz.campaign.events import Progressed
 from convfuzz.campaign.units import Shrink
@@ -189,11 +187,6 @@ def test_a_full_disk_gets_one_line_and_the_campaign_resumes(undisturbed, tmp_pat
 
 @linux
 def test_a_read_only_folder_gets_one_line_and_stays_as_it_is(undisturbed, tmp_path):
-    def obey_permissions():
-        drop_capability, override_permissions = 24, 1
-        if os.geteuid() == 0:
-            assert ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0) == 0
-
     out = shutil.copytree(undisturbed[0], tmp_path / "reports")
     before = contents(out)
     for path in (out, *out.rglob("*")):

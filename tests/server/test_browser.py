@@ -5,17 +5,13 @@ import zipfile
 
 from playwright.sync_api import expect
 
-from dashboards import HOSTILE, relu_model
+from dashboards import HOSTILE, button, relu_model
 
 
 def downloaded(page, label):
     with page.expect_download() as download:
         page.get_by_role("link", name=label).click()
     return {name.partition("/")[2] for name in zipfile.ZipFile(download.value.path()).namelist()}
-
-
-def button(page, name):
-    return page.get_by_role("button", name=name, exact=True)
 
 
 def test_from_a_new_campaign_to_an_accepted_finding(page, working):
@@ -82,6 +78,7 @@ def test_an_uploaded_model_is_checked_and_converted(page, working):
     expect(page.locator(".verdict")).to_contain_text("x: float32[5, 3]")
     expect(page.locator("h1")).to_contain_text(HOSTILE)
     assert {"model.json", "run.py"} <= downloaded(page, "Download Paddle model")
+    assert {"__init__.py", "model.py"} <= downloaded(page, "Download source")
     kept = working.reports / "uploads" / page.url.rpartition("/")[2]
     assert kept.exists()
     button(page, "Remove").click()
@@ -113,6 +110,35 @@ def test_a_cell_opens_its_findings_or_a_campaign(page, served):
     page.keyboard.press("Enter")
     command = "convfuzz run Abs --target several --opset 15 --max-examples 500"
     expect(page.locator("#command code")).to_have_text(command)
+
+
+def test_the_heat_map_keeps_its_target_and_says_why_it_is_empty(page, served):
+    page.goto(served.url + "/coverage?show=all")
+    expect(page).to_have_url(re.compile(r"show=all&left=targets%3Ahostile_text%2Feager$"))
+    for query, said in {
+        "left=several/export": "Nothing has been tried on several export",
+        "left=several/eager&right=honest/eager&show=different": "Nothing has been tried on honest",
+        "left=several/eager&right=targets:hostile_text/eager&show=different": "on both in",
+        "left=several/eager&right=several/eager&show=different": "They agree",
+        "left=several/eager&q=nonsense": "No op or family has such a name",
+        "left=several/eager&q=hardmax": "1 op of that name, but none is tried",
+    }.items():
+        page.goto(f"{served.url}/coverage?{query}")
+        expect(page.locator(".empty h2")).to_contain_text(said)
+    page.get_by_role("link", name="Show it").click()
+    expect(page.get_by_role("rowheader", name="Hardmax")).to_be_visible()
+
+
+def test_a_wrong_token_is_said_to_be_wrong(browser, mended):
+    with browser.new_context() as context:
+        page = context.new_page()
+        page.goto(mended.url + "/findings")
+        page.get_by_label("Token").fill("guess")
+        button(page, "Open").click()
+        expect(page.locator("main")).to_contain_text("That is not the token")
+        page.get_by_label("Token").fill("secret")
+        button(page, "Open").click()
+        expect(page.locator("h1")).to_have_text("Findings")
 
 
 def test_every_page_fits_a_narrow_window_in_the_dark(page, served):

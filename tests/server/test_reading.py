@@ -100,10 +100,10 @@ def test_a_lucky_campaign_does_not_clear_a_cell_with_an_open_finding(copy_of_res
 
 def test_a_search_follows_changes_whether_few_or_many_match(copy_of_results):
     def found(**wanted):
-        return len(queries.findings(store, queries.Filter(**wanted), 500).items)
+        return len(queries.findings(store, queries.Filter(**wanted)))
 
     with Store(copy_of_results / "reports") as store:
-        (finding,) = queries.findings(store, queries.Filter(op="Relu"), 5).items
+        (finding,) = queries.findings(store, queries.Filter(op="Relu"))
         store.amend_findings([replace(finding, affects=("Tanh",))])
         assert (found(op="Tanh"), found(op="Relu")) == (1, 1)
         with store.writing():
@@ -129,7 +129,7 @@ def test_a_large_tensor_is_shown_around_the_element_that_differs():
 
 def test_only_gradients_that_were_compared_and_are_wrong_are_marked(results):
     with Store(results / "reports") as store:
-        finding = finding_report(queries.findings(store, queries.Filter(op="Relu"), 1).items[0])
+        finding = finding_report(queries.findings(store, queries.Filter(op="Relu"))[0])
     finding.test = Test.GRADIENTS
     model = parsed("(float[3] x) => (float[3] y) { y = Relu(x) }").SerializeToString()
     expected, actual = np.array([[np.nan, 1, 1], [5, 1 + 1e-7, 2]])

@@ -163,6 +163,13 @@ def test_an_uploaded_input_reaches_the_check(working):
     assert check["error"] == "x.npy has shape [2, 4], but input x takes [N, 3]"
 
 
+def test_a_check_cannot_be_repeated_while_it_waits(working):
+    with working.held():
+        path = "/api/checks/" + working.upload(b"x").json()["id"]
+        assert working.http.post(f"{path}/again", data={"seed": "1"}).status_code == 409
+        assert working.http.delete(path).status_code == 204
+
+
 def test_a_wrong_upload_is_refused_before_it_is_kept(served):
     for field, response in {
         "model": served.upload(b""),

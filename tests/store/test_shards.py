@@ -1,11 +1,14 @@
 """Shards split a campaign with no overlap, and `merge` makes it one again."""
 
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from cli import COMMAND, obey_permissions
 from convfuzz.campaign.options import Settings
 from convfuzz.campaign.schedule import Schedule
 from convfuzz.store import folders
@@ -89,6 +92,38 @@ def test_a_finding_that_another_shards_explains_is_merged_into_it(night, folder,
 
     assert sorted(finding["id"] for finding in joined["findings"]) == ids(night[1][0].new)
     assert not (folder / "reports/findings/another").exists()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on prctl")
+def test_a_read_only_source_is_merged_with_what_its_log_holds(night, folder):
+    with Store(folder / "2") as store:
+        store.rows("UPDATE campaigns SET notes = ?", '["only in the log"]')
+        shutil.copytree(folder / "2", folder / "killed")
+    sources = [folder / "1", folder / "killed"]
+    for path in (path for source in sources for path in (source, *source.rglob("*"))):
+        path.chmod(0o555)
+    before = list(map(contents, sources))
+
+    done = subprocess.run(
+        [*COMMAND, "merge", *sources], cwd=folder, capture_output=True, preexec_fn=obey_permissions
+    )
+
+    assert (done.returncode, list(map(contents, sources))) == (0, before), done.stderr
+    assert b"only in the log" in done.stderr
+    assert sorted(path.name for path in folder.glob("reports/findings/*")) == ids(night[1][0].new)
+
+
+def test_a_damaged_database_and_a_gone_folder_are_named(night, folder):
+    name = night[1][0].new[0].id
+    shutil.rmtree(folder / "1/findings" / name)
+    (folder / "2/convfuzz.sqlite").write_bytes(b"not a database" * 100)
+
+    gone = command("replay", name, "--out", "1", cwd=folder)
+    damaged = command("findings", "--out", "2", cwd=folder)
+
+    assert (gone.status, damaged.status) == (2, 2)
+    assert f"{name} is gone" in gone.stderr
+    assert "convfuzz.sqlite is damaged" in damaged.stderr and "move it away" in damaged.stderr
 
 
 def test_a_missing_shard_fails_the_check_until_it_arrives(tmp_path):

@@ -1,5 +1,6 @@
 """Runs the real command."""
 
+import ctypes
 import json
 import os
 import subprocess
@@ -14,6 +15,13 @@ COMMAND = [sys.executable, "-m", "convfuzz"]
 def environment(**extra):
     """With the planted targets of this folder importable."""
     return {**os.environ, "PYTHONPATH": str(TESTS), "GITHUB_STEP_SUMMARY": "", **extra}
+
+
+def obey_permissions():
+    """For `preexec_fn`: root gives up its right to write to read-only files."""
+    drop_capability, override_permissions = 24, 1
+    if os.geteuid() == 0:
+        assert ctypes.CDLL(None).prctl(drop_capability, override_permissions, 0, 0, 0) == 0
 
 
 @dataclass

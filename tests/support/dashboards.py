@@ -26,7 +26,7 @@ PATIENCE = 180
 
 
 class Dashboard:
-    def __init__(self, folder, *flags):
+    def __init__(self, folder, *flags, **variables):
         self.folder, self.reports = folder, folder / "reports"
         if not (folder / "convfuzz.toml").exists():
             (folder / "convfuzz.toml").write_text(SETTINGS)
@@ -35,7 +35,7 @@ class Dashboard:
             self.process = subprocess.Popen(
                 [*COMMAND, "serve", "--port", "0", *flags],
                 cwd=folder,
-                env=environment(),
+                env=environment(**variables),
                 stdout=subprocess.PIPE,
                 stderr=log,
                 text=True,
@@ -88,6 +88,10 @@ class Dashboard:
                 lock = stack.enter_context((self.reports / f".{lane}.lock").open("w"))
                 fcntl.flock(lock, fcntl.LOCK_EX)
             yield
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
 
 
 def relu_model():

@@ -14,7 +14,9 @@ from fastapi import APIRouter, Form, Response
 from starlette.datastructures import UploadFile
 
 from convfuzz.campaign import arguments
+from convfuzz.campaign.options import Problems
 from convfuzz.campaign.parameters import as_field
+from convfuzz.errors import UsageError
 from convfuzz.store import dashboard
 from convfuzz.store.dashboard import Job, Lane, Upload
 from convfuzz.store.queries import Page
@@ -22,11 +24,13 @@ from convfuzz.store.records import State
 from convfuzz.store.store import Store, now
 from convfuzz_server import commands, downloads, jobs, schemas
 from convfuzz_server.errors import Refusal, present, problems
+from convfuzz_server.wording import without_flags
 from convfuzz_server.workspace import Here, Stored, Workspace
 
 SECONDS = 900
-"""For the check, and again for the conversion."""
+"""For the check, and again for each conversion."""
 
+_PACKAGE = "paddle_model"
 _MOST_INPUTS = 64
 _LONGEST_NAME = 200
 
@@ -73,6 +77,14 @@ def download_paddle_model(store: Stored, id: str) -> Response:
     return downloads.zipped(_folder(store, id) / "paddle", f"paddle-{id}")
 
 
+@router.get("/checks/{id}/source", **downloads.ROUTE)
+def download_source(store: Stored, id: str) -> Response:
+    """The model as a Python package, as `convfuzz convert --source` writes it."""
+    if not _upload(store, id).source_written:
+        raise Refusal(409, "the model has not been written as source")
+    return downloads.zipped(_folder(store, id) / _PACKAGE, f"source-{id}")
+
+
 @router.post("/checks", status_code=202, responses=problems(400, 409, 413, 429))
 def start_check(
     workspace: Here,
@@ -80,41 +92,96 @@ def start_check(
     request: Annotated[schemas.CheckRequest, Form(media_type="multipart/form-data")],
 ) -> schemas.Created:
     """Upload a model, to check it against the oracles and convert it."""
-    given = {name: getattr(request, name) for name in ("target", "mode", "seed")}
-    settings, refused = workspace.asked(given, as_field)
-    dims = [word.partition("=") for word in arguments.words(request.dims)]
-    files = [file for file in request.inputs if file.filename]
-    inputs = {(file.filename or "").removesuffix(".npy"): file for file in files}
+    refused = {}
     if not request.model.size:
         refused["model"] = "the file is empty" if request.model.filename else "choose a file"
-    if not all(_is_name(name) and size.isascii() and size.isdigit() for name, _, size in dims):
-        refused["dims"] = "write each size as NAME=N, as in batch=2 length=16"
-    if not all(_is_name(name) and name != file.filename for name, file in inputs.items()):
-        refused["inputs"] = "name each file after its input, as in pixels.npy"
-    if len(files) > _MOST_INPUTS:
-        refused["inputs"] = f"give at most {_MOST_INPUTS} inputs"
-    target = settings.chosen_target(refused=refused)
-    flags = [f"--target={target.name}", f"--mode={target.mode}"]
-    flags += [f"--dim={name}={size}" for name, _, size in dims]
-    flags += [f"--seed={request.seed}"] * (request.seed is not None)
-    name = secrets.token_hex(6)
-    folder = _folder(store, name)
+    shown = (request.model.filename or "model.onnx")[-_LONGEST_NAME:]
+    blank = Upload(secrets.token_hex(6), now(), shown, "", ())
+    upload = _as_asked(workspace, store, blank, request, refused)
     try:
-        for input_name, file in inputs.items():
-            path = folder / "inputs" / f"{quote(input_name, safe='')}.npy"
-            _keep(file, path)
-            flags.append(f"--input={input_name}={path}")
-        shown = (request.model.filename or "model.onnx")[-_LONGEST_NAME:]
-        upload = Upload(name, now(), shown, target.name, tuple(flags))
+        _keep_inputs(store, upload, request)
         _keep(request.model, _model_path(store, upload))
         with store.writing():
             jobs.require_room(store, Lane.CHECKS)
-            dashboard.enqueue(store, Lane.CHECKS, name)
+            dashboard.enqueue(store, Lane.CHECKS, upload.id)
             dashboard.add_upload(store, upload)
     except BaseException:
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(_folder(store, upload.id), ignore_errors=True)
         raise
-    return schemas.Created(id=name)
+    return schemas.Created(id=upload.id)
+
+
+@router.post("/checks/{id}/again", status_code=202, responses=problems(400, 404, 409, 413, 429))
+def check_again(
+    workspace: Here,
+    store: Stored,
+    id: str,
+    request: Annotated[schemas.RecheckRequest, Form(media_type="multipart/form-data")],
+) -> schemas.Created:
+    """Check the same model with other options. The inputs that were uploaded before are kept."""
+
+    def ended() -> Upload:
+        if (before := _upload(store, id)).state in (State.QUEUED, State.RUNNING):
+            raise Refusal(409, f"the check is {before.state}; wait for it to end")
+        jobs.require_room(store, Lane.CHECKS)
+        return before
+
+    before = ended()
+    kept = tuple(name for name in before.inputs if name not in request.without)
+    waiting = replace(before, state=State.QUEUED, campaign=None, error=None, inputs=kept)
+    upload = _as_asked(workspace, store, waiting, request, {})
+    if not _model_path(store, upload).is_file():
+        raise Refusal(409, "the uploaded model has been removed; upload it again")
+    _keep_inputs(store, upload, request)
+    with store.writing():
+        ended()  # Another request may have come first.
+        dashboard.enqueue(store, Lane.CHECKS, id)
+        dashboard.amend_upload(store, upload)
+    return schemas.Created(id=id)
+
+
+def _input_files(request: schemas.CheckOptions) -> dict[str, UploadFile]:
+    return {file.filename.removesuffix(".npy"): file for file in request.inputs if file.filename}
+
+
+def _input_path(store: Store, upload: Upload, name: str) -> Path:
+    return _folder(store, upload.id) / "inputs" / f"{quote(name, safe='')}.npy"
+
+
+def _as_asked(
+    workspace: Workspace,
+    store: Store,
+    upload: Upload,
+    request: schemas.CheckOptions,
+    refused: Problems,
+) -> Upload:
+    """Refuses with all that is wrong, after what the caller has `refused`."""
+    given = {name: getattr(request, name) for name in ("target", "mode", "seed")}
+    settings, wrong = workspace.asked(given, as_field)
+    files, sizes = _input_files(request), {}
+    inputs = tuple(dict.fromkeys([*upload.inputs, *files]))
+    try:
+        sizes = arguments.sizes(request.dims)
+    except UsageError as error:
+        wrong["dims"] = str(error)
+    if not all(map(_is_name, sizes)):
+        wrong["dims"] = f"a name must be printable, and have at most {_LONGEST_NAME} characters"
+    if not all(_is_name(name) and name != file.filename for name, file in files.items()):
+        wrong["inputs"] = "name each file after its input, as in pixels.npy"
+    if len(inputs) > _MOST_INPUTS:
+        wrong["inputs"] = f"give at most {_MOST_INPUTS} inputs"
+    target = settings.chosen_target(refused=refused | wrong)
+    flags = [f"--target={target.name}", f"--mode={target.mode}"]
+    flags += [f"--dim={name}={size}" for name, size in sizes.items()]
+    flags += [f"--seed={request.seed}"] * (request.seed is not None)
+    flags += [f"--input={name}={_input_path(store, upload, name)}" for name in inputs]
+    asked = {name: text for name in ("mode", "dims", "seed") if (text := getattr(request, name))}
+    return replace(upload, target=target.name, flags=tuple(flags), asked=asked, inputs=inputs)
+
+
+def _keep_inputs(store: Store, upload: Upload, request: schemas.CheckOptions) -> None:
+    for name, file in _input_files(request).items():
+        _keep(file, _input_path(store, upload, name))
 
 
 def _is_name(name: str) -> bool:
@@ -153,7 +220,7 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
 
     def run(command: str, *flags: str) -> commands.Ended:
         ended = commands.run([command, str(model), *flags], abandoned, SECONDS, model)
-        error = ended.error.replace(str(model), upload.name)
+        error = without_flags(ended.error).replace(str(model), upload.name)
         return replace(ended, error=error.replace(f"{folder / 'inputs'}/", ""))
 
     if upload.state != State.QUEUED:
@@ -164,13 +231,17 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
     checked = run("check", "--json", *upload.flags, *workspace.settings.place_flags)
     if checked.result is not None:
         save(campaign=checked.result["campaign"])
-    if checked.result is not None and not abandoned():
+    # No option of a check bears on the conversions, so a repeated check keeps them.
+    if checked.result is not None and not upload.converted and not abandoned():
         ended = run("convert", "--output", str(folder / "paddle"))
         save(converted=not ended.status, conversion_error=ended.error if ended.status else None)
+    if checked.result is not None and not upload.source_written and not abandoned():
+        ended = run("convert", "--source", "--output", str(folder / _PACKAGE))
+        save(source_written=not ended.status, source_error=ended.error if ended.status else None)
     if job.withdrawn(store):
         shutil.rmtree(folder, ignore_errors=True)
     elif workspace.stopping.is_set():
-        save(state=State.INTERRUPTED, conversion_error=None)
+        save(state=State.INTERRUPTED, conversion_error=None, source_error=None)
     elif checked.result is None:
         save(state=State.FAILED, error=checked.error)
     else:

@@ -40,15 +40,17 @@ def _opsets(op: str) -> list[int]:
 
 
 def heat_map(store: Store, target: str, mode: Mode) -> Map:
-    counted, failing = (
-        queries.coverage(store, target, mode),
-        queries.open_cells(store, target, mode),
-    )
-    nothing = Counts()
+    counted, nothing = queries.coverage(store, target, mode), Counts()
+    failing = queries.cells_with(store, target, mode, (Status.NEW, Status.KNOWN))
+    fixed = queries.cells_with(store, target, mode, (Status.FIXED,))
+    # A trigger may hold in opsets that its finding does not list.
+    sound = {op for op, _ in fixed} - {op for op, _ in failing}
 
     def cell(place: tuple[str, int]) -> Cell:
-        counts = counted.get(place, nothing)
-        return Cell(cell_state(counts, [Status.NEW] * (place in failing)), counts, place in failing)
+        counts, is_open = counted.get(place, nothing), place in failing
+        mended = bool(counts.failed) and not is_open and (place in fixed or place[0] in sound)
+        state = "pass" if mended else cell_state(counts, [Status.NEW] * is_open)
+        return Cell(state, counts, is_open, mended)
 
     ops = (op for family in families().values() for op in family)
     return {op: {opset: cell((op, opset)) for opset in _opsets(op)} for op in ops}
@@ -69,6 +71,12 @@ def _shown(row: Row, show: Show) -> bool:
         return any(len(states - {"untried"}) > 1 for states in columns)
     states = {state for column in columns for state in column}
     return {"all": True, "failing": "fail" in states, "tried": bool(states - {"untried"})}[show]
+
+
+def overlap(maps: Sequence[Map]) -> bool:
+    """Whether some cell was tried on every side."""
+    places = ((op, opset) for op, cells in maps[0].items() for opset in cells)
+    return any(all(side[op][n].state != "untried" for side in maps) for op, n in places)
 
 
 def grouped_rows(maps: Sequence[Map], text: str, show: Show) -> dict[str, list[Row]]:

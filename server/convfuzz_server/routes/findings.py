@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -16,15 +15,15 @@ from convfuzz.baseline.update import accept, obstacle
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.reporting.bug_report import bug_report
-from convfuzz.reporting.builder import finding_report
-from convfuzz.reporting.model import ListedFinding
+from convfuzz.reporting.builder import fault_report, finding_report
+from convfuzz.reporting.model import Face, ListedFinding
 from convfuzz.store import folders, queries
 from convfuzz.store.queries import Page
 from convfuzz.targets.target import Target
 from convfuzz.triage.finding import Finding, Status
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import commands, downloads, schemas
-from convfuzz_server.cases import case_view, finding_view
+from convfuzz_server.cases import dispute_view, finding_view
 from convfuzz_server.errors import Refusal, present, problems, refusing
 from convfuzz_server.workspace import Here, Stored
 
@@ -57,8 +56,8 @@ def _reproducer(folder: Path) -> Reproducer:
 @router.get("/findings")
 def list_findings(store: Stored, query: schemas.FindingsWanted) -> Page[ListedFinding]:
     """Search the findings of all campaigns. By severity, the silent kinds come first."""
-    page = queries.findings(store, query.filter(), query.limit, query.offset, query.order)
-    return page.map(finding_report)
+    page = queries.faults(store, query.filter(), query.limit, query.offset, query.order)
+    return page.map(fault_report)
 
 
 @router.get("/findings/{id}", responses=problems(404))
@@ -82,6 +81,7 @@ def read_finding(workspace: Here, store: Stored, id: str) -> schemas.FindingDeta
             )
             if entry.expired and finding.status == Status.KNOWN:
                 finding.status = Status.NEW
+    finding.also = [Face(id=face.id, title=face.title) for face in queries.other_faces(store, id)]
     return schemas.FindingDetail(
         **dict(finding),
         campaigns=queries.campaigns_that_saw(store, id, _CAMPAIGNS_SHOWN),
@@ -118,11 +118,11 @@ def download_finding(store: Stored, id: str) -> Response:
 @router.post("/findings/{id}/replay", responses=problems(404, 409, 429))
 def replay_finding(workspace: Here, store: Stored, id: str) -> schemas.Replayed:
     """Run a finding on its target again, and wait for the outcome. A pass makes it fixed."""
-    folder = _finding(store, id).path
+    before = _finding(store, id)
     if not _replays.acquire(blocking=False):
         raise Refusal(429, "two replays are running; try again when one has ended")
     try:
-        arguments = ["replay", folder, "--json", *workspace.settings.place_flags]
+        arguments = ["replay", before.path, "--json", *workspace.settings.place_flags]
         ended = commands.run(arguments, workspace.stopping.is_set, _REPLAY_SECONDS)
     finally:
         _replays.release()
@@ -131,7 +131,11 @@ def replay_finding(workspace: Here, store: Stored, id: str) -> schemas.Replayed:
     checked, status = ended.result["check"], _finding(store, id).status
     other = next((f["id"] for f in ended.result["findings"] if f["id"] != id), None)
     return schemas.Replayed(
-        outcome=checked["outcome"], message=checked["message"], status=status, other=other
+        outcome=checked["outcome"],
+        message=checked["message"],
+        status=status,
+        returned=before.status == Status.FIXED != status,
+        other=other,
     )
 
 
@@ -141,8 +145,6 @@ def accept_finding(
 ) -> ListedFinding:
     """Add a finding to the baseline, which makes it known; or change its reason and date."""
     finding = _finding(store, id)
-    if request.expires and request.expires < datetime.date.today():
-        raise Refusal(422, "that day has passed", "expires")
     if finding.status == Status.FIXED:
         raise Refusal(409, "it is fixed, so there is nothing to accept")
     path, target = workspace.settings.baseline_path, Target(finding.target, finding.mode)
@@ -182,11 +184,12 @@ def list_disputes(store: Stored, query: schemas.DisputesWanted) -> Page[queries.
 
 
 @disputes.get("/disputes/{id}", responses=problems(404))
-def read_dispute(store: Stored, id: str) -> schemas.DisputeDetail:
+def read_dispute(workspace: Here, store: Stored, id: str) -> schemas.DisputeDetail:
     """A dispute with its graph and both answers."""
     dispute, case, hidden = _dispute(store, id), None, None
     try:
-        case = case_view(_reproducer(store.dispute_path(id)), dispute.op)
+        reproducer = _reproducer(store.dispute_path(id))
+        case = dispute_view(dispute.op, reproducer, workspace.settings.tolerances)
     except Refusal as refusal:
         hidden = refusal.detail
     return schemas.DisputeDetail(**vars(dispute), case=case, not_shown=hidden)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import collections
 import shlex
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query, Request, Response
+from fastapi.responses import RedirectResponse
 
 from convfuzz.campaign import arguments
 from convfuzz.campaign.options import Settings, typed_options
@@ -16,6 +18,7 @@ from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS
 from convfuzz.reporting.evidence import place_text
 from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Lane
+from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.kinds import KINDS
@@ -23,7 +26,7 @@ from convfuzz.verdicts.verdict import Kind, Test
 from convfuzz_server import schemas
 from convfuzz_server.graph_layout import drawn
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
-from convfuzz_server.rendering import rendered
+from convfuzz_server.rendering import link, rendered
 from convfuzz_server.routes import campaigns, checks, coverage, findings
 from convfuzz_server.workspace import Here, Stored
 from convfuzz_strategies.schemas import OPSETS
@@ -31,11 +34,17 @@ from convfuzz_strategies.schemas import OPSETS
 router = APIRouter(include_in_schema=False)
 
 _CAMPAIGNS_A_PAGE = 25
+_MOST_COUNTED = 999
+
+
+def _count(store: Store, wanted: queries.Filter) -> str:
+    count = queries.fault_count(store, wanted, _MOST_COUNTED + 1)
+    return f"{_MOST_COUNTED}+" if count > _MOST_COUNTED else str(count)
 
 
 def _show(store: Stored) -> Callable[..., Response]:
     """Renders a template within the frame that all pages share."""
-    new, running = queries.finding_count(store, Status.NEW), queries.running(store)
+    new, running = _count(store, queries.Filter(status=Status.NEW)), queries.running(store)
     return partial(rendered, frame={"new": new, "running": running, "folder": store.folder})
 
 
@@ -105,7 +114,7 @@ def finding_list(show: Show, store: Stored, query: schemas.FindingsWanted) -> Re
         page=findings.list_findings(store, query),
         query=query,
         filtered=query.filter() != queries.Filter(),
-        counts={status: queries.finding_count(store, status) for status in Status},
+        counts={status: _count(store, replace(query.filter(), status=status)) for status in Status},
         kinds=list(Kind),
         targets=sorted({name for name, _ in queries.targets(store)} | {query.target or ""}),
     )
@@ -134,23 +143,36 @@ class CoverageQuery(schemas.Blanks):
     show: coverage.Show = "tried"
 
 
+def _side(text: str | None) -> tuple[str, Mode] | None:
+    target, _, mode = (text or "").rpartition("/")
+    return (target, Mode(mode)) if target and mode in list(Mode) else None
+
+
 @router.get("/coverage")
 def heat_map(
     show: Show, workspace: Here, store: Stored, query: Annotated[CoverageQuery, Query()]
 ) -> Response:
     configured = [(name, Mode.EAGER) for name in workspace.targets]
-    choices = {f"{t}/{mode}": (t, mode) for t, mode in (*configured, *queries.targets(store))}
-    left = choices.get(query.left or "") or queries.latest_covered(store) or configured[0]
-    sides = [left, *filter(None, [choices.get(query.right or "")])]
+    if (left := _side(query.left)) is None:
+        # The page fetches its own address again, which must go on meaning the same target.
+        latest = "/".join(queries.latest_covered(store) or configured[0])
+        given = query.model_dump(exclude_defaults=True)
+        return RedirectResponse(link("/coverage", given, left=latest))
+    sides = [left, *filter(None, [_side(query.right)])]
+    choices = {"/".join(side): side for side in (*configured, *queries.targets(store), *sides)}
     maps = [coverage.heat_map(store, *side) for side in sides]
     states = [(cell.state for row in side.values() for cell in row.values()) for side in maps]
+    totals = list(map(collections.Counter, states))
     return show(
         "coverage.html",
         query=query,
         choices=choices,
         sides=sides,
-        totals=list(map(collections.Counter, states)),
+        totals=totals,
+        idle=[side for side, n in zip(sides, totals, strict=True) if n.keys() == {"untried"}],
         groups=coverage.grouped_rows(maps, query.q, query.show),
+        named=sum(map(len, coverage.grouped_rows(maps, query.q, "all").values())),
+        overlap=coverage.overlap(maps),
         opsets=OPSETS,
     )
 
@@ -161,8 +183,8 @@ def dispute_list(show: Show, store: Stored, query: schemas.DisputesWanted) -> Re
 
 
 @router.get("/disputes/{id}")
-def dispute(show: Show, store: Stored, id: str) -> Response:
-    detail = findings.read_dispute(store, id)
+def dispute(show: Show, workspace: Here, store: Stored, id: str) -> Response:
+    detail = findings.read_dispute(workspace, store, id)
     drawing = detail.case and drawn(detail.case)
     return show("dispute.html", dispute=detail, drawing=drawing)
 
@@ -180,7 +202,12 @@ def check_list(show: Show, workspace: Here, store: Stored, query: schemas.Paged)
 
 @router.get("/checks/{id}")
 def check(show: Show, workspace: Here, store: Stored, id: str) -> Response:
-    return show("check.html", check=checks.read_check(workspace, store, id))
+    return show(
+        "check.html",
+        check=checks.read_check(workspace, store, id),
+        targets=workspace.targets,
+        most_bytes=MOST_UPLOAD_BYTES,
+    )
 
 
 @router.get("/docs")
