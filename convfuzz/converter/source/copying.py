@@ -8,7 +8,7 @@ import functools
 import importlib
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -47,7 +47,8 @@ class Copy:
     data_files: list[Path]
 
 
-def copied(used: Iterable[Lowering], interface: Iterable[str]) -> Copy:
+@functools.lru_cache(maxsize=16)
+def copied(used: frozenset[Lowering], interface: frozenset[str]) -> Copy:
     wanted = {name: _Symbol(_INTERFACE, name) for name in sorted(interface)}
     roots = [*map(_origin, used), *(d for symbol in wanted.values() for d in _defining(symbol))]
     definitions = _in_order(_reached(roots))
@@ -132,13 +133,18 @@ def _effects(module: str) -> list[Definition]:
     return [d for d in read(module).definitions if d not in origins and has_effect(d)]
 
 
+@functools.cache
+def _needs(definition: Definition) -> list[Definition]:
+    referred = (d for _, symbol, _ in _links(definition) for d in _defining(symbol))
+    return list(dict.fromkeys([*referred, *_effects(definition.module)]))
+
+
 def _reached(roots: list[Definition]) -> set[Definition]:
     found, pending = set(), list(roots)
     while pending:
         if (definition := pending.pop()) not in found:
             found.add(definition)
-            pending += _effects(definition.module)
-            pending += [d for _, symbol, _ in _links(definition) for d in _defining(symbol)]
+            pending += _needs(definition)
     return found
 
 
@@ -151,7 +157,7 @@ def _in_order(definitions: set[Definition]) -> list[Definition]:
 
     def after_its_needs(module: str) -> Iterator[Definition]:
         own = modules.pop(module, [])
-        for needed in [symbol.module for d in own for _, symbol, _ in _links(d)]:
+        for needed in dict.fromkeys(other.module for d in own for other in _needs(d)):
             yield from after_its_needs(needed)
         yield from own
 

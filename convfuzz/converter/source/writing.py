@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import errno
 import os
+import pickle
 import re
 import subprocess
 from collections.abc import Mapping
@@ -11,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-import paddle
 from ruff import find_ruff_bin
 
 from convfuzz.converter.errors import blaming_the_model
@@ -98,7 +98,9 @@ def write_package(
         _write(folder / "model.py", _imports(code) + code)
         _write_support(folder, translation.functions, code)
         _format(folder)
-        paddle.save(_state(weights, arrays), str(folder / _WEIGHTS))
+        # This is paddle.save's format. That warns of a model without weights.
+        with (folder / _WEIGHTS).open("wb") as file:
+            pickle.dump(_state(weights, arrays), file, protocol=4)
     return weights
 
 
@@ -134,7 +136,7 @@ def _write_support(folder: Path, functions: Mapping[str, Function], code: str) -
     used = {name: functions[name] for name in sorted(called & functions.keys())}
     if not (helpers := called & HELPERS | ({"Op"} if used else set())):
         return
-    copy = copied([function.step.lowering for function in used.values()], helpers)
+    copy = copied(frozenset(f.step.lowering for f in used.values()), frozenset(helpers))
     imported = (own if own == name else f"{own} as {name}" for name, own in copy.names.items())
     lines = [f"from .lowerings import {', '.join(imported)}", ""]
     lines += [f"{name} = {_op(function)}" for name, function in used.items()]
