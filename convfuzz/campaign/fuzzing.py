@@ -24,6 +24,7 @@ from convfuzz_strategies.graph import Case
 from convfuzz_strategies.sizes import LARGE
 from convfuzz_strategies.subjects import opset_groups
 from convfuzz_strategies.traits import NAMES_COLLIDE, NAMING
+from convfuzz_strategies.usage import is_usage
 from convfuzz_strategies.usage_traits import USAGE_TRAITS
 
 _BATCH = 48
@@ -32,6 +33,7 @@ _TRAITS_EVERY = 8
 _DRAWS_PER_CASE = 12
 _INHERITING = 0.55
 _GUIDED = 0.25
+_PLAINEST = (None, False, 1, "raw", "tensor", "own")
 _RARE = USAGE_TRAITS | {NAMING, NAMES_COLLIDE}
 
 
@@ -96,7 +98,13 @@ class Fuzzing:
         if not parents:
             return {}
         answers, kept = self._random.choice(parents), self._random.uniform(0.6, 0.9)
-        structure = (item for item in answers.items() if not item[0].endswith(("seed", ".data")))
+        # Most parents are small, plainly written and called once. Their heirs must not all be so.
+        structure = (
+            (label, value)
+            for label, value in answers.items()
+            if not label.endswith(("seed", ".data"))
+            if not ((label == LARGE or is_usage(label)) and value in _PLAINEST)
+        )
         return {label: value for label, value in structure if self._random.random() < kept}
 
     @property

@@ -21,12 +21,15 @@ _UNITS_PER_SIZE = 128
 _DOUBLINGS = 5
 _GRAPH_SHARE = 4
 _SURVIVORS = 24
+_FIRST_ROUNDS_OF_GRAPHS = 2
+"""Graphs hold each other's ops, and cost ten times as much, so fewer rounds go to all alike."""
 
 
 @dataclass
 class _Lane:
     subject: Subject
     number: int
+    first_rounds: int
     next_index: int = 0
     redo: list[int] = field(default_factory=list)
     running: set[int] = field(default_factory=set)
@@ -44,7 +47,7 @@ class _Lane:
     def place(self) -> tuple[int, float, int]:
         """The least comes next. Promise counts only once the first units have measured it."""
         seconds = self.seconds + len(self.running) * self.last_seconds
-        return min(self.rounds, len(_FIRST_SIZES)), seconds / self.promise, self.number
+        return min(self.rounds, self.first_rounds), seconds / self.promise, self.number
 
 
 class Schedule:
@@ -54,7 +57,11 @@ class Schedule:
         self._plan = plan
         subjects = [Subject(name, test) for test in plan.tests for name in plan.names]
         subjects = [subject for subject in subjects if has_cases(subject, plan.opsets)]
-        self._lanes = {subject: _Lane(subject, i) for i, subject in enumerate(subjects)}
+        rounds = _FIRST_ROUNDS_OF_GRAPHS if plan.graphs else len(_FIRST_SIZES)
+        self._lanes = {subject: _Lane(subject, i, rounds) for i, subject in enumerate(subjects)}
+        # Fusions are what graphs are for, and blocks are where converters fuse: they get half.
+        count = sum(subject.name in blocks() for subject in subjects)
+        self._weight_of_a_block = max((len(subjects) - count) / max(count, 1), 1)
         for lane in self._lanes.values():
             lane.next_index, *lane.redo = done.get(str(lane.subject), (0,))
             lane.rounds = min(lane.next_index, len(_FIRST_SIZES))
@@ -123,12 +130,11 @@ class Schedule:
         lane.faults |= {name for name, _ in result.explained}
         # More time goes to subjects with more to vary, to those that still show new traits or
         # reach new lines, and to those with faults, since faults come in clusters.
-        lane.promise = (
-            max(len(lane.traits) + 20, 60) / 100 * (2 if new_lines else 1.5 if novel else 1)
-        )
+        lane.promise = max(len(lane.traits) + 20, 60) / 100
+        if self._plan.graphs:  # A graph's traits are mostly those of other ops than the subject.
+            lane.promise, novel = self._weight_of_a_block if subject.name in blocks() else 1, False
+        lane.promise *= 2 if new_lines else 1.5 if novel else 1
         lane.promise *= min(math.sqrt(1 + len(lane.faults)), 2)
-        # Fusions are what graphs are for, and blocks are where converters fuse.
-        lane.promise *= 5 if self._plan.graphs and subject.name in blocks() else 1
         if not lane.decided and lane.rounds >= 2:
             lane.promise /= 20
         lane.seconds += result.seconds

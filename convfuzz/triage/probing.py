@@ -12,6 +12,7 @@ from convfuzz.triage.profiles import profile_of
 from convfuzz_strategies.cases import NODE, Builder, drawn, rebuilt
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.schemas import PADDLE_DTYPES
+from convfuzz_strategies.sizes import LARGE
 
 _ATTEMPTS = 8
 _FIRST_OPTIONS = 6
@@ -27,10 +28,12 @@ def probes(
     if "+" not in scope:
         seed = chance.getrandbits(32)
         dtypes = itertools.cycle(PADDLE_DTYPES)  # An entry holds only in those that were tried.
+        # A large case costs as much as dozens, and the campaign's own draws include some.
+        size = {LARGE: False} if example and not example.answers.get(LARGE) else {}
 
         def given() -> dict[str, Any]:
             turn = {f"{NODE}dtype": next(dtypes)} if chance.random() < 0.5 else {}
-            return {**_inherited(example, chance), **turn}
+            return {**_inherited(example, chance), **turn, **size}
 
         attempts = drawn(builder, seed, count, given, plain=False)
     elif example:

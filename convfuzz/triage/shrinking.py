@@ -24,6 +24,7 @@ _ROUNDS = 6
 _OPTIONS_TRIED = 10
 _MOST_PAIRS = 40
 _ITEM = re.compile(r"(.*)\[(\d+)\]")
+_PLACE = re.compile(r"axis|axes\[|perm\[|\.empty")
 _SIMPLE_VALUES = (1, -1, 0, 2, -2, 0.5, -0.5, 1.5, 2.5, 3, -3, 0.1, 100, -100)
 
 
@@ -69,6 +70,7 @@ class Shrinker:
             self._plain_values()
             self._lower_choices()
             self._drop_axes()
+            self._drop_items()
             self._crop()
             if fingerprint(self.best) == before:
                 self._plain_values(ramps_too=True)
@@ -159,13 +161,30 @@ class Shrinker:
             else:
                 smaller[label] = value
         yield smaller
-        # Axes and other answers that count positions move with it.
-        yield smaller | {
-            label: value - 1
+        # Axes and other answers that count positions move with it, from whichever end they count.
+        places = {
+            label: value
             for label, value in smaller.items()
-            if label.startswith(node) and re.search(r"axis|axes\[|perm\[|\.empty", label)
-            if type(value) is int and value > axis
+            if label.startswith(node) and _PLACE.search(label) and type(value) is int
         }
+        later = {label: value - 1 for label, value in places.items() if value > axis}
+        yield smaller | later
+        yield smaller | later | {k: v + 1 for k, v in places.items() if v < min(axis - rank, -1)}
+
+    def _drop_items(self) -> None:
+        """Remove an item from the front of some lists, which lowering their count cannot do."""
+        for label in [c.label for c in self._raised() if c.label.endswith(".count")]:
+            node = label.rpartition("/")[0]
+            for index in reversed(range(self.best.answers.get(label, 0) - 1)):
+                answers = self.best.answers
+                items = (_ITEM.fullmatch(k) for k in answers if k.startswith(node))
+                moved = {
+                    f"{item[1]}[{int(item[2]) - 1}]": answers[item[0]]
+                    for item in items
+                    if item and not item[1].endswith(".size") and int(item[2]) > index
+                }
+                if moved and label in answers:
+                    self.attempt({**answers, **moved, label: answers[label] - 1})
 
     def _crop(self) -> None:
         """Cut values off the front, since lowering a size cuts them off the back."""

@@ -8,10 +8,11 @@ from convfuzz.triage.conditions import Bounds, Condition, Conditions
 from convfuzz.triage.finding import ANY_OP, Finding
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind
+from convfuzz_strategies.operands import MAX_RANK
 from convfuzz_strategies.predicates import NO, YES, Trait, Value
 from convfuzz_strategies.predicates import Predicate as P
 from convfuzz_strategies.schemas import schema
-from convfuzz_strategies.traits import RUN_TIME_INPUT, VERSION
+from convfuzz_strategies.traits import GREATEST_RANK, RUN_TIME_INPUT, VERSION
 
 _SYMPTOMS = {
     Kind.VALUE: "wrong values",
@@ -82,8 +83,20 @@ def phrases(conditions: Conditions, traits: Mapping[Trait, Value]) -> list[str]:
             and trait.subject in others
         )
 
-    shown = (trait for trait in conditions if trait != VERSION and not implied(trait))
+    shown = [trait for trait in conditions if trait != VERSION and not implied(trait)]
+    shown = [trait for trait in shown if not _is_incidental(trait, conditions[trait])] or shown
     return [_phrase(trait, conditions[trait], traits) for trait in shown]
+
+
+def _is_rank(trait: Trait) -> bool:
+    return trait == GREATEST_RANK or trait.predicate is P.RANK
+
+
+def _is_incidental(trait: Trait, values: Condition) -> bool:
+    """Ranks with gaps between them are where a fault happened to show, and not its cause."""
+    if isinstance(values, Bounds) or not _is_rank(trait):
+        return False
+    return len(values) > 2 and len(_ranges(values)) > 1
 
 
 def described(conditions: Conditions) -> dict[str, list[str]]:
@@ -104,6 +117,10 @@ def _phrase(trait: Trait, values: Condition, traits: Mapping[Trait, Value]) -> s
     if predicate is P.FORM:
         constant = len(values) > 1 and RUN_TIME_INPUT not in values
         return f"{subject} is {'a constant' if constant else _listed(values, 'or')}"
+    if _is_incidental(trait, values):
+        others = [str(rank) for rank in range(MAX_RANK + 1) if str(rank) not in values]
+        if 0 < len(others) < len(values):
+            return f"{trait.key} is not {_listed(others, 'or')}"
     if not predicate.is_statement or not {YES, NO} >= set(values):
         return f"{trait.key} is {_listed(_ranges(values), 'or')}"
     if YES in values:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
@@ -29,7 +30,10 @@ from convfuzz_strategies.traits import ANY, NAMES_COLLIDE, NAMING, is_general
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
 _FORMS = ((ANY, Predicate.IS), (ANY, Predicate.EMPTY))
 _CONFIRMATIONS = 4
-_PROBES_OF_A_HANG = 6
+_MOST_PROBES = {Kind.TIMEOUT: 6, Kind.CRASH: 32}
+"""Each of these costs a process."""
+_UNANIMOUS = 40
+"""If so many probes fail and none passes, more would find nothing to narrow."""
 
 
 @dataclass
@@ -351,9 +355,15 @@ class Triage:
         count: int,
         example: Case | None = None,
     ) -> None:
-        count = min(count, _PROBES_OF_A_HANG) if self._symptom.kind == Kind.TIMEOUT else count
+        count = min(count, _MOST_PROBES.get(self._symptom.kind, count))
+        failed, passed = len(result.failing), len(result.passing)
+
+        def in_doubt(_: Case) -> bool:
+            return len(result.passing) > passed or len(result.failing) < failed + _UNANIMOUS
+
+        cases = itertools.takewhile(in_doubt, probes(builder, scope, when, count, example))
         with contextlib.suppress(OutOfTime):
-            self._keep(result, probes(builder, scope, when, count, example), drawn=True)
+            self._keep(result, cases, drawn=True)
 
     def _keep(self, result: Triaged, cases: Iterable[Case], drawn: bool) -> None:
         hangs = 0

@@ -6,7 +6,7 @@ import atexit
 import functools
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx
@@ -16,6 +16,18 @@ from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect, on_t
 from convfuzz.verdicts.consensus import Poll
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.grower import Evaluate
+
+_CORRECTLY_ROUNDED: dict[str, Callable[..., np.ndarray]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Sqrt": np.sqrt,
+    "Neg": np.negative,
+    "Identity": np.array,
+    "Transpose": lambda x, perm=None: x.transpose(perm).copy(),
+}
+"""IEEE 754 fixes every bit of their float32 results, so asking an oracle would only cost time."""
 
 
 class Evaluation:
@@ -31,6 +43,8 @@ class Evaluation:
     def _results(self, oracle: str, case: Case) -> Sequence[np.ndarray] | None:
         if known_defect(oracle, case.nodes) or on_threshold(case.nodes):
             return None
+        if (results := _at_once(case)) is not None:
+            return results
         key = oracle, case.serialized, *((x.shape, x.tobytes()) for x in case.feeds.values())
         if key not in self._kept:
             with self._lock:
@@ -48,6 +62,17 @@ class Evaluation:
             if poll.answers
             else None
         )
+
+
+def _at_once(case: Case) -> list[np.ndarray] | None:
+    (node,) = case.nodes
+    if node.op not in _CORRECTLY_ROUNDED or any(x.dtype != np.float32 for x in node.arrays):
+        return None
+    try:
+        with np.errstate(all="ignore"):
+            return [np.asarray(_CORRECTLY_ROUNDED[node.op](*node.arrays, **node.attributes))]
+    except ValueError:  # A near miss may have shapes that do not broadcast.
+        return None
 
 
 def outside_campaign() -> Evaluation:

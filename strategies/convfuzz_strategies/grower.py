@@ -31,6 +31,9 @@ NEUTRAL = "Identity"
 _SLOTS = 48
 _NODES_OF_A_BLOCK = 10
 _LENGTHS = {2: 6, 3: 8, 4: 8, 6: 8, 9: 5, 14: 2, 22: 1, 30: 1}
+# A block is a graph already, and each further node may hide what a fusion got wrong.
+_LENGTHS_WITH_A_BLOCK = {1: 28, 2: 6, 3: 3, 5: 2, 9: 1}
+_TRIES_OF_THE_LEAD = 8
 _LARGEST_VALUE = 1e4
 _MOST_ELEMENTS = 4000
 
@@ -87,18 +90,22 @@ def grown(
     that can compute the first node computes them all.
     """
     opsets = [opset for group in opset_groups(lead, opsets) for opset in group]
+    lengths = _LENGTHS_WITH_A_BLOCK if lead in blocks() else _LENGTHS
 
     def build(chooser: Chooser) -> Case:
+        if _is_random(lead):
+            raise Rejected("no node can be judged that reads a random result")
         graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, grown=True)
         available = _available(tuple(ops), graph.opset)
         growth = Growth(graph, evaluators, admit)
         length = MAX_NODES
         if chooser.drawing:
-            length = chooser.pick("length", list(_LENGTHS), list(_LENGTHS.values()))
+            length = chooser.pick("length", list(lengths), list(lengths.values()))
             chooser.forget("length")
         for slot in range(_SLOTS):
             prefix = f"n{slot}/"
-            if growth.size >= length - (lead in blocks()):
+            hopeless = chooser.drawing and slot >= _TRIES_OF_THE_LEAD and not growth.size
+            if growth.size >= length or hopeless:
                 break
             if chooser.drawing:
                 # An op that cannot read its own results still gets a neighbour.
@@ -116,7 +123,12 @@ def grown(
 
 @functools.lru_cache(maxsize=256)
 def _available(ops: tuple[str, ...], opset: int) -> list[str]:
-    return [op for op in ops if opset_groups(op, [opset])]
+    return [op for op in ops if opset_groups(op, [opset]) and not _is_random(op)]
+
+
+def _is_random(op: str) -> bool:
+    free = recipes()[op].free if op in recipes() else None
+    return free is not None and free.when is None
 
 
 def _candidates(graph: GraphDraw, lead: str, ops: Sequence[str]) -> tuple[Sequence[str], list[int]]:

@@ -29,7 +29,8 @@ class FreeResult:
 
     check: Callable[[NodeView, Sequence[np.ndarray]], str | None]
     """Says what is wrong with the results, or returns None."""
-    when: Callable[[NodeView], bool] = lambda node: True
+    when: Callable[[NodeView], bool] | None = None
+    """None if that holds for every node of the op."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def rounding_of(op: str) -> Rounding:
 
 def free_result(node: NodeView) -> FreeResult | None:
     free = recipes()[node.op].free if node.op in recipes() else None
-    return free if free and free.when(node) else None
+    return free if free and (free.when is None or free.when(node)) else None
 
 
 def facts_of(node: NodeView) -> Iterable[str]:

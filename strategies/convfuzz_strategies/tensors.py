@@ -173,6 +173,9 @@ class TensorDraw:
         elif self._graph.style == "alike" and "initializer" in weights:
             # Weights whose names collide overwrite each other.
             weights = weights | {"initializer": 2 * weights["input"]}
+        elif self._graph.called_again and not self.drawn and "initializer" in weights:
+            # A call that writes into a stored operand spoils the next.
+            weights = weights | {"initializer": 3 * weights["initializer"]}
         if self.drawn and all(tensor.form in _BUILT_IN for tensor in self.reads):
             weights = weights | {"input": 2}  # A node of constants alone is folded, by other code.
         return self._chooser.pick(f"{label}.form", forms, [weights[form] for form in forms])

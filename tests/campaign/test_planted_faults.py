@@ -1,6 +1,5 @@
 """Faults planted on purpose come back once each, minimal, and under one id."""
 
-import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -67,7 +66,7 @@ def test_a_fault_that_shows_differently_at_each_rank_is_one_finding(seed, tmp_pa
     run = fuzz("Unsqueeze", "counts_axes_in_the_input", tmp_path, *flags, seed=seed, examples=600)
 
     (finding,) = run.json["findings"]
-    assert re.search(r"axes has a negative value|axes\[\d] is at most -", finding["title"])
+    assert "axes has a negative value" in finding["title"]
 
 
 def test_names_that_collide_are_one_finding_whatever_errors_follow(tmp_path):

@@ -39,6 +39,8 @@ class BlockDraw:
         self._graph, self._prefix, self._compute = graph, prefix, compute
         self._counts = collections.Counter[str]()
         self._dtype, self._read = "float32", set[str]()
+        self._seeking = graph.seed % 2 == 1
+        """Whether to lean toward a near miss, until one is drawn."""
         self._form = self.pick(
             "form of constants", ("initializer", "constant", "listed"), (8, 4, 1)
         )
@@ -59,9 +61,11 @@ class BlockDraw:
     def usual(self, name: str, usual: T, *others: T) -> T:
         """What the block has here; or now and then something else, which is a near miss."""
         options = [usual, *(other for other in others if other != usual)]
-        weights = [4 * len(options), *[1] * (len(options) - 1)]
+        # One change tells the most, and a block with few places for it would seldom get any.
+        weights = [(1 if self._seeking else 4) * len(options), *[1] * (len(options) - 1)]
         value = self._graph.chooser.pick(self._prefix + name, range(len(options)), weights)
         self.facts[f"{name} is unusual"] = value > 0
+        self._seeking &= not value
         return options[value]
 
     def size(self, name: str, *options: int) -> int:
