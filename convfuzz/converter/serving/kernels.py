@@ -17,12 +17,7 @@ from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, is_float32
 
 _HIGHEST_RANK = 6
 _WRONG = frozenset("bilinear_interp clip nearest_interp pad prelu softplus".split())
-_NEED_ELEMENTS = CONVOLUTIONS | frozenset(
-    "batch_norm clip concat hardswish layer_norm matmul pool2d reshape scale split squeeze "
-    "stack".split()
-)
-_UNARY = frozenset("abs elu exp gelu leaky_relu mish relu round sigmoid sqrt swish tanh".split())
-_ARITHMETIC = frozenset("add divide multiply subtract".split())
+_WITH_A_LAYOUT = CONVOLUTIONS | {"batch_norm", "layer_norm", "pool2d"}
 _KEEP_A_ZERO_SMALL = frozenset(
     "add assign concat fmax maximum multiply pool2d reshape slice sum transpose".split()
 )
@@ -82,9 +77,10 @@ class _Chooser:
             replace(op, other)
         elif (
             (name in _WRONG and key(result) not in self._heedless)
-            or (may_be_empty and name in _NEED_ELEMENTS)
-            or (deep and name in _NEED_ELEMENTS | _ARITHMETIC | _UNARY)
-            or (name in _ARITHMETIC and _broadcasts_slowly(result, read))
+            or (may_be_empty and name in program.NEED_ELEMENTS)
+            or (deep and name in program.ONEDNN)
+            or (name in _WITH_A_LAYOUT and key(result) in self._constants)
+            or (name in program.ARITHMETIC and _broadcasts_slowly(result, read))
             or (name == "pool2d" and not program.follows_a_convolution(read[0]))
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
         ):
@@ -103,6 +99,9 @@ class _Chooser:
             low, high = map(program.number, op.operands_source()[1:])
             if low is not None and high is not None:
                 return lambda x, *_: _C_ops.hardtanh(x, low, high)
+        if name == "sum" and op.operand_source(0).ndim > _HIGHEST_RANK:
+            keep = op.attrs()["keepdim"]
+            return lambda x, axes: _narrowed(_C_ops.sum(_widened(x), axes, paddle.float64, keep))
         if name == "round" and not self._differentiable:  # oneDNN's is a hundred times slower.
             return _C_ops.rint
         return _softmax if name == "softmax" else None

@@ -7,6 +7,7 @@ from typing import Any
 
 from paddle import pir
 
+from convfuzz.converter.serving.aliases import keep_from_aliases
 from convfuzz.converter.serving.empties import keep_from_empties
 from convfuzz.converter.serving.fold_activations import fold_activations
 from convfuzz.converter.serving.fold_affine import fold_affine
@@ -30,6 +31,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     prune(block)
     keep_from_kernels(block.ops, filled, trace.heedless, differentiable=False)
     used = prune(block)
+    keep_from_aliases(block.ops)
     keep_from_fusions(block.ops, differentiable=False)
     return used
 
@@ -39,5 +41,6 @@ def for_a_layer(ops: Callable[[], list[Op]], trace: Trace) -> None:
     end = pir.get_current_insertion_point()
     filled = keep_from_empties(ops(), trace.regular)
     keep_from_kernels(ops(), filled, trace.heedless, differentiable=True)
+    keep_from_aliases(ops())
     keep_from_fusions(ops(), differentiable=True)
     pir.set_insertion_point(end)

@@ -13,6 +13,15 @@ Op: TypeAlias = Any
 Key: TypeAlias = int | str
 
 CONVOLUTIONS = frozenset({"conv2d", "conv3d", "conv2d_transpose"})
+ARITHMETIC = frozenset({"add", "multiply", "subtract"})
+NEED_ELEMENTS = CONVOLUTIONS | frozenset(
+    "batch_norm clip concat hardswish layer_norm matmul pool2d reshape scale slice split squeeze "
+    "stack".split()
+)
+"""oneDNN's kernels for these raise or crash on an empty tensor."""
+_OTHERS = "abs elu exp gelu leaky_relu mish relu round sigmoid sqrt sum swish tanh".split()
+ONEDNN = ARITHMETIC | NEED_ELEMENTS | frozenset(_OTHERS)
+"""The ops that oneDNN is left to run in float32."""
 _KEEP_THE_LAYOUT = frozenset(
     "add batch_norm clip concat hardswish maximum multiply pool2d scale subtract swish".split()
 )
