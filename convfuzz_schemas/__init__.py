@@ -50,6 +50,11 @@ def op_name(node: _Node, opset: int | None = None) -> str:
     return early if opset is not None and _exists(early, opset) else node.op_type
 
 
+def listed_name(node: _Node, opset: int) -> str:
+    """As `op_name`, but a local function or an op of an unknown domain goes by its bare name."""
+    return op if is_contrib(op := op_name(node, opset)) else node.op_type
+
+
 def domain_and_type(op: str) -> tuple[str, str]:
     """What a node of this op holds in `domain` and `op_type`."""
     domain, _, op_type = op.removeprefix(_EARLY).rpartition(".")

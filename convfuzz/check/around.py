@@ -104,7 +104,7 @@ def _distinct(parts: Sequence[Pieces], ops: set[str]) -> list[Case]:
         for index in pieces.testable:
             for name in reads(pieces.nodes[index]):
                 readers[name].append(index)
-        for first in (i for i in pieces.testable if pieces.nodes[i].op_type in ops):
+        for first in (i for i in pieces.testable if pieces.op(i) in ops):
             run = [first]
             while len(run) < length and (following := readers[pieces.nodes[run[-1]].output[0]]):
                 run.append(following[0])

@@ -26,6 +26,7 @@ from convfuzz.verdicts.differences import layout_difference, relative_error
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import doubles, is_float
 from convfuzz.verdicts.verdict import Arrays, Counts, Outcome, Test
+from convfuzz_schemas import is_contrib, listed_name
 from convfuzz_strategies.concrete import case_of
 from convfuzz_strategies.schemas import opset_of
 
@@ -37,7 +38,7 @@ _OUT_OF_MEMORY = ("MemoryError", "alloc", "too big", "overflow")
 
 
 def op_names(model: onnx.ModelProto) -> tuple[str, ...]:
-    return tuple(sorted({node.op_type for node in nodes_of(model)}))
+    return tuple(sorted({listed_name(node, opset_of(model)) for node in nodes_of(model)}))
 
 
 def foreign_ops(model: onnx.ModelProto) -> list[str]:
@@ -45,7 +46,7 @@ def foreign_ops(model: onnx.ModelProto) -> list[str]:
     local = {(function.domain, function.name) for function in model.functions}
     nodes = nodes_of(model)
     used = {(node.domain, node.op_type) for node in nodes if node.domain not in ("", "ai.onnx")}
-    return sorted(map(".".join, used - local))
+    return sorted(op for op in map(".".join, used - local) if not is_contrib(op))
 
 
 def check(
@@ -185,7 +186,7 @@ class _Check:
             return ""
         if isinstance(pieces := expected.pieces(), CallError):
             return ""
-        samples = {pieces.nodes[index].op_type: index for index in pieces.testable}
+        samples = {pieces.op(index): index for index in pieces.testable}
         verdicts = {
             op: self._judge.verdict(pieces.case([i], constant=True), both=False)
             for op, i in samples.items()

@@ -15,7 +15,7 @@ from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import distance, is_float
 from convfuzz.verdicts.verdict import Verdict
 
-_QUANTISING = "QuantizeLinear DynamicQuantizeLinear QLinearConv QLinearMatMul".split()
+_QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "QGemm")
 _MARGIN = 2
 """A target that fuses nodes flips other values than it does when asked for each node's results."""
 
@@ -33,7 +33,10 @@ def _rounds(node: onnx.NodeProto, pieces: Pieces) -> bool:
     if result is None:
         return False
     whole = node.op_type == "Cast" and result.dtype.kind in "iu"
-    return whole or node.op_type in (*_QUANTISING, "Round", "Floor", "Ceil")
+    quantises = node.op_type in _QUANTISING or node.op_type.startswith("QLinear")
+    return (
+        whole or (quantises and not is_float(result)) or node.op_type in ("Round", "Floor", "Ceil")
+    )
 
 
 def drift(judge: Judge, expected: Expected, pieces: Pieces, failed: Verdict) -> Drift | None:

@@ -14,6 +14,7 @@ from convfuzz.oracles.defect_table import has_defects, known_defect
 from convfuzz.sandbox.process import CallError
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
+from convfuzz_schemas import op_name
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.walking import reads
 
@@ -52,7 +53,8 @@ class Expected:
 
     def _mend(self) -> None:
         oracle, nodes = self.answer.oracle, list(self.whole.model.graph.node)
-        suspects = [i for i, node in enumerate(nodes) if has_defects(oracle, node.op_type)]
+        ops = [op_name(node, self.whole.opset) for node in nodes]
+        suspects = [i for i, op in enumerate(ops) if has_defects(oracle, op)]
         around = {name for i in suspects for name in (*reads(nodes[i]), *nodes[i].output)}
         names = [name for name in tensor_results(self.whole.model) if name in around]
         pieces = self.pieces(names) if names else None

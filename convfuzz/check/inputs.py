@@ -23,6 +23,12 @@ Feeds = dict[str, np.ndarray]
 
 # Sizes for symbolic axes, first and other. Images often need more than sequences do.
 _ATTEMPTS = ((2, 16), (1, 64), (1, 224), (1, 1))
+_TABLES = {
+    ("GatherBlockQuantized", 1): 0,
+    ("EmbedLayerNormalization", 8): 3,
+    **{(f"{q}EmbedLayerNormalization", ids): 2 + 2 * ids for q in ("", "Q") for ids in (0, 1)},
+}
+"""For the ids that onnxruntime's ops take, the position of the table that they index."""
 _KEEPING_VALUES = frozenset(
     "Cast Reshape Flatten Squeeze Unsqueeze Identity Transpose Expand Slice Tile".split()
 )
@@ -208,6 +214,8 @@ class Inputs:
                 axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
                 table = shapes.get(node.input[0], [])
                 sizes += [table[axis]] if -len(table) <= axis < len(table) else []
+            elif (place := _TABLES.get((node.op_type, index))) is not None:
+                sizes += shapes.get(node.input[place], [])[:1]
         return min(filter(None, sizes), default=None)
 
     def _length(self, name: str, shapes: Mapping[str, list[int]]) -> int | None:

@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 
 from convfuzz.converter.frontend.graphs import copy_of
+from convfuzz_schemas import listed_name
 from convfuzz_strategies.concrete import known_tensors, view_of
 from convfuzz_strategies.graph import Case, assembled
 from convfuzz_strategies.schemas import opset_of
@@ -86,6 +87,9 @@ class Pieces:
         self._tensors |= {name: Tensor(name, array) for name, array in values.items()}
         self._producers = {name: i for i, node in enumerate(self.nodes) for name in node.output}
         self.testable = [i for i, n in enumerate(self.nodes) if any(o in values for o in n.output)]
+
+    def op(self, index: int) -> str:
+        return listed_name(self.nodes[index], self._opset)
 
     def views(self, *indices: int) -> list[NodeView]:
         views = (view_of(self.nodes[index], self._opset, self._tensors) for index in indices)

@@ -75,7 +75,7 @@ class Variations:
         # Axes of one size usually have to keep one size, so they can also shrink together.
         shared = sorted({size for tensor in self._data.values() for size in tensor.shape})
         sizes = {size: pick(f"sizes of {size}", *_up_to(size)) for size in shared}
-        node = onnx.NodeProto(op_type=view.op)
+        node = onnx.NodeProto(op_type=self._node.op_type, domain=self._node.domain or None)
         tensors: dict[str, Tensor] = {}
         arrays: dict[str, np.ndarray] = {}
         for index, tensor in enumerate(view.inputs):

@@ -85,9 +85,12 @@ def conducted_around(
 ) -> Summary:
     from convfuzz.check import around, checker
     from convfuzz.check.model import checked_model
+    from convfuzz_schemas import listed_name
+    from convfuzz_strategies.schemas import opset_of
 
     models = [checked_model(path) for path in paths]
-    ops = sorted({node.op_type for model in models for node in model.graph.node} - {"Constant"})
+    used = {listed_name(node, opset_of(model)) for model in models for node in model.graph.node}
+    ops = sorted(used - {"Constant"})
     # The time limit in the settings is for small drawn cases.
     timeout = settings.asked.get("case_timeout") or checker.TIMEOUT
     plan = replace(settings, case_timeout=timeout).overridden(ops="all").plan()
