@@ -67,6 +67,8 @@ class _Chooser:
         # One part with elements is enough for a concat.
         may_be_empty = bool(hollow) and (name != "concat" or len(hollow) == len(read))
         may_be_empty &= key(result) not in self._filled
+        if name == "slice" and min(result.shape, default=1) < 1:  # It may start at the very end.
+            may_be_empty = bool(hollow) or set(_integers(op.operand_source(1)) or [1]) != {0}
         deep = any(x.ndim > _HIGHEST_RANK for x in (*read, result) if program.is_tensor(x))
         if name == "exp" and not deep:
             # oneDNN makes NaN infinite. Any other number is less than its power.
@@ -91,7 +93,7 @@ class _Chooser:
             return lambda x: _C_ops.trans_layout(x, op.attrs()["perm"])
         if name in ("max", "min"):  # oneDNN's pass over NaN.
             extreme, keep = _C_ops.amax if name == "max" else _C_ops.amin, op.attrs()["keepdim"]
-            return lambda x, axes: extreme(x, axes.get_defining_op().attrs()["value"], keep)
+            return lambda x, axes: extreme(x, _integers(axes), keep)
         if name == "maximum" and self._is_a_relu_in_layout(op):
             # It keeps NaN, unlike relu, and it keeps oneDNN's layout, unlike maximum.
             return lambda x, _: _C_ops.elu(x, 0.0)
@@ -144,14 +146,18 @@ def _settings(convolution: Op) -> list[object]:
     return [kind(convolution), *map(attributes.get, ("strides", "paddings", "dilations", "groups"))]
 
 
+def _integers(x: Tensor) -> list[int] | None:
+    source = x.get_defining_op()
+    return list(source.attrs()["value"]) if kind(source) == "full_int_array" else None
+
+
 def _joins(combine: Op) -> bool:
     return all(kind(op) == "concat" for op in combine.result(0).all_used_ops())
 
 
 def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
     """The gradient of an unsqueeze is a copy in the shape of its first operand."""
-    source = shape.get_defining_op()
-    if kind(source) == "full_int_array" and list(source.attrs()["value"]) == [-1]:
+    if _integers(shape) == [-1]:
         shape = _C_ops.unsqueeze(_C_ops.numel(x), [0])
     return _C_ops.unsqueeze_grad(_C_ops.empty(shape, x.dtype, paddle.CPUPlace()), x, [0])
 
