@@ -16,6 +16,7 @@ from convfuzz.reporting import words
 from convfuzz.reporting.html_report import templates
 from convfuzz.store.records import Plan
 from convfuzz.targets.target import Mode
+from convfuzz_schemas import ONNX, domain_and_type
 from convfuzz_server.errors import Refusal
 
 _NAMES_SHOWN = 4
@@ -50,9 +51,14 @@ def subject(plan: Plan) -> str:
     more = len(plan.names) - _NAMES_SHOWN
     few = f"{', '.join(plan.names[:_NAMES_SHOWN])} and {more} more"
     names = few if more > 1 else ", ".join(plan.names)
+    ops = "ops" if plan.domains == (ONNX,) else f"ops of {' and '.join(plan.domains)}"
     if plan.graphs:
-        return f"Graphs of {'all ops' if plan.everything else names}"
-    return "All ops" if plan.everything else names
+        return f"Graphs of all {ops}" if plan.everything else f"Graphs of {names}"
+    return f"All {ops}" if plan.everything else names
+
+
+def family_label(family: str) -> str:
+    return family.replace("ort_", "onnxruntime: ", 1) if family.startswith("ort_") else family
 
 
 def sentence(text: str) -> str:
@@ -74,6 +80,8 @@ _templates.filters.update(
     ago=ago,
     counted=words.counted,
     duration=duration,
+    family_label=family_label,
+    op_type=lambda op: domain_and_type(op)[1],
     number="{:,.0f}".format,
     printable=words.printable,
     sentence=sentence,

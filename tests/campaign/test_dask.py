@@ -11,7 +11,7 @@ import pytest
 
 from cli import COMMAND, environment
 from cluster import Cluster, wait_for
-from convfuzz.campaign import dask_worker
+from convfuzz.campaign import dask_executor, dask_worker
 from convfuzz.campaign.dask_executor import DaskExecutor
 from convfuzz.campaign.units import Fuzz
 from convfuzz.targets.target import Target
@@ -105,7 +105,8 @@ def test_a_bad_address_is_refused_before_any_campaign(tmp_path, address):
     assert not (tmp_path / "reports").exists()
 
 
-def test_a_scheduler_that_does_not_answer_gets_one_line(tmp_path):
+def test_a_scheduler_that_does_not_answer_gets_one_line(tmp_path, monkeypatch):
+    monkeypatch.setattr(dask_executor, "_CONNECT_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from cli import COMMAND, convfuzz, environment, fuzz
+from nightly import command
 
 
 def test_unsqueeze_passes_in_every_version(tmp_path):
@@ -86,7 +87,7 @@ def test_a_target_that_cannot_be_imported_is_broken(tmp_path):
     ],
 )
 def test_bad_usage_gets_one_line(arguments, message, tmp_path):
-    run = convfuzz("run", *arguments, "--json", cwd=tmp_path)
+    run = command("run", *arguments, "--json", cwd=tmp_path)
 
     assert (run.status, run.stdout, run.stderr.count("\n")) == (2, "", 1)
     assert message in run.stderr
@@ -104,8 +105,8 @@ def test_ctrl_c_keeps_what_was_found_and_resume_finishes(tmp_path):
         "--json",
     ]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    command = [*COMMAND, "run", "LeakyRelu", "--seed", "1", *flags]
-    with subprocess.Popen(command, cwd=tmp_path, env=environment(), **pipes) as process:
+    arguments = [*COMMAND, "run", "LeakyRelu", "--seed", "1", *flags]
+    with subprocess.Popen(arguments, cwd=tmp_path, env=environment(), **pipes) as process:
         next(line for line in process.stderr if line.startswith("found "))
         process.send_signal(signal.SIGINT)
         stopped = json.load(process.stdout)

@@ -121,12 +121,26 @@ def test_the_heat_map_keeps_its_target_and_says_why_it_is_empty(page, served):
         "left=several/eager&right=targets:hostile_text/eager&show=different": "on both in",
         "left=several/eager&right=several/eager&show=different": "They agree",
         "left=several/eager&q=nonsense": "No op or family has such a name",
-        "left=several/eager&q=hardmax": "1 op of that name, but none is tried",
+        "left=several/eager&q=hardmax": "1 op of that name, but none was tried",
     }.items():
         page.goto(f"{served.url}/coverage?{query}")
         expect(page.locator(".empty h2")).to_contain_text(said)
     page.get_by_role("link", name="Show it").click()
     expect(page.get_by_role("rowheader", name="Hardmax")).to_be_visible()
+
+
+def test_onnxruntimes_ops_and_the_source_mode_can_be_chosen(page, served):
+    page.goto(served.url + "/coverage?left=builtin/source&show=all&q=onnxruntime")
+    page.get_by_title("com.microsoft.FastGelu, opset 13: not tried").click()
+    command = page.locator("#command code")
+    expect(command).to_contain_text("run com.microsoft.FastGelu --mode source --opset 13")
+    page.get_by_label("Search ops").fill("onnxruntime")
+    button(page, "All").click()
+    expect(command).to_contain_text("run --all --domain com.microsoft --mode source")
+    page.goto(served.url + "/campaigns/new?ops=all")
+    expect(command).to_have_text("convfuzz run --all --max-examples 500")
+    button(page, "All").click()
+    expect(command).to_contain_text("run --all --domain ai.onnx,com.microsoft")
 
 
 def test_a_wrong_token_is_said_to_be_wrong(browser, mended):

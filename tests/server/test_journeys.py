@@ -54,7 +54,7 @@ def test_a_copy_keeps_the_campaigns_options_and_a_blank_field_shows_the_settings
 
 def test_a_family_loses_the_ops_that_the_opsets_lack(page, server):
     page.goto(server.url + "/campaigns/new")
-    page.get_by_role("checkbox", name="activations").check()
+    page.get_by_role("checkbox", name="activations", exact=True).check()
     page.get_by_label("Opsets").fill("7-12")
     page.get_by_label("Cases for each op").fill("1,000")
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Mapping
 from typing import Any
@@ -16,6 +17,7 @@ from convfuzz.store.queries import Page
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.verdicts.verdict import Test
+from convfuzz_schemas import DOMAINS, domain_of
 from convfuzz_server import commands, jobs, schemas
 from convfuzz_server.errors import Refusal, problems
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
@@ -32,14 +34,18 @@ _admitting = threading.Lock()
 router = APIRouter(tags=["Campaigns"])
 
 
+@functools.cache
 def families() -> dict[str, list[str]]:
-    """All that can be fuzzed."""
+    """All that can be fuzzed: ONNX's ops, then blocks and patterns, then onnxruntime's ops."""
     grouped: dict[str, list[str]] = {}
-    for name in subject_names():
+    for name in subject_names(domains=DOMAINS):
         grouped.setdefault(family_of(name), []).append(name)
-    return dict(
-        sorted(grouped.items(), key=lambda item: (item[0] in ("blocks", "patterns"), item[0]))
-    )
+
+    def place(family: str) -> tuple[int, bool, str]:
+        domain = domain_of(grouped[family][0])
+        return DOMAINS.index(domain), family in ("blocks", "patterns"), family
+
+    return {family: grouped[family] for family in sorted(grouped, key=place)}
 
 
 def planned(workspace: Workspace, given: Mapping[str, Any], side: Side) -> Plan:

@@ -17,6 +17,7 @@ from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts
 from convfuzz_server import schemas
+from convfuzz_server.rendering import family_label
 from convfuzz_server.routes.campaigns import families
 from convfuzz_server.schemas import Cell
 from convfuzz_server.workspace import Here, Stored
@@ -83,7 +84,8 @@ def grouped_rows(maps: Sequence[Map], text: str, show: Show) -> dict[str, list[R
     """By family. `text` holds words, of which one must be in the op's or the family's name."""
     words, groups = text.lower().split() or [""], {}
     for family, ops in families().items():
-        named = (op for op in ops if any(word in f"{op} {family}".lower() for word in words))
+        labels = {op: f"{op} {family} {family_label(family)}".lower() for op in ops}
+        named = (op for op in ops if any(word in labels[op] for word in words))
         rows = (Row(op, [side[op] for side in maps]) for op in named)
         if kept := [row for row in rows if _shown(row, show)]:
             groups[family] = kept

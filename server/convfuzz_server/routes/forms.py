@@ -8,6 +8,7 @@ from fastapi import APIRouter, Depends, Form, Request, Response
 
 from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, SWITCH, as_label
 from convfuzz.verdicts.verdict import Test
+from convfuzz_schemas import DOMAINS
 from convfuzz_server import schemas
 from convfuzz_server.errors import Refusal
 from convfuzz_server.rendering import rendered
@@ -25,8 +26,10 @@ async def _campaign_form(request: Request) -> dict[str, str]:
     given = {name: "false" for name in ON_THE_WEB if OPTIONS[name].notation is SWITCH} | given
     if "test" not in given:
         raise Refusal(422, f"choose at least one, such as {Test.VALUES}", "test")
-    if set(given.get("ops", "").split(",")) >= set(subject_names(given["graphs"] == "true")):
-        given["ops"] = "all"
+    ticked, graphs = set(given.get("ops", "").split(",")), given["graphs"] == "true"
+    whole = [domain for domain in DOMAINS if ticked >= set(subject_names(graphs, [domain]))]
+    if whole and ticked <= set(subject_names(domains=whole)):
+        given |= {"ops": "all", "domain": ",".join(whole)}
     return {name: text for name, text in given.items() if text}
 
 

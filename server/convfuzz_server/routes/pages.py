@@ -23,13 +23,16 @@ from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Test
+from convfuzz_schemas import ONNX
 from convfuzz_server import schemas
+from convfuzz_server.errors import refusing
 from convfuzz_server.graph_layout import drawn
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.rendering import link, rendered
 from convfuzz_server.routes import campaigns, checks, coverage, findings
 from convfuzz_server.workspace import Here, Stored
 from convfuzz_strategies.schemas import OPSETS
+from convfuzz_strategies.subjects import subject_names
 
 router = APIRouter(include_in_schema=False)
 
@@ -62,6 +65,15 @@ def home(show: Show, store: Stored, offset: schemas.Offset = 0) -> Response:
     )
 
 
+def _ticked(ops: str, domain: str) -> set[str]:
+    """In lower case. The form has no field for domains, since its boxes say the same."""
+    names = arguments.words(ops.lower() or "all" * bool(domain))
+    if names == ["all"]:
+        with refusing(422):
+            names = subject_names(domains=arguments.domains(domain or ONNX))
+    return {name.lower() for name in names}
+
+
 @router.get("/campaigns/new")
 def new_campaign(show: Show, workspace: Here, request: Request) -> Response:
     """The query, and then the settings, fill the form."""
@@ -77,7 +89,7 @@ def new_campaign(show: Show, workspace: Here, request: Request) -> Response:
     return show(
         "new_campaign.html",
         form=form,
-        ops=arguments.words(form["ops"].lower()),
+        ops=_ticked(form["ops"], form["domain"]),
         tests=arguments.words(form["test"]) or [Test.VALUES],
         families=campaigns.families(),
         targets=list(dict.fromkeys([*workspace.targets, *filter(None, [form["target"]])])),
