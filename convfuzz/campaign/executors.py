@@ -122,6 +122,7 @@ def _received(connection: Connection) -> Any:
 def _serve(connection: Connection, target: Target, inherited: list[Connection]) -> None:
     die_with_parent()
     gc.freeze()  # What was inherited stays shared.
+    gc.set_threshold(20_000)  # A batch of cases is many objects, and little of it garbage.
     for other in inherited:
         other.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The coordinator decides what Ctrl-C does.

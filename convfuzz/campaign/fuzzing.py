@@ -30,6 +30,7 @@ from convfuzz_strategies.usage_traits import USAGE_TRAITS
 _BATCH = 48
 _BOTH_ORACLES_EVERY = 8
 _TRAITS_EVERY = 8
+_TRAITS_SETTLE = 1000
 _DRAWS_PER_CASE = 12
 _INHERITING = 0.55
 _GUIDED = 0.25
@@ -144,7 +145,8 @@ class Fuzzing:
             before = KINDS[unit.subject.test].examine(self._judge.older, case, both=False)
             result.improved += before.outcome in (Outcome.FAIL, Outcome.UNSUPPORTED)
         self._observer.add(case, verdict)
-        if turn % _TRAITS_EVERY == 1:
+        # Traits cost as much as a draw, and late in a campaign few cases have a new one.
+        if turn % (_TRAITS_EVERY * (1 + unit.first // _TRAITS_SETTLE)) == 1:
             traits = profile_of(case).traits.items()
             result.traits.update((t.key, v) for t, v in traits if isinstance(v, str))
         if verdict.symptom and not verdict.symptom.kind.silent:

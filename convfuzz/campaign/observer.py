@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import hashlib
 from dataclasses import replace
 
@@ -29,6 +30,8 @@ from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Symptom, Test, Verd
 from convfuzz_strategies.graph import Case
 from convfuzz_strategies.predicates import YES
 
+_TRUSTED_AFTER = 2
+
 
 def digest(*parts: object) -> int:
     content = b"\0".join(part if isinstance(part, bytes) else str(part).encode() for part in parts)
@@ -42,6 +45,7 @@ class Observer:
         self.accepted = Accepted(context.accepted, subject.test)
         self._witnessed = set(context.witnessed)
         self._passing: list[tuple[Case, Verdict]] = []
+        self._repeated = collections.Counter[Symptom]()
         self.batch = Batch()
 
     def add(self, case: Case, verdict: Verdict) -> None:
@@ -91,12 +95,7 @@ class Observer:
         if self._is_explained(case, verdict, list(profiles_of(judge.oracles, case))):
             return
         finding, history = unshrunk(judge.target, test, case, verdict), list(judge.history)[:-1]
-        judge.refresh()
-        # A hang has taken long enough already.
-        if (
-            symptom.kind != Kind.TIMEOUT
-            and KINDS[test].examine(judge, case, both=False).symptom != symptom
-        ):
+        if not self._repeats(case, symptom):
             profile = profile_of(case)
             if self._is_explained(
                 case, verdict, [profile.having(profile.traits | {UNRELIABLE: YES})]
@@ -107,6 +106,17 @@ class Observer:
         self.batch.failures.append(
             Failure(self._subject, case.answers, sample_of(case, verdict), finding)
         )
+
+    def _repeats(self, case: Case, symptom: Symptom) -> bool:
+        """Whether it fails in a fresh process too. If others like it did, shrinking will ask."""
+        if self._repeated[symptom] >= (_TRUSTED_AFTER if symptom.kind.silent else 1):
+            return True
+        self._judge.refresh()
+        if symptom.kind == Kind.TIMEOUT:  # It has taken long enough already.
+            return True
+        again = KINDS[self._subject.test].examine(self._judge, case, both=False)
+        self._repeated[symptom] += again.symptom == symptom
+        return again.symptom == symptom
 
     def _is_explained(self, case: Case, verdict: Verdict, profiles: list[Profile]) -> bool:
         assert verdict.symptom is not None

@@ -56,33 +56,36 @@ class Oracles:
         feeds: Mapping[str, np.ndarray],
         jitter: dict[str, Any] | None = None,
     ) -> Answer | CallError:
-        packed = {name: wire.packed(array) for name, array in feeds.items()}
-        reply = self.sandbox.call("answer", oracle, model, packed, jitter, timeout=self._timeout)
-        if isinstance(reply, CallError):
-            return reply
-        return Answer(oracle, [wire.unpacked(item) for item in reply[0]], reply[1] or model)
+        arguments = oracle, model, _packed(feeds), jitter
+        return _answer(
+            oracle, model, self.sandbox.call("answer", *arguments, timeout=self._timeout)
+        )
 
     def ask_again(
         self, oracle: str, model: bytes, feeds: Mapping[str, np.ndarray]
     ) -> list[np.ndarray] | None:
         """For the same model on many inputs. None if the oracle gives no answer."""
-        packed = {name: wire.packed(array) for name, array in feeds.items()}
-        reply = self.sandbox.call("again", oracle, model, packed, timeout=self._timeout)
+        reply = self.sandbox.call("again", oracle, model, _packed(feeds), timeout=self._timeout)
         return None if isinstance(reply, CallError) else [wire.unpacked(item) for item in reply]
 
     def answer(self, oracle: str, case: Case) -> Answer | CallError:
         """An oracle's answer to a case, whatever its defects."""
-        if oracle == RUNTIME and case in self._ahead:
-            return self._ahead.pop(case)
-        answer = self.ask(oracle, case.serialized, case.feeds)
+        kept = self._ahead.pop(case, None) if oracle == RUNTIME else None
+        answer = kept or self.ask(oracle, case.serialized, case.feeds)
         if isinstance(answer, CallError) and oracle == RUNTIME:
             answer = self._in_float32(case) or answer
         return answer
 
     def ask_ahead(self, cases: Iterable[Case]) -> None:
         """Keep onnxruntime's answers to these cases, in place of any that were kept before."""
-        sound = (case.plain for case in cases if not known_defect(RUNTIME, case.nodes))
-        self._ahead = {case: self.answer(RUNTIME, case) for case in sound}
+        calls = (call for case in cases for call in (*case.earlier, case))
+        sound = [call.plain for call in calls if not known_defect(RUNTIME, call.nodes)]
+        asked = [(RUNTIME, case.serialized, _packed(case.feeds)) for case in sound]
+        replies = self.sandbox.call_each("answer", asked, self._timeout)
+        self._ahead = {
+            case: _answer(RUNTIME, case.serialized, reply)
+            for case, reply in zip(sound, replies, strict=True)
+        }
 
     def partial_answer(self, oracle: str, case: Case) -> Answer | None:
         """The answer of an oracle whose known defects spoil only a part of it."""
@@ -167,6 +170,16 @@ class Oracles:
             jitter = jitter | {"sizes": jitter["sizes"] | {"float32": jitter["sizes"]["bfloat16"]}}
         wide = self.ask(RUNTIME, model.SerializeToString(), feeds, jitter)
         return None if isinstance(wide, CallError) else wide
+
+
+def _packed(feeds: Mapping[str, np.ndarray]) -> dict[str, wire.Packed]:
+    return {name: wire.packed(array) for name, array in feeds.items()}
+
+
+def _answer(oracle: str, model: bytes, reply: Any) -> Answer | CallError:
+    if isinstance(reply, CallError):
+        return reply
+    return Answer(oracle, [wire.unpacked(item) for item in reply[0]], reply[1] or model)
 
 
 def has_ranks(model: bytes) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.parser
 import onnxruntime
 from onnx import helper, shape_inference
 from onnx.reference import ReferenceEvaluator
@@ -25,6 +26,8 @@ _RUNTIME_IR = 14
 _REFERENCE_OPSET = 21
 """The reference is silently wrong at many older opsets, so those are upgraded to this one."""
 
+_WARM_UP = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
+
 
 class InvalidModel(Exception):
     pass
@@ -40,6 +43,8 @@ class Service:
         self._options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         self._options.log_severity_level = 4
         self._kept: dict[tuple[str, bytes], Any] = {}
+        # The first session registers every kernel, which each runner would otherwise do again.
+        self._session(onnx.parser.parse_model(_WARM_UP))
 
     def answer(
         self,

@@ -72,19 +72,26 @@ def _limit_memory(extra: int) -> None:
         resource.setrlimit(resource.RLIMIT_AS, (used + extra, used + extra))
 
 
+def _reply(service: Any, method: str, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    try:
+        return "ok", getattr(service, method)(*arguments)
+    except NotImplementedError as error:
+        return "unsupported", str(error)[:4000]
+    except SystemExit as error:
+        os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
+    except BaseException as error:
+        return _described(error)
+
+
 def _serve(service: Any, channel: socket.socket) -> None:
     from convfuzz.sandbox import wire
 
     while True:
         method, arguments = wire.receive(channel)
-        try:
-            reply: tuple[Any, ...] = "ok", getattr(service, method)(*arguments)
-        except NotImplementedError as error:
-            reply = "unsupported", str(error)[:4000]
-        except SystemExit as error:
-            os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
-        except BaseException as error:
-            reply = _described(error)
+        if method == wire.EACH:
+            reply = "ok", [_reply(service, *call) for call in arguments]
+        else:
+            reply = _reply(service, method, arguments)
         channel.sendall(wire.framed(reply))
 
 

@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -25,6 +26,7 @@ MEMORY = 4 << 30
 _START_SECONDS = 180
 CALLS_PER_RUNNER = 3000  # Paddle's static programs leak a few kilobytes each.
 _KEPT_OUTPUT = 16_000
+_OUT_OF_MEMORY = "raised", "MemoryError"
 _MAIN = Path(__file__).with_name("child.py")
 
 
@@ -132,11 +134,17 @@ class Sandbox:
             self.refresh()  # Or the next call would read this one's reply.
             raise
         self._calls += 1
-        if self._calls >= CALLS_PER_RUNNER or reply[:2] == ("raised", "MemoryError"):
+        if self._calls >= CALLS_PER_RUNNER or reply[:2] == _OUT_OF_MEMORY:
             self.refresh()
-        if reply[0] == "raised":
-            return CallError("raised", reply[2], reply[1], *reply[3:])
-        return reply[1] if reply[0] == "ok" else CallError("unsupported", reply[1])
+        return _result(reply)
+
+    def call_each(self, method: str, calls: Sequence[tuple[Any, ...]], timeout: float) -> list[Any]:
+        """In one message, for a method without state: after a crash all are made again, apart."""
+        replies = self.call(wire.EACH, *((method, call) for call in calls), timeout=timeout)
+        if isinstance(replies, CallError) or any(r[:2] == _OUT_OF_MEMORY for r in replies):
+            return [self.call(method, *call, timeout=timeout) for call in calls]
+        self._calls += len(calls)
+        return list(map(_result, replies))
 
     def _runner(self) -> socket.socket:
         self.wait_until_ready()
@@ -208,6 +216,12 @@ class Sandbox:
         if self._process.stdout is not None:
             self._process.stdout.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
+
+
+def _result(reply: tuple[Any, ...]) -> Any:
+    if reply[0] == "raised":
+        return CallError("raised", reply[2], reply[1], *reply[3:])
+    return reply[1] if reply[0] == "ok" else CallError("unsupported", reply[1])
 
 
 def _signal_name(number: int) -> str:

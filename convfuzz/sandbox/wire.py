@@ -5,6 +5,7 @@ The two sides may have different versions of Python and NumPy, so arrays travel 
 
 from __future__ import annotations
 
+import functools
 import pickle
 import socket
 import struct
@@ -13,6 +14,8 @@ from typing import Any
 import numpy as np
 
 HEADER = struct.Struct("<Q")
+EACH = "*"
+"""In the place of a method: the arguments are calls, and the result has a reply to each."""
 
 Packed = tuple[str, tuple[int, ...], bytes]
 
@@ -50,12 +53,16 @@ def packed(array: np.ndarray) -> Packed:
 
 def unpacked(item: Packed) -> np.ndarray:
     name, shape, content = item
+    return np.frombuffer(content, _dtype(name)).reshape(shape).copy()
+
+
+@functools.cache
+def _dtype(name: str) -> np.dtype:
     try:
-        dtype = np.dtype(name)
+        return np.dtype(name)
     except TypeError:
         try:
             import ml_dtypes
         except ImportError:
             raise NotImplementedError(f"{name} needs the ml_dtypes package") from None
-        dtype = np.dtype(getattr(ml_dtypes, name))
-    return np.frombuffer(content, dtype).reshape(shape).copy()
+        return np.dtype(getattr(ml_dtypes, name))

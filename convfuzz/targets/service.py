@@ -77,13 +77,9 @@ class Service:
         self._tracer.lines, self._tracer.frames = set(), []
         return found
 
-    def functions_at(self, lines: list[tracing.Line]) -> list[str]:
-        return [tracing.function_at(*line) for line in lines]
-
-    source_around, statements = (
-        staticmethod(tracing.source_around),
-        staticmethod(tracing.statements),
-    )
+    functions = staticmethod(tracing.functions)
+    source_around = staticmethod(tracing.source_around)
+    statements = staticmethod(tracing.statements)
 
     def generated(self, model: bytes) -> dict[str, str]:
         """What the target makes of a model, by file name, if it has the hook."""

@@ -23,6 +23,7 @@ from pathlib import Path
 from typing import Any
 
 Line = tuple[str, int]
+Span = tuple[int, int, str]
 
 _LIBRARIES = frozenset(
     "paddle onnx onnx_ir onnxruntime numpy ml_dtypes google sympy mpmath opt_einsum decorator six "
@@ -81,10 +82,10 @@ class Tracer:
 
 
 @functools.cache
-def _functions(file: str) -> list[tuple[int, int, str]]:
+def functions(file: str) -> list[Span]:
     """The outermost functions and methods, with their first and last lines."""
 
-    def within(body: Sequence[ast.stmt], prefix: str) -> Iterator[tuple[int, int, str]]:
+    def within(body: Sequence[ast.stmt], prefix: str) -> Iterator[Span]:
         for node in body:
             if isinstance(node, ast.ClassDef):
                 yield from within(node.body, f"{prefix}{node.name}.")
@@ -94,8 +95,8 @@ def _functions(file: str) -> list[tuple[int, int, str]]:
     return list(within(ast.parse("".join(linecache.getlines(file))).body, ""))
 
 
-def function_at(file: str, line: int) -> str:
-    return next((name for first, last, name in _functions(file) if first <= line <= last), "")
+def function_at(spans: Sequence[Span], line: int) -> str:
+    return next((name for first, last, name in spans if first <= line <= last), "")
 
 
 def source_around(file: str, line: int) -> dict[int, str]:
@@ -118,7 +119,7 @@ def statements(folder: str) -> dict[str, tuple[list[int], list[int]]]:
             imported: set[int] = set()
             for code in codes(compile(path.read_bytes(), str(path), "exec")):
                 is_function = code.co_flags & inspect.CO_OPTIMIZED and function_at(
-                    str(path), code.co_firstlineno + 1
+                    functions(str(path)), code.co_firstlineno + 1
                 )
                 lines = {line for _, line in dis.findlinestarts(code) if line}
                 (called if is_function else imported).update(lines)

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from convfuzz.targets.tracing import Line
+from convfuzz.targets.tracing import Line, Span, function_at
 from convfuzz.triage.finding import Location
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Kind, Verdict
@@ -24,6 +24,8 @@ _OTHER_OPS = (
 )
 _MOST_FAILING, _MOST_PASSING, _PLACES = 5, 10, 5
 _BACKGROUNDS: weakref.WeakKeyDictionary[Judge, dict[str, set[Line]]] = weakref.WeakKeyDictionary()
+
+_SPANS: weakref.WeakKeyDictionary[Judge, dict[str, list[Span]]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,14 @@ def _background(judge: Judge, builder_for: Callable[[str], Builder | None]) -> d
     return _BACKGROUNDS[judge]
 
 
+def _function_at(judge: Judge, file: str, line: int) -> str:
+    """The spans are kept here, since each of the target's runners would parse the file again."""
+    known = _SPANS.setdefault(judge, {})
+    if file not in known:
+        known[file] = judge.about("functions", file) or []
+    return function_at(known[file], line)
+
+
 def _spread(items: Sequence[Judged], count: int) -> list[Judged]:
     return list(items[:: max(len(items) // count, 1)][:count])
 
@@ -83,7 +93,7 @@ def located(
     ops = {node.op for node in failing[0][0].nodes}
     others = [lines for op, lines in _background(judge, builder_for).items() if op not in ops]
     shared = collections.Counter(line for lines in others for line in lines & first)
-    names = dict(zip(sorted(first), judge.about("functions_at", sorted(first)) or (), strict=False))
+    names = {line: _function_at(judge, *line) for line in first}
     entered = collections.Counter[tuple[str, str]]()
     for line, name in names.items():
         entered[line[0], name] = max(entered[line[0], name], shared[line])
