@@ -18,6 +18,7 @@ from convfuzz.campaign.session import Session
 from convfuzz.check import shrinking
 from convfuzz.check.checker import expected_for
 from convfuzz.check.inputs import Inputs
+from convfuzz.check.model import detach_weights
 from convfuzz.check.pieces import Pieces
 from convfuzz.check.variations import Variations, can_vary
 from convfuzz.converter.frontend.graphs import copy_of
@@ -88,7 +89,7 @@ def _judged(session: Session, judge: Judge, case: Case, original: bool) -> None:
 
 
 def _pieces(judge: Judge, model: onnx.ModelProto, seed: int, path: str) -> Pieces:
-    expected = expected_for(judge, model, Inputs(model, {}, {}, seed))
+    expected = expected_for(judge, model, Inputs(model, {}, {}, seed, (), detach_weights(model)))
     if isinstance(expected, Checked):
         raise UsageError(f"{path}: {expected.message}")
     if isinstance(pieces := expected.pieces(), CallError):

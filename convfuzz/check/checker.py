@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -50,11 +50,17 @@ def foreign_ops(model: onnx.ModelProto) -> list[str]:
 
 
 def check(
-    store: Store, plan: Plan, model: onnx.ModelProto, inputs: Inputs, baseline: Baseline
+    store: Store,
+    plan: Plan,
+    model: onnx.ModelProto,
+    inputs: Inputs,
+    baseline: Baseline,
+    tell: Callable[[str], None] = lambda step: None,
 ) -> Summary:
-    """Check a model, and store that as a campaign of one case."""
-    with Judge(plan.target, MEMORY + 16 * model.ByteSize()) as judge:
-        started, checking = time.monotonic(), _Check(judge, model, inputs)
+    """Check a model, and store that as a campaign of one case. `tell` hears of each step."""
+    with Judge(plan.target, MEMORY + 16 * (model.ByteSize() + inputs.given_bytes)) as judge:
+        started, checking = time.monotonic(), _Check(judge, model, inputs, tell)
+        tell("Running the oracle")
         expected = checking.expected()
         session = Session(store, store.create_campaign(plan), baseline)
         with store.claimed(session.campaign):
@@ -79,12 +85,20 @@ def _shown(feeds: Feeds) -> dict[str, str]:
 
 
 class _Check:
-    def __init__(self, judge: Judge, model: onnx.ModelProto, inputs: Inputs) -> None:
+    def __init__(
+        self,
+        judge: Judge,
+        model: onnx.ModelProto,
+        inputs: Inputs,
+        tell: Callable[[str], None] = lambda step: None,
+    ) -> None:
+        self._tell = tell
         self._judge, self._model, self._inputs = judge, model, inputs
         self._content = model.SerializeToString()
 
     def run(self, session: Session, expected: Expected) -> Checked:
         whole, answer, shown = expected.whole, expected.answer, _shown(expected.whole.feeds)
+        self._tell(f"Running {self._judge.target.name}")
         session.notes += self._warnings(answer.results)
         verdict = self._judge.compared(whole, self._judge.run(self._content, whole.feeds), answer)
         if verdict.outcome == Outcome.UNSUPPORTED:
@@ -102,7 +116,7 @@ class _Check:
         if verdict.outcome == Outcome.PASS:
             return Checked(verdict.outcome, message, shown, error)
         verdict = replace(verdict, oracles={answer.oracle: "answered"}, lone=True)
-        why = Divergence(session, self._judge, expected, verdict).explained()
+        why = Divergence(session, self._judge, expected, verdict, self._tell).explained()
         return Checked(why.outcome, f"{message}; {why.message}", shown, error, why.drift, why.node)
 
     def expected(self) -> Expected | Checked:

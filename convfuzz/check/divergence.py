@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -41,7 +41,15 @@ class Explanation:
 class Divergence:
     """It gives the session a finding for each fault that it comes upon."""
 
-    def __init__(self, session: Session, judge: Judge, expected: Expected, failed: Verdict) -> None:
+    def __init__(
+        self,
+        session: Session,
+        judge: Judge,
+        expected: Expected,
+        failed: Verdict,
+        tell: Callable[[str], None],
+    ) -> None:
+        self._tell = tell
         self._session, self._judge, self._expected, self._failed = session, judge, expected, failed
         self._whole, self._unsure = expected.whole, list(expected.unsure)
 
@@ -76,6 +84,7 @@ class Divergence:
         for index in pieces.testable:
             if time.monotonic() > deadline and self._has_new():
                 break
+            self._tell(f"The results differ. Checking node {index + 1} of {len(pieces.nodes)}")
             case = pieces.case([index])
             verdict = self._judge.verdict(case, both=False)
             if verdict.outcome == Outcome.UNSUPPORTED:
@@ -160,6 +169,7 @@ class Divergence:
             for start in reversed(range(0, len(kept), step)):
                 fewer = kept[:start] + kept[start + step :]
                 if fewer and time.monotonic() < deadline:
+                    self._tell(f"Narrowing down {len(kept)} nodes that fail together")
                     smaller = pieces.case(fewer)
                     attempt = self._judge.verdict(smaller, both=False)
                     if attempt.symptom == verdict.symptom:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import collections
+import contextlib
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +13,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convfuzz.campaign.arguments import suggestion
+from convfuzz.converter.frontend.input_roles import SIZES, InputRoles, declared_size, is_mask
 from convfuzz.errors import UsageError
 from convfuzz_strategies.concrete import fed_inputs
 
@@ -21,43 +22,69 @@ MOST_ELEMENTS = 1 << 28
 
 Feeds = dict[str, np.ndarray]
 
-# Sizes for symbolic axes, first and other. Images often need more than sequences do.
-_ATTEMPTS = ((2, 16), (1, 64), (1, 224), (1, 1))
-_TABLES = {
-    ("GatherBlockQuantized", 1): 0,
-    ("EmbedLayerNormalization", 8): 3,
-    **{(f"{q}EmbedLayerNormalization", ids): 2 + 2 * ids for q in ("", "Q") for ids in (0, 1)},
-}
-"""For the ids that onnxruntime's ops take, the position of the table that they index."""
-_KEEPING_VALUES = frozenset(
-    "Cast Reshape Flatten Squeeze Unsqueeze Identity Transpose Expand Slice Tile".split()
-)
+
+def read_inputs(path: Path, names: Sequence[str]) -> Feeds:
+    """From an .npz archive, or a folder of input_N.pb files. Tensors without names go in order."""
+    if not path.is_dir():
+        with _reading(path, "an .npz archive"), np.load(path, allow_pickle=False) as archive:
+            arrays = dict(archive)
+        return {_named(key, "arr_", names): array for key, array in arrays.items()}
+    feeds = {}
+    for file in path.glob("input_*.pb"):
+        with _reading(file, "an ONNX tensor"):
+            tensor = onnx.load_tensor(file)
+            array = _inline(tensor)
+        feeds[tensor.name if tensor.name in names else _named(file.stem, "input_", names)] = array
+    if not feeds:
+        raise UsageError(f"{path} has no input_0.pb; name a test_data_set folder")
+    return feeds
+
+
+def _named(key: str, prefix: str, names: Sequence[str]) -> str:
+    by_place = {f"{prefix}{place}": name for place, name in enumerate(names)}
+    return key if key in names else by_place.get(key, key)
+
+
+def _inline(tensor: onnx.TensorProto) -> np.ndarray:
+    """onnx would read external data from the current folder."""
+    tensor.ClearField("data_location")
+    return numpy_helper.to_array(tensor)
+
+
+@contextlib.contextmanager
+def _reading(path: Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
+    except Exception as error:  # NumPy and protobuf each have several.
+        raise UsageError(f"{path} is not {what} of numbers, or is truncated") from error
 
 
 def read_input(path: Path, info: onnx.ValueInfoProto) -> np.ndarray:
     """From a .npy file, or an ONNX tensor as in a finding's folder."""
-    try:
+    with _reading(path, "a NumPy .npy file"):
         if path.suffix == ".pb":
-            array = numpy_helper.to_array(onnx.load_tensor(path))
+            array = _inline(onnx.load_tensor(path))
         else:
             array = np.load(path, mmap_mode="r", allow_pickle=False)
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror or error}") from error
-    except Exception as error:  # NumPy and protobuf each have several.
-        raise UsageError(f"{path} is not a NumPy .npy file of numbers, or is truncated") from error
     if not isinstance(array, np.ndarray):
-        raise UsageError(f"{path} is an archive of arrays; save the one array with numpy.save")
+        raise UsageError(f"{path} is an archive of arrays; give it as --input {path}")
+    return _fitting(array, path, info)
+
+
+def _fitting(array: np.ndarray, path: Path, info: onnx.ValueInfoProto) -> np.ndarray:
     dtype, declared = _dtype(info), info.type.tensor_type
     if dtype.name == "bfloat16" and array.dtype == np.dtype("V2"):
         array = array.view(dtype)  # NumPy saves it as raw bytes.
     if array.dtype.name != dtype.name:
         raise UsageError(f"{path} holds {array.dtype.name}, but input {info.name} takes {dtype}")
-    sizes = [_size(dim) for dim in declared.shape.dim]
+    sizes = [declared_size(dim) for dim in declared.shape.dim]
     fits = len(sizes) == array.ndim and all(
         s in (None, n) for s, n in zip(sizes, array.shape, strict=True)
     )
     if declared.HasField("shape") and not fits:
-        wanted = ", ".join(d.dim_param or str(_size(d) or "?") for d in declared.shape.dim)
+        wanted = ", ".join(d.dim_param or str(declared_size(d) or "?") for d in declared.shape.dim)
         raise UsageError(
             f"{path} has shape {list(array.shape)}, but input {info.name} takes [{wanted}]"
         )
@@ -76,15 +103,18 @@ def _dtype(info: onnx.ValueInfoProto) -> np.dtype:
     return helper.tensor_dtype_to_np_dtype(kind)
 
 
-def _size(dim: onnx.TensorShapeProto.Dimension) -> int | None:
-    return dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else None
-
-
 class Inputs:
     def __init__(
-        self, model: onnx.ModelProto, dims: Mapping[str, str], files: Mapping[str, str], seed: int
+        self,
+        model: onnx.ModelProto,
+        dims: Mapping[str, str],
+        files: Mapping[str, str],
+        seed: int,
+        sets: Sequence[str] = (),
+        weights: Feeds | None = None,
     ) -> None:
-        self._graph, self._seed = model.graph, seed
+        """`files` have one input each and `sets` several. `weights` are fed as they are."""
+        self._seed = seed
         self._infos = {info.name: info for info in fed_inputs(model)}
         symbols = {d.dim_param for i in self._infos.values() for d in i.type.tensor_type.shape.dim}
         _require_known(files, self._infos, "input")
@@ -94,9 +124,13 @@ class Inputs:
             if not re.fullmatch(r"[0-9]{1,12}", text):
                 raise UsageError(f"--dim {name} must be a whole number, not {text!r}")
             self._dims[name] = int(text)
-        self._given = {
-            n: read_input(Path(f).expanduser(), self._infos[n]) for n, f in files.items()
-        }
+        self._given = dict(weights or {})
+        for path in (Path(text).expanduser() for text in sets):
+            arrays = read_inputs(path, list(self._infos))
+            _require_known(arrays, self._infos, "input")
+            self._given |= {n: _fitting(x, path, self._infos[n]) for n, x in arrays.items()}
+        for name, text in files.items():
+            self._given[name] = read_input(Path(text).expanduser(), self._infos[name])
         for name, array in self._given.items():
             for dim, size in zip(
                 self._infos[name].type.tensor_type.shape.dim, array.shape, strict=False
@@ -106,10 +140,7 @@ class Inputs:
                     raise UsageError(
                         f"{dim.dim_param} is {size} in input {name}, but {other} elsewhere"
                     )
-        self._readers = collections.defaultdict(list)
-        for node in self._graph.node:
-            for index, name in enumerate(node.input):
-                self._readers[name].append((node, index))
+        self._roles = InputRoles(model.graph)
         self.guessed: list[str] = []
         """The generated integer inputs whose meaning could not be told."""
 
@@ -117,10 +148,14 @@ class Inputs:
     def generated(self) -> list[str]:
         return [name for name in self._infos if name not in self._given]
 
+    @property
+    def given_bytes(self) -> int:
+        return sum(array.nbytes for array in self._given.values())
+
     def attempts(self) -> Iterator[Feeds]:
         """Different sets of inputs, until the model accepts one."""
         seen = set()
-        for attempt, sizes in enumerate(_ATTEMPTS):
+        for attempt, sizes in enumerate(SIZES):
             shapes = self._shapes(*sizes)
             self.guessed = []
             random = np.random.default_rng(self._seed % 2**64)
@@ -147,7 +182,9 @@ class Inputs:
             shape = shapes[name] = []
             for axis, dim in enumerate(declared.shape.dim):
                 usual = other if axis else first
-                size = dims.setdefault(dim.dim_param, usual) if dim.dim_param else _size(dim)
+                size = (
+                    dims.setdefault(dim.dim_param, usual) if dim.dim_param else declared_size(dim)
+                )
                 shape.append(usual if size is None else size)
             if math.prod(shape) > MOST_ELEMENTS:
                 raise UsageError(
@@ -159,7 +196,7 @@ class Inputs:
         self, name: str, shapes: Mapping[str, list[int]], random: np.random.Generator, attempt: int
     ) -> np.ndarray:
         shape, dtype, word = shapes[name], _dtype(self._infos[name]), name.lower()
-        if "mask" in word and (dtype.kind in "biu" or "att" in word):
+        if is_mask(name, dtype):
             mask = np.ones(shape, dtype)
             if len(shape) > 1 and shape[-1] > 1:  # Rows after the first are padded, as in a batch.
                 mask[1:, ..., -max(shape[-1] // 4, 1) :] = 0
@@ -171,63 +208,19 @@ class Inputs:
                 random.standard_normal(shape, np.float32 if dtype.itemsize < 8 else np.float64),
                 dtype,
             )
-        if (rows := self._table_rows(name)) is not None:
+        if (rows := self._roles.table_rows(name)) is not None:
             rows = min(rows, np.iinfo(dtype).max)
             if "position" in word and shape:
                 return np.broadcast_to(np.arange(shape[-1]) % rows, shape).astype(dtype)
             return np.asarray(random.integers(0, rows, shape), dtype)
-        if (length := self._length(name, shapes)) is not None:
-            return np.full(shape, length, dtype)
+        if source := self._roles.length_of(name):
+            return np.full(shape, shapes[source[0]][source[1]], dtype)
         if dtype.itemsize == 1:  # Pixels, or quantised values.
             return np.asarray(random.integers(0, 256, shape)).astype(dtype)
         self.guessed.append(name)
         return (
             np.ones(shape, dtype) if attempt else np.asarray(random.integers(1, 10, shape), dtype)
         )
-
-    def _uses(self, name: str) -> Iterator[tuple[onnx.NodeProto, int]]:
-        """The nodes that read these values, also after they have been cast or moved about."""
-        waiting, seen = [name], {name}
-        for current in waiting:
-            for node, index in self._readers[current]:
-                yield node, index
-                if index == 0 and node.op_type in _KEEPING_VALUES and node.output[0] not in seen:
-                    seen.add(node.output[0])
-                    waiting.append(node.output[0])
-
-    def _table_rows(self, name: str) -> int | None:
-        """The size of the smallest table that the input indexes."""
-        graph = self._graph
-        shapes = {tensor.name: list(tensor.dims) for tensor in graph.initializer}
-        for info in graph.input:
-            shapes.setdefault(info.name, [_size(d) or 0 for d in info.type.tensor_type.shape.dim])
-        for node in graph.node:
-            if node.op_type == "Constant" and node.attribute:
-                shapes[node.output[0]] = list(node.attribute[0].t.dims)
-            elif (
-                node.op_type in ("DequantizeLinear", "Cast", "Identity") and node.input[0] in shapes
-            ):
-                shapes[node.output[0]] = shapes[node.input[0]]
-        sizes = []
-        for node, index in self._uses(name):
-            if node.op_type in ("Gather", "GatherElements") and index == 1:
-                axis = next((a.i for a in node.attribute if a.name == "axis"), 0)
-                table = shapes.get(node.input[0], [])
-                sizes += [table[axis]] if -len(table) <= axis < len(table) else []
-            elif (place := _TABLES.get((node.op_type, index))) is not None:
-                sizes += shapes.get(node.input[place], [])[:1]
-        return min(filter(None, sizes), default=None)
-
-    def _length(self, name: str, shapes: Mapping[str, list[int]]) -> int | None:
-        """For an input that holds the lengths of sequences, the length of those that are fed."""
-        others = [shape for other, shape in shapes.items() if other != name and len(shape) > 1]
-        for node, index in self._uses(name):
-            if node.op_type in ("RNN", "GRU", "LSTM") and index == 4 and node.input[0] in shapes:
-                return shapes[node.input[0]][
-                    any(a.name == "layout" and a.i for a in node.attribute)
-                ]
-        named = re.search(r"len(gth)?s?($|[^a-z])", name.lower())
-        return others[0][1] if named and others and len(shapes[name]) <= 1 else None
 
 
 def _require_known(names: Mapping[str, object], known: Mapping[str, object], what: str) -> None:

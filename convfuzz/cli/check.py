@@ -1,9 +1,15 @@
+import os
+import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 from convfuzz.cli import options
+
+_QUIET_SECONDS = 5
 
 
 @options.taking(*options.RUNNING)
@@ -14,7 +20,12 @@ def check(
         list[str] | None, Option(metavar="NAME=N", help="The size of a symbolic dimension.")
     ] = None,
     given: Annotated[
-        list[str] | None, Option("--input", metavar="NAME=FILE.npy", help="Others are generated.")
+        list[str] | None,
+        Option(
+            "--input",
+            metavar="[NAME=]FILE",
+            help="NAME=FILE.npy, an .npz or a test_data_set folder. Others are generated.",
+        ),
     ] = None,
     as_json: options.Json = False,
 ) -> None:
@@ -24,7 +35,7 @@ def check(
     from convfuzz.campaign.arguments import assignments
     from convfuzz.check import checker
     from convfuzz.check.inputs import Inputs
-    from convfuzz.check.model import checked_model
+    from convfuzz.check.model import checked_model, detach_weights
     from convfuzz.cli.campaigns import conclude, prepare_target
     from convfuzz.converter.frontend.graphs import defaults_of, with_inputs_for
     from convfuzz.store.records import Plan
@@ -35,7 +46,8 @@ def check(
     settings = replace(settings, case_timeout=settings.asked.get("case_timeout"))
     chosen, known = settings.chosen_target(checker.TIMEOUT), settings.read_baseline()
     dims = assignments(dim or [], "--dim", "batch=2")
-    files = assignments(given or [], "--input", "NAME=FILE.npy")
+    sets = [text for text in given or [] if _is_a_set(text)]
+    files = assignments([t for t in given or [] if t not in sets], "--input", "NAME=FILE.npy")
     proto = checked_model(model)
     if fed := files.keys() & defaults_of(proto):
         proto = with_inputs_for(proto, fed)
@@ -43,10 +55,27 @@ def check(
     plan = Plan(names, chosen, opsets, PADDLE_DTYPES, settings.chosen_seed(), model=str(model))
     flags = [*(f"--dim={text}" for text in dim or []), *(f"--input={text}" for text in given or [])]
     plan = replace(plan, input_flags=tuple(flags))
-    inputs = Inputs(proto, dims, files, plan.seed)
+    inputs = Inputs(proto, dims, files, plan.seed, sets, detach_weights(proto))
     prepare_target(chosen)
     with Store(settings.folder) as store:
-        summary = checker.check(store, plan, proto, inputs, known)
+        summary = checker.check(store, plan, proto, inputs, known, _progress())
     # No converter can be expected to know a custom domain, so that is a fault of the input.
     custom = summary.exit_status == 3 and checker.foreign_ops(proto)
     conclude(settings.report(summary), as_json, 2 if custom else None)
+
+
+def _is_a_set(text: str) -> bool:
+    return os.path.isdir(os.path.expanduser(text)) or ("=" not in text and text.endswith(".npz"))
+
+
+def _progress() -> Callable[[str], None]:
+    """Says what goes on, at most every few seconds, and nothing while a check is quick."""
+    last = time.monotonic()
+
+    def tell(step: str) -> None:
+        nonlocal last
+        if time.monotonic() - last > _QUIET_SECONDS:
+            last = time.monotonic()
+            print(f"{step}...", file=sys.stderr, flush=True)
+
+    return tell

@@ -73,7 +73,7 @@ def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str
         text = json.dumps(mapping, indent=2, ensure_ascii=False)
         (folder / "names.json").write_text(text + "\n", encoding="utf-8")
         if may_replace(Path(directory, "run.py")):
-            (folder / "run.py").write_text(run_script(graph), encoding="ascii")
+            (folder / "run.py").write_text(run_script(graph, source.model), encoding="ascii")
 
 
 def _viewed(x: Tensor) -> np.ndarray:

@@ -1,10 +1,13 @@
-"""The run.py beside an export: its input names, and the Paddle Inference settings it needs."""
+"""The run.py beside an export: it loads the model, and tries it on made-up inputs."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
+import onnx
 import onnx_ir as ir
+
+from convfuzz.converter.frontend.input_roles import SIZES, InputRoles, is_mask
 
 _SCRIPT = '''\
 """Runs the model in this folder on Paddle Inference. It does not need convfuzz."""
@@ -20,6 +23,10 @@ import paddle.inference
 INPUTS = {{
 {inputs}}}
 OUTPUTS = {outputs!a}
+
+# For made-up inputs: the range of whole numbers, or the input and axis whose length one holds.
+RANGES = {ranges!a}
+LENGTHS = {lengths!a}
 
 
 def load():
@@ -39,14 +46,33 @@ def load():
     return run
 
 
+def made_up(first, other):
+    """Inputs with these sizes for the first axis and the others, where those are dynamic."""
+    random, feeds = np.random.default_rng(0), {{}}
+    for name, (dtype, shape) in INPUTS.items():
+        sizes = [(other if i else first) if size is None else size for i, size in enumerate(shape)]
+        if name in RANGES:
+            feeds[name] = random.integers(*RANGES[name], sizes).astype(dtype)
+        else:
+            feeds[name] = random.standard_normal(sizes).astype(dtype)
+    for name, (source, axis) in LENGTHS.items():
+        feeds[name] = np.full_like(feeds[name], feeds[source].shape[axis])
+    return feeds
+
+
 if __name__ == "__main__":
-    # Replace these with real inputs.
-    feeds = {{
-        name: np.ones([1 if size is None else size for size in shape], dtype)
-        for name, (dtype, shape) in INPUTS.items()
-    }}
-    for name, output in zip(OUTPUTS, load()(feeds)):
-        print(ascii(name), output.dtype, output.shape)
+    run = load()
+    for sizes in {sizes}:
+        feeds = made_up(*sizes)  # Replace these with real inputs.
+        try:
+            outputs = run(feeds)
+            break
+        except (RuntimeError, ValueError, IndexError) as error:
+            refusal = error
+    else:
+        raise SystemExit(f"{{refusal}}\\nThe model refuses made-up inputs; give it real ones.")
+    for name, array in [*feeds.items(), *zip(OUTPUTS, outputs)]:
+        print(ascii(name), array.dtype, array.shape)
 '''
 
 
@@ -55,11 +81,20 @@ def may_replace(path: Path) -> bool:
     return not path.is_file() or _SCRIPT.partition("\n")[0].encode() in path.read_bytes()
 
 
-def run_script(graph: ir.Graph) -> str:
-    lines = []
+def run_script(graph: ir.Graph, model: onnx.ModelProto) -> str:
+    """`graph` is the prepared form of `model`."""
+    roles, lines, ranges, lengths = InputRoles(model.graph), [], {}, {}
     for value in graph.inputs:
-        assert value.dtype is not None and value.shape is not None
-        dtype = value.dtype.numpy().name.replace("bfloat16", "uint16")
+        assert value.name is not None and value.dtype is not None and value.shape is not None
+        name, dtype = value.name, value.dtype.numpy()
         shape = [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
-        lines.append(f"    {value.name!a}: ({dtype!r}, {shape}),\n")
-    return _SCRIPT.format(inputs="".join(lines), outputs=[value.name for value in graph.outputs])
+        lines.append(f"    {name!a}: ({dtype.name.replace('bfloat16', 'uint16')!r}, {shape}),\n")
+        if dtype.kind != "f" or is_mask(name, dtype):
+            rows = None if is_mask(name, dtype) else roles.table_rows(name)
+            ranges[name] = (0, min(rows, 127 << 8 * (dtype.itemsize > 1))) if rows else (1, 2)
+        if dtype.kind in "iu" and (source := roles.length_of(name)):
+            lengths[name] = source
+    outputs = [value.name for value in graph.outputs]
+    return _SCRIPT.format(
+        inputs="".join(lines), outputs=outputs, ranges=ranges, lengths=lengths, sizes=SIZES
+    )

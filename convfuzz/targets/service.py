@@ -19,6 +19,7 @@ import onnx.parser
 
 from convfuzz.sandbox import wire
 from convfuzz.targets import tracing
+from convfuzz.targets.detached import attach_weights
 
 _ADAPTERS = {"builtin": "builtin", "x2paddle": "x2paddle_adapter"}
 _CODE = {"builtin": "convfuzz", "x2paddle": "x2paddle"}
@@ -91,7 +92,9 @@ class Service:
     def _results(
         self, model: bytes, calls: list[dict[str, wire.Packed]]
     ) -> list[list[wire.Packed]]:
-        prepared = self._prepare(onnx.ModelProto.FromString(model))
+        parsed = onnx.ModelProto.FromString(model)
+        attach_weights(parsed, calls)
+        prepared = self._prepare(parsed)
         replies: list[list[wire.Packed]] = []
         held: list[tuple[int, Any, wire.Packed]] = []
         for feeds in calls:

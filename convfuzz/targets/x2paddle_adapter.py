@@ -145,15 +145,13 @@ def _weight_gradients(model: onnx.ModelProto, layer: Any, names: list[str]) -> d
 
 
 def prepare_export(model: onnx.ModelProto) -> Run:
-    """Runs the saved inference model, under the same settings as the builtin converter's."""
+    """Runs the saved inference model, under Paddle Inference's default Config."""
     with (
         tempfile.TemporaryDirectory() as folder,
         _converted(model, Path(folder), "inference_model/model.json") as path,
     ):
         weights = path.with_suffix(".pdiparams")
         config = paddle.inference.Config(str(path), str(weights) if weights.exists() else "")
-        config.disable_onednn()
-        config.delete_pass("common_subexpression_elimination_pass")
         config.disable_glog_info()
         predictor = paddle.inference.create_predictor(config)
 
@@ -172,6 +170,8 @@ def _converted(model: onnx.ModelProto, folder: Path, product: str) -> Iterator[P
     """Convert into an empty folder, and yield the file that is wanted of it."""
     if missing := _unmapped(model):
         raise NotImplementedError(f"X2Paddle does not map {', '.join(missing)}")
+    if sum(len(tensor.raw_data) for tensor in model.graph.initializer) >= 2**31:
+        raise NotImplementedError("X2Paddle takes no model over 2 GB")
     search_path = list(sys.path)
     with contextlib.ExitStack() as stack:
         stack.enter_context(_excusing_newer_opsets(model))

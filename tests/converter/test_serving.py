@@ -26,7 +26,7 @@ def test_a_size_that_the_model_does_not_declare_is_refused(tmp_path):
     mean = served(parsed(MEAN, opset=13), tmp_path)
 
     assert mean(np.arange(4, dtype=np.float32)[None]) == 1.5
-    with pytest.raises(RuntimeError, match="axis 1 must have 4 elements"):
+    with pytest.raises(RuntimeError, match=r"its shape must be \[1, 4\]"):
         mean(np.arange(8, dtype=np.float32)[None])
 
 

@@ -31,6 +31,8 @@ class Prepared:
     plan: ExecutionPlan
     weights: frozenset[ir.Value]
     """The model's own floating-point initializers, and the Constant nodes that train."""
+    model: onnx.ModelProto
+    """As it was given."""
 
 
 @contextmanager
@@ -65,7 +67,7 @@ def prepared(source: ModelSource, *, trainable: Trainable = ()) -> Prepared:
     )
     fold_constants(graph, opset, weights)
     fuse(graph, weights)
-    return Prepared(ExecutionPlan(graph, opset), weights)
+    return Prepared(ExecutionPlan(graph, opset), weights, proto)
 
 
 def _inlined(proto: onnx.ModelProto) -> ir.Model:

@@ -18,7 +18,7 @@ from convfuzz.converter.serving.program import ONEDNN, Op, is_float32, kind
 def keep_from_aliases(ops: Iterable[Op]) -> None:
     for op in program.walk(ops):
         if kind(op) in ONEDNN | {"cast", "full"} and is_float32(result := op.result(0)):
-            readers = result.all_used_ops()
+            readers = [r for r in result.all_used_ops() if kind(r) not in ("shape64", "numel")]
             block = op.get_parent_block()
             if len(readers) > 1 or any(r.get_parent_block() != block for r in readers):
                 for reader in filter(_may_overwrite, readers):

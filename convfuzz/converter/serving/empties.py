@@ -2,7 +2,7 @@
 
 An If around each would cost more than most of them take. So where a size is dynamic they run on a
 stand-in: the tensor itself or, if it is empty, zeros with a size of 1 for each 0. The ops after
-them go on with the stand-in for as long as they can, and a slice brings back the true sizes.
+them go on with the stand-in for as long as they can, and then the true sizes are brought back.
 """
 
 from __future__ import annotations
@@ -43,15 +43,18 @@ class _StandIn:
     """For each axis, 0 if the true tensor is empty along it, and else more than any size."""
 
 
-def keep_from_empties(ops: Iterable[Op], regular: Collection[Key]) -> set[Key]:
+def keep_from_empties(
+    ops: Iterable[Op], regular: Collection[Key], differentiable: bool
+) -> set[Key]:
     """Returns the ids of the values of dynamic size that are never empty."""
     filled: set[Key] = set()
-    _Block(filled, regular).rewrite(ops)
+    _Block(filled, regular, differentiable).rewrite(ops)
     return filled
 
 
 class _Block:
-    def __init__(self, filled: set[Key], regular: Collection[Key]) -> None:
+    def __init__(self, filled: set[Key], regular: Collection[Key], differentiable: bool) -> None:
+        self._differentiable = differentiable
         self._filled, self._regular = filled, regular
         self._carried: dict[Key, _StandIn] = {}
         self._zeros: dict[str, _StandIn] = {}
@@ -59,7 +62,7 @@ class _Block:
     def rewrite(self, ops: Iterable[Op]) -> None:
         for op in list(ops):
             for block in op.blocks():
-                _Block(self._filled, self._regular).rewrite(block.ops)
+                _Block(self._filled, self._regular, self._differentiable).rewrite(block.ops)
             if op.num_results() and is_float32(result := op.result(0)):
                 read = [x for x in tensors_read(op) if is_float32(x)]
                 dynamic = [x for x in read if -1 in x.shape]
@@ -77,6 +80,12 @@ class _Block:
             self._run_on(op, {0: self._of(first)}, self._of(first).ends)
         elif not any(key(x) in self._carried for x in dynamic):
             return
+        elif name == "slice":
+            shapes = zip(first.shape, op.result(0).shape, strict=True)
+            if all(
+                min(sizes) > 0 for axis, sizes in enumerate(shapes) if axis in op.attrs()["axes"]
+            ):
+                self._run_on(op, {0: self._of(first)}, self._of(first).ends)
         elif name == "transpose":
             ends = _C_ops.gather(self._of(first).ends, _constant(op.attrs()["perm"]), 0)
             self._run_on(op, {0: self._of(first)}, ends)
@@ -137,12 +146,13 @@ class _Block:
         result = op.result(0)
         self._filled.add(key(result))
         if -1 in result.shape:
-            axes = list(range(result.ndim))
-            starts, unknown = [0] * result.ndim, [-1] * result.ndim
-            true = program.follow(
-                result, lambda y: _C_ops.slice(y, axes, starts, ends, unknown, [])
-            )
+            true = program.follow(result, lambda y: self._true(y, ends))
             self._carried[key(true)] = _StandIn(result, ends)
+
+    def _true(self, y: Tensor, ends: Tensor) -> Tensor:
+        if self._differentiable:
+            return _C_ops.slice(y, list(range(y.ndim)), [0] * y.ndim, ends, [-1] * y.ndim, [])
+        return program.resized(y, _C_ops.minimum(_C_ops.shape64(y), ends))
 
 
 def _needs_elements(op: Op) -> bool:

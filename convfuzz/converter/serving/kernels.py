@@ -63,12 +63,11 @@ class _Chooser:
         result = op.result(0)
         if all(self._ignores_the_sign_of_zero(reader) for reader in result.all_used_ops()):
             self._blind.add(key(result))
-        hollow = [x for x in read if min(x.shape, default=1) < 1 and key(x) not in self._filled]
+        hollow = [*filter(self._may_be_empty, read)]
         # One part with elements is enough for a concat.
         may_be_empty = bool(hollow) and (name != "concat" or len(hollow) == len(read))
         may_be_empty &= key(result) not in self._filled
-        if name == "slice" and min(result.shape, default=1) < 1:  # It may start at the very end.
-            may_be_empty = bool(hollow) or set(_integers(op.operand_source(1)) or [1]) != {0}
+        may_be_empty |= name == "slice" and self._may_be_empty(result)
         deep = any(x.ndim > _HIGHEST_RANK for x in (*read, result) if program.is_tensor(x))
         if name == "exp" and not deep:
             # oneDNN makes NaN infinite. Any other number is less than its power.
@@ -87,6 +86,9 @@ class _Chooser:
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
         ):
             _in_float64(op)
+
+    def _may_be_empty(self, x: Tensor) -> bool:
+        return min(x.shape, default=1) < 1 and key(x) not in self._filled
 
     def _under_another_name(self, op: Op, name: str) -> Callable[..., Tensor] | None:
         if name == "transpose":  # oneDNN's only changes the strides, which some readers ignore.
@@ -156,10 +158,9 @@ def _joins(combine: Op) -> bool:
 
 
 def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
-    """The gradient of an unsqueeze is a copy in the shape of its first operand."""
     if _integers(shape) == [-1]:
         shape = _C_ops.unsqueeze(_C_ops.numel(x), [0])
-    return _C_ops.unsqueeze_grad(_C_ops.empty(shape, x.dtype, paddle.CPUPlace()), x, [0])
+    return program.resized(x, shape)
 
 
 def _softmax(x: Tensor) -> Tensor:

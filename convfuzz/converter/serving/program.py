@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import paddle
-from paddle import Tensor, pir
+from paddle import Tensor, _C_ops, pir
 from paddle.base.libpaddle.pir import create_shaped_type
 
 Op: TypeAlias = Any
@@ -99,6 +99,14 @@ def replace(op: Op, build: Callable[..., Tensor]) -> None:
 def with_shape(x: Tensor, shape: Iterable[int]) -> Tensor:
     x.set_type(create_shaped_type(x.type(), list(shape)))
     return x
+
+
+def resized(x: Tensor, shape: Tensor) -> Tensor:
+    """A reshape that stays off oneDNN, and may also drop all elements. It has no gradient.
+
+    The gradient of an unsqueeze is a copy in the shape of its first operand.
+    """
+    return _C_ops.unsqueeze_grad(_C_ops.empty(shape, x.dtype, paddle.CPUPlace()), x, [0])
 
 
 def constant_ids(ops: Iterable[Op]) -> set[Key]:
