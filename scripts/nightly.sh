@@ -14,11 +14,11 @@ out=${NIGHTLY_OUT:-$root/reports/nightly}
 if [ $# = 0 ]; then clock=%s; else clock=%Y%m%d; fi
 seed=${NIGHTLY_SEED:-$(date -u +$clock)}
 shards=${NIGHTLY_SHARDS:-4}
-read -ra suites <<< "${NIGHTLY_SUITES:-builtin-eager builtin-export x2paddle}"
+read -ra suites <<< "${NIGHTLY_SUITES:-builtin-eager builtin-export builtin-source x2paddle}"
 read -ra flags <<< "${NIGHTLY_FLAGS:---all --time 30m}"
 
 usage() {
-    echo "usage: $0 [fuzz builtin-eager|builtin-export|x2paddle SHARD | merge]" >&2
+    echo "usage: $0 [fuzz builtin-eager|builtin-export|builtin-source|x2paddle SHARD | merge]" >&2
     exit 2
 }
 
@@ -27,6 +27,10 @@ fuzz() {
     case $suite in
         builtin-eager) target=(--target builtin --mode eager --domain all) baseline=known.toml ;;
         builtin-export) target=(--target builtin --mode export --domain all) baseline=known.toml ;;
+        builtin-source)
+            target=(--target builtin --mode source --domain all --test values,gradients)
+            baseline=known.toml
+            ;;
         x2paddle) target=(--target x2paddle --opset 7-15) baseline=known-x2paddle.toml ;;
         *) usage ;;
     esac

@@ -149,6 +149,8 @@ class Settings(Parameters):
             problems.setdefault("target", f"unknown target {named.target!r}{hint}")
         elif named.target not in CONVERTERS and mode != Mode.EAGER:
             problems["mode"] = f"{name} is a plugin, which has one mode; choose eager"
+        elif named.target == "x2paddle" and mode == Mode.SOURCE:
+            problems["mode"] = "X2Paddle's source is what its eager mode runs; choose eager"
         if python and named.target == "builtin":
             problems["target_python"] = "the builtin converter runs in this Python; leave this out"
         with _blaming(problems, "target_python"):

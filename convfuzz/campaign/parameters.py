@@ -92,7 +92,7 @@ class Parameters:
     )
     mode: str | None = _option(
         Notation("|".join(Mode), partial(arguments.one_of, list(Mode), "mode")),
-        "Test the layer (default), or the saved inference model.",
+        "Test the layer (default), the saved inference model, or the written source.",
         into="target.mode",
         label="Mode",
     )

@@ -262,7 +262,7 @@ def _init(
         items.setdefault(attribute.partition("[")[0], []).append(f"{callee}({arguments})")
     for name, made in items.items():
         if made[0].startswith(_BUFFER):
-            lines.append(f"{_BUFFER}({name!r}, ops.zeros{made[0].removeprefix(_BUFFER)})")
+            lines.append(f"{_BUFFER}({name!r}, paddle.zeros{made[0].removeprefix(_BUFFER)})")
         elif len(made) == 1:
             lines.append(f"self.{name} = {made[0]}")
         elif len(set(made)) == 1:

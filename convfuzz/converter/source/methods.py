@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import re
 from collections.abc import Iterable, Mapping, Sequence
 
 import onnx_ir as ir
@@ -61,13 +62,25 @@ def _rolled(lines: list[str], attributes: Iterable[str], taken: set[str]) -> lis
     lists = [name.partition("[")[0] for name in attributes if "[" in name]
     item = names.unique("layer", taken)
     for name in dict.fromkeys(lists):
-        first, count = f" = self.{name}[0](", lists.count(name)
-        start, line = next(((i, text) for i, text in enumerate(lines) if first in text), (0, ""))
-        calls = [line.replace(first, f" = self.{name}[{index}](", 1) for index in range(count)]
-        if line and lines[start : start + count] == calls:
-            margin = line[: -len(line.lstrip())]
-            body = line.replace(first, f" = {item}(", 1)
-            lines[start : start + count] = [f"{margin}for {item} in self.{name}:", f"    {body}"]
+        second = re.compile(rf"( *)(\w+)((?:, \w+)*) = self\.{name}\[1\]\((\w+)([\w., ]*)\)")
+        found = (
+            (i - 1, match) for i, text in enumerate(lines) if (match := second.fullmatch(text))
+        )
+        start, match = next(found, (-1, None))
+        if match is None or start < 0:
+            continue
+        margin, result, more, argument, rest = match.groups()
+        head, count = f"{margin}{result}{more} = ", lists.count(name)
+        calls = [f"{head}self.{name}[{index}]({argument}{rest})" for index in range(count)]
+        # The first may take its argument under another name, which no other argument may have.
+        first = lines[start].removeprefix(f"{head}self.{name}[0](").removesuffix(f"{rest})")
+        renames = argument == result and argument not in rest.split(", ") and first.isidentifier()
+        if lines[start + 1 : start + count] == calls[1:] and (first == argument or renames):
+            lines[start : start + count] = [
+                *(margin + line for line in _assignment([argument], [first])),
+                f"{margin}for {item} in self.{name}:",
+                f"    {head}{item}({argument}{rest})",
+            ]
     return lines
 
 

@@ -30,7 +30,7 @@ from convfuzz.converter.tensor import dtypes
 _DTYPE_ATTRIBUTES = (*DTYPE_ATTRIBUTES, "stash_type", "softmax_precision", "precision")
 _MOST_LOOPS = 16
 """Python compiles no more than 20 inside each other."""
-HELPERS = frozenset("Embedding array constant parameter rows sizes stack subgraph zeros".split())
+HELPERS = frozenset("Embedding array constant parameter rows sizes stack subgraph".split())
 """What `ops` has besides ops."""
 
 
@@ -208,7 +208,7 @@ class Translation:
 def attribute_text(name: str, value: Any) -> str:
     if isinstance(value, np.ndarray):
         if value.size == 0:
-            return f"ops.zeros({literal(value.shape)}, {dtype_text(value.dtype)}).numpy()"
+            return f"paddle.zeros({literal(value.shape)}, {dtype_text(value.dtype)}).numpy()"
         return f"ops.array({literal(value)}, {dtype_text(value.dtype)})"
     if name in _DTYPE_ATTRIBUTES and isinstance(value, int) and dtypes.has_dtype(value):
         return dtype_text(ir.DataType(value))

@@ -19,7 +19,7 @@ from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.frontend.passes.choose_weights import Trainable
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
-from convfuzz.converter.source import names
+from convfuzz.converter.source import names, overwriting
 from convfuzz.converter.source.classes import Classes
 from convfuzz.converter.source.copying import copied
 from convfuzz.converter.source.facts import Facts, declared
@@ -68,7 +68,8 @@ def write_source(
 ) -> None:
     """Write a package whose `load()` gives the model as a `paddle.nn.Layer`.
 
-    Its files replace those of the same names in `directory` all at once, and other files stay.
+    It replaces an earlier package in `directory` all at once, and other files stay. If it would
+    replace a file that has been edited, it raises `FileExistsError`.
     `model` is a `ModelProto`, a path, or a layer from `convert`, whose current weights are saved.
     `trainable` is as for `convert`; a layer keeps its own choice.
     """
@@ -93,7 +94,8 @@ def write_package(
     classes = Classes(nested(translation.model(plan.graph), arrays), arrays, _docstring(plan.graph))
     code = "\n\n\n".join([*classes.texts, _LOAD])
     weights = dict(classes.weights())
-    with replacing_files(directory, stale=["ops.py", "lowerings.py"]) as folder:
+    earlier = overwriting.untouched(directory)
+    with replacing_files(directory, stale=earlier) as folder:
         _write(folder / "__init__.py", _INIT)
         _write(folder / "model.py", _imports(code) + code)
         _write_support(folder, translation.functions, code)
@@ -101,6 +103,8 @@ def write_package(
         # This is paddle.save's format. That warns of a model without weights.
         with (folder / _WEIGHTS).open("wb") as file:
             pickle.dump(_state(weights, arrays), file, protocol=4)
+        overwriting.require_free(directory, (path.name for path in folder.iterdir()), earlier)
+        overwriting.record(folder)
     return weights
 
 

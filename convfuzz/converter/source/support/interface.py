@@ -125,14 +125,9 @@ def array(values: Any, dtype: DType) -> np.ndarray:
     return dtypes.to_array(values, dtype)
 
 
-def zeros(shape: Sequence[int], dtype: DType) -> Tensor:
-    """Paddle's own lacks some dtypes."""
-    return dtypes.tensor_of(np.zeros(shape, dtypes.to_numpy(dtype)))
-
-
 def parameter(shape: Sequence[int], dtype: DType) -> Tensor:
     """Zeros that train, of a dtype or a shape that Paddle's initializers refuse."""
-    return paddle.base.framework.EagerParamBase.from_tensor(zeros(shape, dtype))
+    return paddle.base.framework.EagerParamBase.from_tensor(paddle.zeros(shape, dtype))
 
 
 class Embedding(paddle.nn.Embedding):
@@ -160,7 +155,7 @@ def stack(
         return control_flow.stacked(tensors, 0)
     if shape is None:
         raise ModelError("the loop made no trip")
-    return zeros([0, *shape], dtype)
+    return paddle.zeros([0, *shape], dtype)
 
 
 def subgraph(
