@@ -13,22 +13,33 @@ from paddle import Tensor, _C_ops, pir
 
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import ONEDNN, Op, is_float32, kind
+from convfuzz.converter.tensor.dtypes import WIDER
+
+_ITS_DTYPES = (paddle.float32, paddle.bfloat16)
 
 
 def keep_from_aliases(ops: Iterable[Op]) -> None:
+    """Even a lone reader gets a copy, since Paddle first merges equal ops and folds constants."""
     for op in program.walk(ops):
-        if kind(op) in ONEDNN | {"cast", "full"} and is_float32(result := op.result(0)):
-            readers = [r for r in result.all_used_ops() if kind(r) not in ("shape64", "numel")]
-            block = op.get_parent_block()
-            if len(readers) > 1 or any(r.get_parent_block() != block for r in readers):
-                for reader in filter(_may_overwrite, readers):
-                    _copy_for(reader, result)
+        name = kind(op)
+        if name in ONEDNN | {"cast", "full"} and program.is_tensor(op.result(0)):
+            result = op.result(0)
+            if (
+                result.dtype not in WIDER
+                and (op.operand_source(0) if name == "cast" else result).dtype in _ITS_DTYPES
+            ):
+                for reader in result.all_used_ops():
+                    if _may_overwrite(reader, result):
+                        _copy_for(reader, result)
 
 
-def _may_overwrite(op: Op) -> bool:
-    if kind(op) == "cast":
-        return op.result(0).dtype in (paddle.float32, paddle.int32)
-    return kind(op) not in ONEDNN and hasattr(_C_ops, f"{kind(op)}_")
+def _may_overwrite(op: Op, x: Tensor) -> bool:
+    name = kind(op)
+    if name in ONEDNN | {"cast"} and is_float32(x):
+        return False
+    # These are read as numbers.
+    setting = kind(x.get_defining_op()) == "full" and name in ("uniform", "pad", "clip", "scale")
+    return not setting and hasattr(_C_ops, f"{name}_")
 
 
 def _copy_for(reader: Op, x: Tensor) -> None:

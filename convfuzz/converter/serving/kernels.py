@@ -14,6 +14,7 @@ from paddle.base.libpaddle.pir import create_shaped_type
 
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, is_float32, key, kind, replace
+from convfuzz.converter.tensor.dtypes import WIDER
 
 _HIGHEST_RANK = 6
 _WRONG = frozenset("bilinear_interp clip nearest_interp pad prelu softplus".split())
@@ -54,7 +55,7 @@ class _Chooser:
             for operand in op.operands():
                 if is_float32(operand.source()):
                     program.feed(operand, _C_ops.assign)
-        elif name == "cast" and {read[0].dtype, op.result(0).dtype} == _FLOATS:
+        elif name == "cast" and _is_a_narrow_cast(op):
             program.feed(op.operand(0), _widened)
         elif read and is_float32(read[0]) and op.num_results() and name != "builtin.combine":
             self._rewrite_float32(op, name, [*filter(is_float32, read)])
@@ -131,7 +132,12 @@ class _Chooser:
         return alike and (key(weight) in self._constants or program.is_parameter(weight))
 
 
-_FLOATS = {paddle.float32, paddle.bfloat16}
+def _is_a_narrow_cast(op: Op) -> bool:
+    """oneDNN raises on an empty bfloat16, and aliases.py can copy only the wide dtypes."""
+    source, target = op.operand_source(0).dtype, op.result(0).dtype
+    if source == paddle.bfloat16:
+        return target != paddle.float64
+    return source == paddle.float32 and target in WIDER
 
 
 def _broadcasts_slowly(result: Tensor, operands: list[Tensor]) -> bool:
