@@ -1,0 +1,109 @@
+"""onnxruntime's ops as its tools combine them, exported once and run at several sizes."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import numpy_helper
+
+import convfuzz
+from convfuzz.converter.errors import UnsupportedError
+from convfuzz.converter.inference import predictor
+from models import parsed, results
+
+DECODER = """(int64[b,s] ids, float[b,1,p,16] past_k, float[b,1,p,16] past_v, int32[b] last,
+    int32 total) => (float[b,s,32] y, float[b,1,t,16] k, float[b,1,t,16] v) {
+    x = com.microsoft.GatherBlockQuantized <block_size = 16> (table, ids, table_scales)
+    n = SimplifiedLayerNormalization(x, gamma)
+    qkv = com.microsoft.MatMulNBits <K = 32, N = 64, block_size = 16> (n, w, w_scales)
+    a, k, v = com.microsoft.GroupQueryAttention <num_heads = 2, kv_num_heads = 1, do_rotary = 1>
+        (qkv, , , past_k, past_v, last, total, cos, sin)
+    y = com.microsoft.SkipSimplifiedLayerNormalization(a, x, gamma)
+}"""
+
+ENCODER = """(int32[b,s] ids, int32[b,s] mask) => (float[b,s,32] y) {
+    x, ends = com.microsoft.EmbedLayerNormalization(ids, , words, words, , gamma, gamma, mask)
+    a = com.microsoft.Attention <num_heads = 4> (x, qkv, bias, ends)
+    g = com.microsoft.BiasGelu(a, gamma)
+    y = com.microsoft.SkipLayerNormalization(g, x, gamma, gamma)
+}"""
+
+
+def with_weights(graph, **shapes):
+    """A name in `shapes` gets bytes if its shape is a list, and floats if it is a tuple."""
+    model, random = parsed(graph, 21), np.random.default_rng(1)
+    for name, shape in shapes.items():
+        bytes_ = isinstance(shape, list)
+        array = random.integers(256, size=shape) if bytes_ else random.uniform(-0.3, 0.3, shape)
+        tensor = numpy_helper.from_array(array.astype("uint8" if bytes_ else "float32"), name)
+        model.graph.initializer.append(tensor)
+    return model
+
+
+def checked_runner(model, folder):
+    """A function that gives onnxruntime's results, once both ways of running agree with them."""
+    convfuzz.export(model, folder)
+    exported, eager = predictor(folder), convfuzz.backend.prepare(model)
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+
+    def run(**feeds):
+        expected = session.run(None, feeds)
+        for actual in (eager.run(feeds), exported(list(feeds.values()))):
+            for got, want in zip(actual, expected, strict=True):
+                np.testing.assert_allclose(got, want, atol=1e-4, strict=True)
+        return expected
+
+    return run
+
+
+def test_a_decoder_reads_a_prompt_and_then_single_tokens(tmp_path):
+    weights = {"table": [10, 16], "table_scales": (10, 2), "w": [64, 2, 8], "w_scales": (64, 2)}
+    model = with_weights(DECODER, **weights, gamma=(32,), cos=(8, 8), sin=(8, 8))
+    run = checked_runner(model, tmp_path)
+    k = v = np.zeros((2, 1, 0, 16), np.float32)
+
+    for ids in ([[1, 2, 3], [4, 5, 6]], [[7], [8]], [[9], [0]]):
+        total = np.array(k.shape[2] + len(ids[0]), np.int32)
+        last = np.full(2, total - 1)
+        _, k, v = run(ids=np.array(ids), past_k=k, past_v=v, last=last, total=total)
+
+    assert k.shape == (2, 1, 5, 16)
+
+
+def test_an_encoder_takes_padded_batches_of_any_size(tmp_path):
+    model = with_weights(ENCODER, words=(10, 32), gamma=(32,), qkv=(32, 96), bias=(96,))
+    run = checked_runner(model, tmp_path)
+
+    for ids in ([[1, 2, 3, 0], [4, 0, 0, 0]], [[5]]):
+        run(ids=np.array(ids, np.int32), mask=np.sign(ids).astype(np.int32))
+
+
+@pytest.mark.parametrize(
+    ("node", "named"),
+    [
+        ("Attention <num_heads = 1, do_rotary = 1> (x, x)", "the attribute do_rotary"),
+        ("Gelu <invented = 1> (x)", "the attribute invented"),
+        ("MultiHeadAttention <num_heads = 1> (x, x, x, , , , , , n)", "past_sequence_length"),
+        ("MultiHeadAttention <num_heads = 1> (x)", "packed QKV"),
+        ('FusedConv <activation = "Mish"> (x, x)', "activation Mish"),
+    ],
+)
+def test_what_a_lowering_lacks_is_refused_by_name(node, named):
+    model = parsed(f"(float[1,1,1] x, int32 n) => (float[1,1,1] y) {{ y = com.microsoft.{node} }}")
+    feeds = {"x": np.ones((1, 1, 1), np.float32), "n": np.array(0, np.int32)}
+
+    with pytest.raises(UnsupportedError, match=named):
+        results(model, feeds, "eager")
+
+
+def test_a_float8_table_is_gathered_with_one_scale():
+    model = parsed(
+        """(int64[2] i) => (float[2,2] y) <float[1,1] s = {0.5}>
+        { y = com.microsoft.GatherBlockQuantized <block_size = 0> (t, i, s) }"""
+    )
+    table = onnx.helper.make_tensor("t", onnx.TensorProto.FLOAT8E4M3FN, [2, 2], [1, 2, -3, 0.5])
+    model.graph.initializer.append(table)
+
+    for mode in ("eager", "export"):
+        [y] = results(model, {"i": np.array([-1, 2])}, mode)
+        assert y.tolist() == [[-1.5, 0.25], [0, 0]]
