@@ -16,9 +16,10 @@ from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast
+from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.positions import along, diagonals
-from convfuzz.converter.tensor.products import matmul, scaled
-from convfuzz.converter.tensor.symbols import Dim, Sym, require, scalar
+from convfuzz.converter.tensor.products import matmul
+from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require, scalar
 
 SOFTMAX = Node("Softmax", 13, (True,))
 SWAP_HEADS = (0, 2, 1, 3)
@@ -49,11 +50,12 @@ def joined_heads(y: Tensor) -> Tensor:
 
 def scaled_queries(q: Tensor, scale: float) -> Tensor:
     """A scale of 0 stands for the default."""
-    if scale:
-        return scaled(q, scale)
-    if isinstance(size := dims(q)[-1], Sym):
-        return tensor_ops.shaped(_C_ops.multiply(q, _C_ops.rsqrt(scalar(size, q.dtype))), dims(q))
-    return scaled(q, max(size, 1) ** -0.5)
+    size = dims(q)[-1]
+    if isinstance(size, Sym):
+        factor = like(q, scale) if scale else _C_ops.rsqrt(scalar(size, q.dtype))
+    else:
+        factor = like(q, scale or max(size, 1) ** -0.5)
+    return tensor_ops.shaped(_C_ops.multiply(q, factor), dims(q))
 
 
 def _kept(mask: Tensor, shape: Sequence[Dim]) -> Tensor:
@@ -70,7 +72,7 @@ def _kept(mask: Tensor, shape: Sequence[Dim]) -> Tensor:
         raise UnsupportedError(f"a mask of rank {mask.ndim} is not supported")
     # It lists where each sequence ends. Starts may follow, or offsets that only a GPU needs.
     (count,) = dims(mask)
-    has_starts = count == 2 * batch
+    has_starts = 0 if equals(count == batch, 1) else count == 2 * batch
     fits = (count == batch) | has_starts | (count == 3 * batch + 2)
     require(fits, f"a mask of {count} positions does not suit a batch of {batch}")
 
@@ -174,9 +176,14 @@ def attention(
     mask_filter_value: float = _FILTER,
 ) -> tuple[Tensor, Tensor | None]:
     require_shape("weights", weights, [None, None])
-    thirds = [dims(weights)[1] // 3] * 3
+    widths: Sequence[Dim] = [*qkv_hidden_sizes] or [dims(weights)[1] // 3] * 3
+    if exporting():  # It folds the slices of the weights, which spares those of the product.
+        parts = zip(_columns(weights, widths), _columns(bias, widths), strict=True)
+        projections = [biased(matmul(x, own), offset) for own, offset in parts]
+    else:
+        projections = _columns(biased(matmul(x, weights), bias), widths)
     return _self_attention(
-        _columns(biased(matmul(x, weights), bias), qkv_hidden_sizes or thirds),
+        projections,
         *(mask_index, past, attention_bias, node, num_heads, unidirectional),
         scale=scale,
         mask_filter_value=mask_filter_value,
