@@ -7,6 +7,7 @@ import pytest
 
 from convfuzz.campaign.options import Settings, read_settings
 from convfuzz.cli import campaigns
+from convfuzz_schemas import contrib_ops
 from nightly import command
 
 OTHERWISE = f"""
@@ -55,6 +56,7 @@ def planned(tmp_path, monkeypatch):
     "flags",
     [
         "Relu",
+        "--all --domain com.microsoft",
         "Relu --target builtin --mode eager --opset all --no-graphs --max-examples 500 "
         "--case-timeout 10 --shard 1/1 --test values",
         f"Relu Abs --target a:b --mode eager --target-python {sys.executable} --time 1234567.5",
@@ -67,6 +69,17 @@ def test_the_printed_command_repeats_the_campaign(planned, tmp_path, settings, f
     plan, printed = planned(f"convfuzz run {flags}")
 
     assert planned(printed) == (plan, printed)
+
+
+def test_all_covers_onnxruntimes_ops_only_if_their_domain_is_asked_for(planned):
+    def names(flags):
+        return set(planned(f"convfuzz run {flags}")[0].names)
+
+    standard, extra = names("--all"), names("--domain com.microsoft")
+
+    assert extra == set(contrib_ops()) and not extra & standard
+    assert names("--all --domain all") == standard | extra
+    assert names("com.microsoft.gelu") == {"com.microsoft.Gelu"}
 
 
 def test_the_printed_command_keeps_the_file_and_overrides_a_named_targets_mode(planned, tmp_path):

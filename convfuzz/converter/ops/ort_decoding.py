@@ -173,22 +173,19 @@ def group_query_attention(
         require_broadcast("attention_bias", attention_bias, shape)
         scores = _C_ops.add(scores, attention_bias)
     ends = tensor_ops.reshape(totals, [batch, 1, 1, 1])
-    reach = tensor_ops.reshape(places, [batch, 1, length, 1]) + scalar(1) if causal else ends
+    if causal:
+        ends = _C_ops.minimum(ends, tensor_ops.reshape(places, [batch, 1, length, 1]) + scalar(1))
     slot = tensor_ops.arange(total)
-    seen, sighted = slot < _C_ops.minimum(ends, reach), None
+    seen = slot < ends
     if local_window_size > 0:
-        # The window of a query in the padding may hold no key. It gets one, and its result is 0.
-        starts = reach - scalar(local_window_size)
-        seen = _C_ops.logical_and(seen, slot >= _C_ops.minimum(starts, ends - scalar(1)))
-        sighted = like(q, starts < ends)
+        seen = _C_ops.logical_and(seen, slot >= ends - scalar(local_window_size))
     seen = tensor_ops.shaped(seen, [batch, 1, length if causal else 1, total])
     scores = _C_ops.add(scores, tensor_ops.where(seen, like(q, 0), like(q, -math.inf)))
     require_shape("head_sink", head_sink, [num_heads])
     sink = like(q, 0) if head_sink is None and smooth_softmax == 1 else head_sink
     weights = _weights(tensor_ops.shaped(scores, shape), sink)
     y = matmul(tensor_ops.reshape(weights, [*grouped, total]), v)
-    y = tensor_ops.reshape(y, shape := [batch, num_heads, length, size])
-    return joined_heads(y if sighted is None else tensor_ops.shaped(y * sighted, shape)), *present
+    return joined_heads(tensor_ops.reshape(y, [batch, num_heads, length, size])), *present
 
 
 def _given_positions(ids: Tensor, length: Dim, total: Dim) -> Tensor:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from convfuzz.oracles.defect_table import PAST_FLOAT32, RUNTIME, VALUES, Witness, defect
 from convfuzz_strategies.view import NodeView
 
@@ -20,6 +22,23 @@ from convfuzz_strategies.view import NodeView
 )
 def float32_constants(node: NodeView) -> bool:
     return node.x.dtype.name == "float64"
+
+
+@defect(
+    RUNTIME,
+    "com.microsoft.FastGelu",
+    reason="a float64 is doubled before it is halved, which may overflow",
+    spoils=VALUES,
+    witness=Witness(
+        17,
+        "(double[1] x) => (double[1] y) { y = com.microsoft.FastGelu(x) }",
+        {"x": [1e308]},
+        [[1e308]],
+    ),
+)
+def doubled_first(node: NodeView) -> bool:
+    halves = node.x.astype(np.float64) / 2 + np.asarray(node.get("bias", 0), np.float64) / 2
+    return bool(np.any(halves >= 2.0**1022))
 
 
 @defect(

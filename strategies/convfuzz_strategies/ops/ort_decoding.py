@@ -38,7 +38,10 @@ def rotary_embedding(node: NodeDraw) -> None:
     "com.microsoft.GroupQueryAttention",
     rounding="sums",
     leaves_out=FINITE
-    | {"a batch of several tokens each, after a past": "the spec allows it for one sequence only"},
+    | {
+        "a batch of several tokens each, after a past": "the spec allows it for one sequence only",
+        "a local window on a prompt with padding": "the spec gives the padding no result, and onnxruntime's kernels differ on it",
+    },
 )
 def group_query_attention(node: NodeDraw) -> None:
     kv_heads = node.attr("kv_num_heads", [1, 2])
@@ -72,7 +75,8 @@ def group_query_attention(node: NodeDraw) -> None:
     draw_bias(node, batch, heads, length, total)
     if node.flag("head_sink.given", 4):
         node.input("head_sink", shape=[heads], finite=True)
-    if node.attr("causal", [1, 0]):
+    padded = total - max(shorter, default=0) < length
+    if node.attr("causal", [1, 0]) and not padded:
         node.attr("local_window_size", [-1, 1, 2, 3])
     node.attr("smooth_softmax", [0, 1])
     node.attr("softcap", [0.0, 2.0, 50.0])
