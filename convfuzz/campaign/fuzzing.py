@@ -45,6 +45,10 @@ def own_fault(subject: Subject, error: Exception) -> str:
     return f"convfuzz itself failed on a case of {subject.name}: {type(error).__name__} at {place}"
 
 
+def _folders(lines: set[Line]) -> set[str]:
+    return set(map(os.path.dirname, {file for file, _ in lines}))
+
+
 class Fuzzing:
     def __init__(self, unit: Fuzz, judge: Judge, reached: set[Line]) -> None:
         self._reached = reached
@@ -159,8 +163,7 @@ class Fuzzing:
 
     def _note_lines(self, case: Case) -> None:
         if lines := self._judge.lines_run()[0] - self._reached:
-            known = {os.path.dirname(file) for file, _ in self._reached}
-            for folder in {os.path.dirname(file) for file, _ in lines} - known:
+            for folder in _folders(lines) - _folders(self._reached):
                 self._result.statements |= self._judge.about("statements", folder) or {}
             self._reached |= lines
             plain = (

@@ -8,6 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from convfuzz.triage.finding import Finding
+from convfuzz_strategies.predicates import Role
+from convfuzz_strategies.traits import VERSION, is_general
 
 
 def folded(findings: Iterable[Finding]) -> list[list[Finding]]:
@@ -29,7 +31,21 @@ def _share_a_line(first: Finding, second: Finding) -> bool:
     one_path = ours <= {*second.lines} or theirs <= {*first.lines}
     if first.op != second.op and first.own_lines[0] == second.own_lines[0]:
         # Two faulty callers of one sound helper would look so too, but for this.
-        return first.own_lines[0] in ours & theirs or not (first.kind.silent or second.kind.silent)
+        told = first.own_lines[0] in ours & theirs or _need_one_setting(first, second)
+        return told or not (first.kind.silent or second.kind.silent)
     if first.kind.silent or second.kind.silent:
         return first.kind != second.kind and bool(ours & theirs) and one_path
     return one_path or len({*first.own_lines} & {*second.own_lines}) > 1
+
+
+def _need_one_setting(first: Finding, second: Finding) -> bool:
+    """Whether two ops go wrong in the same way for the same values of the same attributes."""
+    ours, theirs = (
+        {
+            trait: values
+            for trait, values in finding.trigger.when[0].items()
+            if trait.predicate.role is Role.CAUSE and trait != VERSION and not is_general(trait)
+        }
+        for finding in (first, second)
+    )
+    return first.kind == second.kind and bool(ours) and ours == theirs

@@ -12,7 +12,7 @@ from convfuzz_strategies.operands import MAX_RANK
 from convfuzz_strategies.predicates import NO, YES, Trait, Value
 from convfuzz_strategies.predicates import Predicate as P
 from convfuzz_strategies.schemas import schema
-from convfuzz_strategies.traits import GREATEST_RANK, RUN_TIME_INPUT, VERSION
+from convfuzz_strategies.traits import DTYPE, GREATEST_RANK, RUN_TIME_INPUT, VERSION
 
 _SYMPTOMS = {
     Kind.VALUE: "wrong values",
@@ -23,6 +23,7 @@ _SYMPTOMS = {
     Kind.TIMEOUT: "hangs",
     Kind.UNSUPPORTED: "is unsupported",
 }
+_MOST_DTYPES = 5
 _DENIALS = {P.OMITTED: "{0} is given", P.SEVERAL_ELEMENTS: "{0} has one element"}
 _MEASURES = {
     P.SIZE: "{0} has {n} elements on axis {1}",
@@ -93,10 +94,12 @@ def _is_rank(trait: Trait) -> bool:
 
 
 def _is_incidental(trait: Trait, values: Condition) -> bool:
-    """Ranks with gaps between them are where a fault happened to show, and not its cause."""
-    if isinstance(values, Bounds) or not _is_rank(trait):
+    """Most dtypes, or ranks with gaps between them, are where a fault shows, and not its cause."""
+    if isinstance(values, Bounds):
         return False
-    return len(values) > 2 and len(_ranges(values)) > 1
+    if trait == DTYPE:
+        return len(values) > _MOST_DTYPES
+    return _is_rank(trait) and len(values) > 2 and len(_ranges(values)) > 1
 
 
 def described(conditions: Conditions) -> dict[str, list[str]]:
@@ -117,7 +120,7 @@ def _phrase(trait: Trait, values: Condition, traits: Mapping[Trait, Value]) -> s
     if predicate is P.FORM:
         constant = len(values) > 1 and RUN_TIME_INPUT not in values
         return f"{subject} is {'a constant' if constant else _listed(values, 'or')}"
-    if _is_incidental(trait, values):
+    if _is_rank(trait) and _is_incidental(trait, values):
         others = [str(rank) for rank in range(MAX_RANK + 1) if str(rank) not in values]
         if 0 < len(others) < len(values):
             return f"{trait.key} is not {_listed(others, 'or')}"

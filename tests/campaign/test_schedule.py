@@ -7,6 +7,8 @@ from convfuzz.campaign.units import Batch
 from convfuzz.store.records import Plan
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.verdict import Counts, Outcome
+from convfuzz_strategies.blocks.registry import blocks
+from convfuzz_strategies.subjects import subject_names
 
 
 def test_an_op_without_faults_gets_a_share_beside_one_with_many():
@@ -25,3 +27,16 @@ def test_an_op_without_faults_gets_a_share_beside_one_with_many():
         units[subject.name] += 1
 
     assert units["Resize"] > 2 * units["Relu"] > 50
+
+
+def test_blocks_get_half_of_the_time_of_a_graph_campaign():
+    names = tuple(subject_names(graphs=True))
+    schedule = Schedule(Plan(names, Target(), (17,), ("float32",), seed=1, graphs=True), {})
+    units = collections.Counter()
+
+    for _ in range(4000):
+        subject, index = schedule.take()
+        schedule.done(subject, index, Batch(outcomes=Counts.of(Outcome.PASS), seconds=0.1))
+        units[subject.name in blocks()] += 1
+
+    assert 0.45 < units[True] / units.total() < 0.55

@@ -1,0 +1,24 @@
+"""How conditions are worded."""
+
+import pytest
+
+from convfuzz.triage.titles import phrases
+from convfuzz_strategies.predicates import YES, from_key
+from convfuzz_strategies.schemas import PADDLE_DTYPES
+from convfuzz_strategies.traits import DTYPE, GREATEST_RANK
+
+CAUSE = {from_key("axes is unsorted"): (YES,)}
+
+
+@pytest.mark.parametrize(
+    ("conditions", "words"),
+    [
+        ({GREATEST_RANK: tuple("023456789")}, ["greatest rank is not 1"]),
+        ({GREATEST_RANK: tuple("14789"), **CAUSE}, ["axes is unsorted"]),
+        ({GREATEST_RANK: tuple("456"), **CAUSE}, ["greatest rank is 4 to 6", "axes is unsorted"]),
+        ({DTYPE: PADDLE_DTYPES[:-1], **CAUSE}, ["axes is unsorted"]),
+        ({DTYPE: ("int32", "int64"), **CAUSE}, ["dtype is int32 or int64", "axes is unsorted"]),
+    ],
+)
+def test_a_title_leaves_out_where_a_fault_only_happened_to_show(conditions, words):
+    assert phrases(conditions, {}) == words
