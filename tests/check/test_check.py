@@ -9,10 +9,12 @@ from onnx import numpy_helper
 
 from cli import convfuzz, fuzz
 from convfuzz.check.inputs import Inputs
-from convfuzz.check.model import checked_model
+from convfuzz.check.model import checked_model, detach_weights
 from convfuzz.errors import UsageError
+from convfuzz.sandbox import wire
 from convfuzz.store.folders import read
 from convfuzz.store.store import Store
+from convfuzz.targets.service import Service
 from convfuzz_strategies.printing import model_text
 from models import MODES, parsed
 
@@ -161,6 +163,36 @@ def test_an_input_file_that_does_not_fit_is_refused(dims, array, message, tmp_pa
 
     with pytest.raises(UsageError, match=message):
         Inputs(checked_model(embedder(tmp_path)), dims, {"ids": str(tmp_path / "ids.npy")}, seed=1)
+
+
+def test_inputs_come_from_an_archive_or_a_test_data_set(tmp_path):
+    ids = np.arange(6).reshape(2, 3)
+    np.savez(tmp_path / "named.npz", ids=ids)
+    np.savez(tmp_path / "placed.npz", ids)
+    np.savez(tmp_path / "other.npz", idz=ids)
+    onnx.save_tensor(numpy_helper.from_array(ids), tmp_path / "input_0.pb")
+    model = checked_model(embedder(tmp_path))
+
+    for source in (tmp_path / "named.npz", tmp_path / "placed.npz", tmp_path):
+        feeds = next(Inputs(model, {}, {}, 1, [str(source)]).attempts())
+        assert (feeds["ids"].tolist(), feeds["attention_mask"].shape) == (ids.tolist(), (2, 3))
+    with pytest.raises(UsageError, match="did you mean ids"):
+        Inputs(model, {}, {}, 1, [str(tmp_path / "other.npz")])
+
+
+def test_weights_too_large_for_a_message_reach_the_target_as_initializers(tmp_path):
+    model, seen = checked_model(network(tmp_path)), []
+    kernel = numpy_helper.to_array(model.graph.initializer[0])
+    weights = detach_weights(model, room=200)
+    feeds = next(Inputs(model, {}, {}, 1, (), weights).attempts())
+
+    service = Service(lambda given: seen.append(given) or (lambda fed: seen.append(fed) or []))
+    service.run(model.SerializeToString(), [{name: wire.packed(x) for name, x in feeds.items()}])
+
+    given, fed = seen
+    assert [tensor.name for tensor in model.graph.initializer] == ["dense"]
+    assert list(fed) == [info.name for info in given.graph.input] == ["image"]
+    np.testing.assert_array_equal(numpy_helper.to_array(given.graph.initializer[1]), kernel)
 
 
 def check(folder, path, target, *flags):

@@ -1,41 +1,154 @@
 """An export as Paddle Inference serves it when nothing is configured."""
 
+import json
+import subprocess
+import sys
+
 import numpy as np
 import paddle
 import paddle.inference
 import pytest
+from onnx import numpy_helper
 
 import convfuzz
-from models import parsed
+from convfuzz.converter.inference import predictor
+from models import assert_gives, parsed
 
 MEAN = "(float[1,4] x) => (float[1,1] y) {y = ReduceMean<axes=[1]>(x)}"
+WEIGHTS = {
+    "w": (3, 3, 3, 3),
+    "point": (3, 3, 1, 1),
+    "up": (3, 2, 2, 2),
+    "b": (3,),
+    "row": (4,),
+    "m": (4, 4),
+    "plane": (1, 3, 4, 4),
+}
+NUMBERS = """<float three = {3}, float six = {6}, float zero = {0}, float[3] v = {1, 2, 3},
+    float[4] twice = {1, 1, 2, 2}, int64[2] rows = {-1, 4}, int64[8] pads = {0,0,1,0,0,0,0,1}>"""
+CONV = "c = Conv<pads=[1,1,1,1]>(x, w, b)"
+BODIES = {
+    "relu between convolutions": f"{CONV} r = Relu(c) y = Conv(r, point)",
+    "the sign of a relu's zero": f"{CONV} r = Relu(c) y = Reciprocal(r)",
+    "relu6": f"{CONV} y = Clip(c, zero, six)",
+    "hard sigmoid": f"{CONV} y = HardSigmoid(c)",
+    "leaky relu": f"{CONV} y = LeakyRelu(c)",
+    "hard swish in parts": f"{CONV} a = Add(c, three) k = Clip(a, zero, six) p = Mul(c, k) "
+    "h = Div(p, six) s = Mul(h, three) y = Add(s, six)",
+    "swish in parts": f"{CONV} s = Sigmoid(c) y = Mul(s, c)",
+    "batch norm and residual": f"{CONV} n = BatchNormalization(c, b, b, b, v) y = Add(n, x)",
+    "a constant that is no bias": "c = Conv(x, point) y = Add(c, plane)",
+    "one filter at two strides": "c = Conv(x, w) d = Conv<strides=[2,2]>(x, w) y = Add(c, d)",
+    "a filter that is an input": "f = Sigmoid(x) g = ReduceSum(f) k = Mul(w, g) y = Conv(x, k)",
+    "squeeze and excite": f"{CONV} g = GlobalAveragePool(c) s = Conv(g, point) y = Mul(c, s)",
+    "pad and pool": "p = Pad(x, pads) y = MaxPool<kernel_shape=[2,2]>(p)",
+    "upsampling": 't = ConvTranspose<strides=[2,2]>(x, up) y = Resize(t, "", twice)',
+    "bilinear": 'y = Resize<mode="linear">(x, "", twice)',
+    "linear layer and norm": "r = Reshape(x, rows) p = MatMul(r, m) l = Add(row, p) "
+    "y = LayerNormalization(l, row, row)",
+    "attention": "k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, k) p = Softmax(s) "
+    "y = MatMul(p, x)",
+    "exp and max": "e = Exp(x) y = ReduceMax<axes=[3]>(e)",
+    "a result with several readers": "s = Sigmoid(x) k = Less(x, zero) p = Where(k, s, x) "
+    "y = Mul(p, s)",
+    "a convolution in a branch": "t = ReduceSum(b) k = Less(t, six) z = ReduceSum(x) n = IsNaN(z) "
+    "j = Xor(k, n) i = If(j) <then_branch = a () => (float[?,?,?,?] c) {c = Conv(x, point)}, "
+    "else_branch = e () => (float[?,?,?,?] d) {d = Neg(x)}> y = Floor(i)",
+}
 
 
-def served(model, folder):
-    convfuzz.export(model, folder)
-    weights = folder / "model.pdiparams"
-    config = paddle.inference.Config(
-        str(folder / "model.json"), str(weights) if weights.exists() else ""
+def weighted(body, shape):
+    model = parsed(f"(float[{shape}] x) => (float[] y) {NUMBERS} {{{body}}}", opset=17)
+    random = np.random.default_rng(0)
+    model.graph.initializer.extend(
+        numpy_helper.from_array(random.standard_normal(sizes, "f"), name)
+        for name, sizes in WEIGHTS.items()
     )
+    return model
+
+
+def images(dynamic):
+    plain = np.random.default_rng(1).standard_normal((2, 3, 4, 4), "f")
+    special = plain.copy()
+    special[0, 0, 0, 0], special[1, 1, 3, 3], special[1, 2, 0, 3] = np.nan, np.inf, -np.inf
+    return [plain, special, -plain, *[plain[:0], plain[:1]] * dynamic]
+
+
+def assert_alike(actual, expected):
+    assert actual.shape == expected.shape
+    np.testing.assert_allclose(actual, expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", BODIES)
+@pytest.mark.parametrize("shape", ["2,3,4,4", "n,3,h,4"])
+def test_an_export_gives_the_layer_s_results_on_nan_infinities_and_empty_tensors(
+    name, shape, tmp_path
+):
+    model = weighted(BODIES[name], shape)
+    convfuzz.export(model, tmp_path)
+    served, eager = predictor(tmp_path), convfuzz.backend.prepare(model)
+
+    for x in images(dynamic="n" in shape):
+        assert_alike(served([x])[0], eager.run([x])[0])
+
+
+@pytest.mark.parametrize("name", ["relu between convolutions", "attention", "upsampling"])
+def test_an_export_stays_right_without_onednn(name, tmp_path):
+    model = weighted(BODIES[name], "n,3,h,4")
+    convfuzz.export(model, tmp_path)
+    weights = tmp_path / "model.pdiparams"
+    config = paddle.inference.Config(str(tmp_path / "model.json"), str(weights) * weights.exists())
+    config.disable_onednn()
+    config.delete_pass("common_subexpression_elimination_pass")
     config.disable_glog_info()
-    predictor = paddle.inference.create_predictor(config)
-    return lambda x: predictor.run([paddle.to_tensor(x)])[0].numpy()
+    served, eager = paddle.inference.create_predictor(config), convfuzz.backend.prepare(model)
+
+    for x in images(dynamic=True):
+        assert_alike(served.run([paddle.to_tensor(x)])[0].numpy(), eager.run([x])[0])
+
+
+@pytest.mark.parametrize("name", ["relu6", "attention", "bilinear"])
+def test_a_layer_that_paddle_saves_is_served_rightly_too(name, tmp_path):
+    model = weighted(BODIES[name], "n,3,h,4")
+    spec = [paddle.static.InputSpec([None, 3, None, 4], "float32")]
+    paddle.jit.save(convfuzz.convert(model), str(tmp_path / "model"), input_spec=spec)
+    served, eager = predictor(tmp_path), convfuzz.backend.prepare(model)
+
+    for x in images(dynamic=True):
+        assert_alike(served([x])[0], eager.run([x])[0])
+
+
+def test_a_norm_after_a_convolution_is_folded_into_it(tmp_path):
+    convfuzz.export(weighted(BODIES["batch norm and residual"], "2,3,4,4"), tmp_path)
+
+    assert "batch_norm" not in json.dumps(json.loads((tmp_path / "model.json").read_bytes()))
+
+
+def test_equal_outputs_are_all_returned():
+    graph = "(float[2] x) => (float[2] a, float[2] b, float[2] x) {a = Add(x, x) b = Add(x, x)}"
+    assert_gives(graph, {"x": [1, 2]}, [[2, 4], [2, 4], [1, 2]])
 
 
 def test_a_size_that_the_model_does_not_declare_is_refused(tmp_path):
-    mean = served(parsed(MEAN, opset=13), tmp_path)
+    convfuzz.export(parsed(MEAN, opset=13), tmp_path)
+    mean = predictor(tmp_path)
 
-    assert mean(np.arange(4, dtype=np.float32)[None]) == 1.5
+    assert mean([np.arange(4, dtype=np.float32)[None]])[0] == 1.5
     with pytest.raises(RuntimeError, match=r"its shape must be \[1, 4\]"):
-        mean(np.arange(8, dtype=np.float32)[None])
+        mean([np.arange(8, dtype=np.float32)[None]])
 
 
-def test_a_linear_resize_survives_the_onednn_passes(tmp_path):
-    graph = """(float[1,1,h,w] x) => (float[1,1,a,b] y) <float[4] s = {1, 1, 2, 2}>
-        {y = Resize<mode="linear">(x, , s)}"""
-    resize = served(parsed(graph, opset=13), tmp_path)
+def test_float16_stays_in_float32_between_nodes_but_a_cast_rounds():
+    graph = """(float16[2] x) => (float16[2] kept, float16[2] cast) {square = Mul(x, x)
+        kept = Sqrt(square) rounded = Cast<to=10>(square) cast = Sqrt(rounded)}"""
+    assert_gives(graph, {"x": [300, 3]}, [[300, 3], [np.inf, 3]])
 
-    y = resize(np.array([[[[0, 4], [8, 12]]]], np.float32))
 
-    steps = np.array([0, 1, 3, 4])
-    np.testing.assert_allclose(y[0, 0], steps + 2 * steps[:, None])
+def test_run_py_finds_inputs_that_the_model_takes(tmp_path):
+    graph = """(float[n,1,t] audio, int64[n] ids) => (float[] y, float[] z)
+        <float[2] table = {1, 2}> {y = MaxPool<kernel_shape=[40]>(audio) z = Gather(table, ids)}"""
+    convfuzz.export(parsed(graph), tmp_path)
+
+    done = subprocess.run([sys.executable, tmp_path / "run.py"], capture_output=True, text=True)
+
+    assert "'y' float32 (1, 1, 25)" in done.stdout, done.stderr
