@@ -125,3 +125,28 @@ def truncated_scale(node: NodeView) -> bool:
 )
 def counts_the_overhang(node: NodeView) -> bool:
     return bool(node.get("count_include_pad")) and any(axis.overhang for axis in axes_of(node))
+
+
+@threshold(
+    "com.microsoft.QEmbedLayerNormalization",
+    reason="a row varies so little that the last bits of its sum and its mean show",
+    witness=Witness(
+        17,
+        """(int32[1,1] i, uint8[1,2] e, uint8[2] g, float s, uint8 z)
+        => (float[1,1,2] y, int32[1] m) { y, m = com.microsoft.QEmbedLayerNormalization
+        (i, , e, e, , g, g, , s, s, , s, s, z, z, , z, z) }""",
+        {"i": [0], "e": [254, 255], "g": [1, 1], "s": 1, "z": 0},
+        [[1e-4, 2], [0]],
+    ),
+)
+def nearly_constant_row(node: NodeView) -> Leeway:
+    def real(name: str) -> np.ndarray:
+        codes = node.get(f"{name}_quant", node.get(name)).astype(np.float64)
+        return np.asarray((codes - node.get(f"{name}_zero_point")) * node.get(f"{name}_scale"))
+
+    terms = [real("word_embedding")[node.x], real("position_embedding")[: node.x.shape[1]]]
+    if (segments := node.get("segment_ids")) is not None:
+        terms.append(real("segment_embedding")[segments])
+    deviation = np.sqrt(np.var(sum(terms), -1, keepdims=True) + node.get("epsilon"))
+    gain = np.max(sum(map(np.abs, terms)), -1, keepdims=True) / deviation
+    return Leeway(gain > 16, _ERROR / 4 * gain * np.abs(real("gamma")))

@@ -40,7 +40,7 @@ def rotary_embedding(node: NodeDraw) -> None:
     leaves_out=FINITE
     | {
         "a batch of several tokens each, after a past": "the spec allows it for one sequence only",
-        "a local window on a prompt with padding": "the spec gives the padding no result, and onnxruntime's kernels differ on it",
+        "a local window on a prompt with padding": "the spec gives the padding no result",
     },
 )
 def group_query_attention(node: NodeDraw) -> None:
