@@ -161,39 +161,6 @@ def scaling() -> None:
             )
 
 
-_X2PADDLE = """
-import sys
-from x2paddle.convert import onnx2paddle
-onnx2paddle(sys.argv[1], sys.argv[2], disable_feedback=True)
-"""
-_INFERENCE = """
-import sys, time, numpy as np, paddle, paddle.inference
-config = paddle.inference.Config(sys.argv[1] + "/model.json", sys.argv[1] + "/model.pdiparams")
-config.disable_onednn()
-config.delete_pass("common_subexpression_elimination_pass")
-config.disable_glog_info()
-predictor = paddle.inference.create_predictor(config)
-for shape in ((1, 16), (4, 128)):
-    feeds, times = [paddle.to_tensor(np.ones(shape, np.int64)) for _ in range(3)], []
-    for _ in range(15):
-        began = time.perf_counter()
-        predictor.run(feeds)
-        times.append(time.perf_counter() - began)
-    print(f"{shape[0]}x{shape[1]} {np.median(times) * 1000:.1f} ms", end="  ")
-"""
-
-
-def minilm() -> None:
-    from huggingface_hub import hf_hub_download
-
-    model = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    with tempfile.TemporaryDirectory() as ours, tempfile.TemporaryDirectory() as theirs:
-        output(*CONVFUZZ, "convert", model, "-o", ours)
-        output(interpreter_for(Target("x2paddle")), "-c", _X2PADDLE, model, theirs)
-        for name, folder in (("convfuzz", ours), ("X2Paddle", f"{theirs}/inference_model")):
-            print(f"MiniLM by {name}:", output(sys.executable, "-c", _INFERENCE, folder, cores=1))
-
-
 def resident(pid: int) -> int:
     """Bytes in memory of a process and all below it, with shared pages counted once."""
     try:
@@ -219,7 +186,7 @@ def soak() -> None:
     print(f"{summary['checks']:,} cases, {len(summary['findings'])} findings")
 
 
-PARTS = {part.__name__: part for part in (rates, start, planted, scaling, minilm, soak)}
+PARTS = {part.__name__: part for part in (rates, start, planted, scaling, soak)}
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or list(PARTS)[:-1]:

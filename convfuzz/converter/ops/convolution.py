@@ -22,6 +22,8 @@ from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, greatest,
 
 _FAR = 2**31
 """A shift that leaves any image, and still fits an integer index."""
+_BASE = 23
+"""In which a number from -255 to 255 has two digits from -11 to 11."""
 
 
 @lowers("Conv", versions=(1, 22))
@@ -344,16 +346,26 @@ def conv_integer(
 ) -> Tensor:
     kernel = _kernel(x, w, group, kernel_shape)
     axes = sliding.slide(sliding.spatial_sizes(x), kernel, strides, dilations, pads, auto_pad)
+    x, w = cast(x, paddle.float32), cast(w, paddle.float32)
     if x_zero_point is not None:
-        x = tensor_ops.shaped(x - _quantum("x_zero_point", x_zero_point), dims(x))
+        x = tensor_ops.shaped(x - like(x, _quantum("x_zero_point", x_zero_point)), dims(x))
     if w_zero_point is not None:
         zero = _quantum("w_zero_point", w_zero_point, dims(w)[0], w.ndim - 1)
-        w = tensor_ops.shaped(w - zero, dims(w))
+        w = tensor_ops.shaped(w - like(w, zero), dims(w))
+
+    def sums(weights: Tensor) -> Tensor:
+        return cast(_convolved(x, weights, axes, group), paddle.int32)
+
     # Paddle has no integer convolution. Floats are exact while no sum can outgrow their digits.
-    short = sliding.below(product(dims(w)[1:]) * 255 * 255, 2**24)
-    dtype = paddle.float32 if short else paddle.float64
-    y = _convolved(cast(x, dtype), cast(w, dtype), axes, group)
-    return cast(y if short else cast(y, paddle.int64), paddle.int32)
+    taps = product(dims(w)[1:])
+    if sliding.below(taps * 255 * 255, 2**24):
+        return sums(w)
+    if sliding.below(taps * 255 * (_BASE // 2), 2**24):
+        high = _C_ops.round(w / like(w, _BASE), 0)
+        upper, lower = sums(high), sums(w - high * like(w, _BASE))
+        return tensor_ops.shaped(upper * like(upper, _BASE) + lower, dims(lower))
+    exact = _convolved(cast(x, paddle.float64), cast(w, paddle.float64), axes, group)
+    return cast(cast(exact, paddle.int64), paddle.int32)
 
 
 def _quantum(name: str, values: Tensor, channels: Dim = 1, later_axes: int = 0) -> Tensor:

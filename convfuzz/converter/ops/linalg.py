@@ -14,7 +14,7 @@ from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import dims, ints_of, require_broadcast, require_shape
-from convfuzz.converter.tensor.dtypes import cast, is_float, narrowed, widened
+from convfuzz.converter.tensor.dtypes import cast, exact_cast, is_float, widened
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import matmul, require_product, scaled, settled
 from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require
@@ -82,7 +82,7 @@ def matmul_integer(
             tensor_ops.narrow(a, a_axis, start, length),
             tensor_ops.narrow(b, b_axis, start, length),
         )
-        parts.append(narrowed(matmul(*factors), paddle.int32))
+        parts.append(exact_cast(matmul(*factors), paddle.int32))
     return functools.reduce(_C_ops.add, parts)
 
 

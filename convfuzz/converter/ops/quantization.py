@@ -87,10 +87,10 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def quantized(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
     """Numbers of steps rounded to even, moved by the zero point and saturated."""
     limits, y = np.iinfo(dtypes.to_numpy(dtype)), _C_ops.round(steps, 0)
-    if zero_point is not None and known_number(zero_point) != 0:
-        y = tensor_ops.shaped(y + like(y, zero_point), dims(steps))
+    # Even 0 is added, since the integers may stay floats and must not be -0.0.
+    y = tensor_ops.shaped(y + like(y, 0 if zero_point is None else zero_point), dims(steps))
     y = heedless_of_nan(_C_ops.clip(y, float(limits.min), float(limits.max)))
-    return dtypes.narrowed(tensor_ops.shaped(y, dims(steps)), dtype)
+    return dtypes.exact_cast(tensor_ops.shaped(y, dims(steps)), dtype)
 
 
 def spread(values: Tensor, x: Tensor, axis: int, block_size: int) -> Tensor:

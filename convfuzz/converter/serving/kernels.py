@@ -55,6 +55,10 @@ class _Chooser:
             for operand in op.operands():
                 if is_float32(operand.source()):
                     program.feed(operand, _C_ops.assign)
+        elif name == "full" and is_float32(y := op.result(0)) and y.ndim > _HIGHEST_RANK:
+            replace(
+                op, lambda: _narrowed(paddle.full(y.shape, op.attrs()["value"], paddle.float64))
+            )
         elif name == "cast" and _is_a_narrow_cast(op):
             program.feed(op.operand(0), _widened)
         elif read and is_float32(read[0]) and op.num_results() and name != "builtin.combine":

@@ -96,7 +96,7 @@ def is_float(x: Tensor) -> bool:
 def cast(x: Tensor, dtype: DType) -> Tensor:
     if x.dtype == dtype:
         return x
-    if tracing() and (source := remembered().get((narrowed, id(x)))):
+    if tracing() and dtype not in WIDER and (source := remembered().get((exact_cast, id(x)))):
         return cast(source[1], dtype)
     if dtype == paddle.float16 and is_float(x):
         # Paddle casts sizes from 2⁻⁸⁹ to 2⁻⁷⁷ to as much as 1e-4. This lifts them to a size that it
@@ -107,17 +107,17 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
     return _C_ops.cast(x, dtype)
 
 
-def narrowed(x: Tensor, dtype: DType) -> Tensor:
+def exact_cast(x: Tensor, dtype: DType) -> Tensor:
     """A cast that changes no value, so that an export may leave it out if another undoes it."""
     y = cast(x, dtype)
     if tracing() and y is not x:
-        remembered()[narrowed, id(y)] = y, x  # The tensor is held so that its id is not reused.
+        remembered()[exact_cast, id(y)] = y, x  # The tensor is held so that its id is not reused.
     return y
 
 
 def widened(x: Tensor) -> Tensor:
     """`x` as int32, int64, float32 or float64, with the same values."""
-    return cast(x, WIDER.get(x.dtype, x.dtype))
+    return (cast if is_float(x) else exact_cast)(x, WIDER.get(x.dtype, x.dtype))
 
 
 def paddle_bits(array: np.ndarray) -> np.ndarray:

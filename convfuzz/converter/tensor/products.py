@@ -54,7 +54,8 @@ def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> 
             # an operand that is empty at run time gives the wrong shape.
             a, b = (tensor_ops.reshape(x, [1] * (len(shape) - x.ndim) + dims(x)) for x in (a, b))
         y = tensor_ops.shaped(_C_ops.matmul(a, b, flip_a, flip_b), shape)
-        return regular(y) if isinstance(inner, Sym) and inner.form in map(form_of, shape) else y
+        kept = any(isinstance(n, Sym) and n.form in map(form_of, shape) for n in (inner, other))
+        return regular(y) if kept else y
 
     # Paddle's integer kernel rounds through floats, and corrupts the heap when batches broadcast.
     # So multiply digits that are short enough for float64 to add up their products exactly.
