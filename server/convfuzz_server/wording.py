@@ -8,6 +8,7 @@ _FLAGS = {
     r"--input (.+?)=FILE\.npy(?: (?=--input))": r"\1.npy, ",
     r"--input (.+?)=FILE\.npy": r"\1.npy under “Inputs”",
     r"(?<=, or )--dim\b": "other “Symbolic sizes”",
+    r"give it as --input .*": "upload each as a file of its own",
     r"^--dim ": "the size of ",
 }
 
