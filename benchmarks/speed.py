@@ -1,7 +1,7 @@
 """Measures speed and memory, each figure beside its baseline: python benchmarks/speed.py [PART...]
 
-The parts are rates, start, planted, scaling, minilm and soak. The default is all but soak, which
-takes 20 minutes. It needs Linux, two idle cores, and huggingface_hub for minilm.
+The parts are rates, start, planted, scaling and soak. The default is all but soak, which
+takes 20 minutes. It needs Linux and two idle cores.
 """
 
 from __future__ import annotations

@@ -60,13 +60,13 @@ def quantize_linear(
     division = dtypes.from_onnx(precision) if precision else scale.dtype
     division = division if division in dtypes.FLOATS else paddle.float64
 
-    def exact_cast(value: Tensor) -> Tensor:
+    def narrowed(value: Tensor) -> Tensor:
         return widened(cast(widened(value), division))
 
     def spread(values: Tensor) -> Tensor:
         return quantization.spread(values, x, axis, block_size)
 
-    form, y = FORMATS[output_dtype], exact_cast(narrowed(x) / spread(narrowed(scale)))
+    form, y = FORMATS[output_dtype], narrowed(narrowed(x) / spread(narrowed(scale)))
     y = y if isinstance(form, Floats) else _C_ops.round(y, 0)
     y = y if zero_point is None else y + spread(cast(zero_point, y.dtype))
     if isinstance(form, Floats):
