@@ -82,7 +82,11 @@ def skip_layer_normalization(
     node: Node,
 ) -> tuple[Tensor | None, ...]:
     total = _residual(x, skip, gamma, bias)
-    y, *statistics = _layer_norm(total, gamma, beta, -1, epsilon, any(node.wanted[1:3]))
+    # Computed in parts, the norm has gradients that are large and cancel. On a copy they do so
+    # before that of the sum is added.
+    in_parts = any(node.wanted[1:3])
+    own = tensor_ops.shaped(_C_ops.assign(total), dims(total)) if in_parts else total
+    y, *statistics = _layer_norm(own, gamma, beta, -1, epsilon, in_parts)
     return y, *(statistics or [None, None]), total
 
 
