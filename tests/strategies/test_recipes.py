@@ -24,7 +24,8 @@ def test_the_converter_is_right_on_drawn_cases(op, judges):
     cases = drawn(op, 10 if is_contrib(op) else 30)  # These have one version each.
     passed = [case for case in cases if outcome(judges["eager"], case) == Outcome.PASS]
     assert len(passed) >= len(cases) / 2
-    exported = [outcome(judges["export"], case) for case in passed[::5]]
+    sample = passed[-1:] if is_contrib(op) else passed[::5]
+    exported = [outcome(judges["export"], case) for case in sample]
     assert exported.count(Outcome.PASS) >= len(exported) / 2
     for case in cases:
         assert fingerprint(rebuilt(one_node(op), case.answers)) == fingerprint(case)

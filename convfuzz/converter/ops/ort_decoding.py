@@ -23,7 +23,7 @@ from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Int, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.positions import flat, require_within
-from convfuzz.converter.tensor.products import matmul, scaled
+from convfuzz.converter.tensor.products import differ, matmul, scaled
 from convfuzz.converter.tensor.symbols import Dim, Sym, greatest, least, require, scalar
 
 
@@ -145,6 +145,8 @@ def group_query_attention(
         q = by_head("query", query, num_heads)
         k, v = by_head("key", key, kv_num_heads), by_head("value", value, kv_num_heads)
     batch, _, length, size = dims(q)
+    if differ(dims(k)[2], length):
+        raise UnsupportedError("a key of another length than the query is not supported")
     for name, x in (("key", k), ("value", v)):
         require_shape(name, x, [batch, kv_num_heads, length, size])
     total, stored = total_sequence_length, 0 if past_key is None else dims(past_key)[2]
