@@ -46,6 +46,8 @@ BODIES = {
     "bilinear": 'y = Resize<mode="linear">(x, "", twice)',
     "linear layer and norm": "r = Reshape(x, rows) p = MatMul(r, m) l = Add(row, p) "
     "y = LayerNormalization(l, row, row)",
+    "norms that oneDNN lacks": "l = LayerNormalization(x, row) "
+    "y = LayerNormalization<axis=2>(l, m, m)",
     "attention": "k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, k) p = Softmax(s) "
     "y = MatMul(p, x)",
     "exp and max": "e = Exp(x) y = ReduceMax<axes=[3]>(e)",

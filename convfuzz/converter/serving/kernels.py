@@ -87,6 +87,7 @@ class _Chooser:
             or (deep and name in program.ONEDNN)
             or (name in _WITH_A_LAYOUT and key(result) in self._constants)
             or (name in program.ARITHMETIC and _broadcasts_slowly(result, read))
+            or (name == "layer_norm" and not _is_a_plain_norm(op))
             or (name == "pool2d" and not program.follows_a_convolution(read[0]))
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
         ):
@@ -151,6 +152,13 @@ def _broadcasts_slowly(result: Tensor, operands: list[Tensor]) -> bool:
         if rest[-1] == 1 and (set(rest) != {1} or (channels == 1 and batch != 1)):
             return True
     return False
+
+
+def _is_a_plain_norm(op: Op) -> bool:
+    """oneDNN takes only the last axis, and ignores a scale that comes without a bias."""
+    x, scale, bias = op.operands_source()
+    last = op.attrs()["begin_norm_axis"] == x.ndim - 1
+    return bool(last and scale.initialized() == bias.initialized())
 
 
 def _settings(convolution: Op) -> list[object]:
