@@ -37,7 +37,7 @@ def test_the_readmes_examples_run(tmp_path, monkeypatch):
     lines = [line for block in blocks("README.md", "sh") for line in block.splitlines()]
     commands = [shlex.split(line, comments=True) for line in lines if " model.onnx" in line]
 
-    assert [convfuzz(*command[1:], cwd=tmp_path).status for command in commands] == [0, 0]
+    assert [convfuzz(*command[1:], cwd=tmp_path).status for command in commands] == [0, 0, 0]
     defined = {}
     for example in blocks("README.md", "python"):
         exec(example, defined)
