@@ -28,6 +28,7 @@ from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Finding, Status, Trigger
 from convfuzz.verdicts.verdict import Counts, Kind, Reproducer, Symptom, Test
+from convfuzz_strategies.predicates import Predicate
 from convfuzz_strategies.traits import GREATEST_RANK
 
 SIZES = (100, 1000)
@@ -66,9 +67,10 @@ def made_up_finding(draw: random.Random, target: str, op: str) -> Finding:
         nodes=1,
         trigger=Trigger(op, Test.VALUES, Symptom(kind), ({GREATEST_RANK: (rank,)},)),
         detail=f"output 0 differs in 1 of 4 elements: at [2] it is {draw.random()}, expected 0.0",
-        traits={f"trait {index}": "yes" for index in range(30)},
+        traits={Predicate.IS.of(f"attribute {index}", "given"): "yes" for index in range(30)},
         affects=(op,),
         opsets=tuple(range(draw.choice((7, 11, 13)), 30)),
+        own_lines=(f"{op}.py:1",) * (draw.random() < 0.1),  # Some are faces of one fault.
         trace="a frame of a stack trace\n" * 40,
     )
 

@@ -213,13 +213,18 @@ def other_faces(store: Store, finding: str) -> list[Finding]:
     return list(map(store.finding_of, store.rows(query, finding)))
 
 
-def fault_count(store: Store, wanted: Filter, most: int) -> int:
-    """How many items `faults` would give. Counting stops at `most`."""
+def fault_counts(store: Store, wanted: Filter, most: int) -> dict[Status, int]:
+    """By status, how many items `faults` would give. Each count stops at `most`."""
     chosen = _selection(store, wanted)
-    hidden = sum(map(len, _further_faces(store, chosen).values()))
-    rows = f"SELECT 1 FROM {chosen.source('findings_by_cell')} WHERE {chosen.where} LIMIT ?"
-    counted = store.rows(f"SELECT count(*) FROM ({rows})", *chosen.values, most + hidden)
-    return int(counted[0][0]) - hidden
+    further, source = _further_faces(store, chosen), chosen.source("findings_by_cell")
+    rows = f"SELECT 1 FROM {source} WHERE status = ? AND {chosen.where} LIMIT ?"
+
+    def count(status: Status) -> int:
+        hidden = sum(len(rest) for (_, theirs), rest in further.items() if theirs == status)
+        values = status, *chosen.values, most + hidden
+        return int(store.rows(f"SELECT count(*) FROM ({rows})", *values)[0][0]) - hidden
+
+    return {status: count(status) for status in ([wanted.status] if wanted.status else Status)}
 
 
 def _by_status(rows: Iterable[Any]) -> dict[Status, int]:

@@ -38,11 +38,13 @@ class Running(contextlib.AbstractContextManager):
         self._mark = secrets.token_hex(8)
         self._log = folder / f"{self._mark}.log"
         self._called = self._log.with_suffix(".called")
+        # A full disk would leave Python's bytecode cut short, for every later test.
+        extra = {"FAMILY": self._mark, "CALLED": str(self._called), "PYTHONDONTWRITEBYTECODE": "1"}
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 [*COMMAND, *arguments],
                 cwd=folder,
-                env=environment(**variables(), FAMILY=self._mark, CALLED=str(self._called)),
+                env=environment(**variables(), **extra),
                 stdout=log,
                 stderr=log,
                 **options,

@@ -40,14 +40,15 @@ _CAMPAIGNS_A_PAGE = 25
 _MOST_COUNTED = 999
 
 
-def _count(store: Store, wanted: queries.Filter) -> str:
-    count = queries.fault_count(store, wanted, _MOST_COUNTED + 1)
-    return f"{_MOST_COUNTED}+" if count > _MOST_COUNTED else str(count)
+def _counts(store: Store, wanted: queries.Filter) -> dict[Status, str]:
+    counts = queries.fault_counts(store, wanted, _MOST_COUNTED + 1).items()
+    return {status: f"{_MOST_COUNTED}+" if n > _MOST_COUNTED else str(n) for status, n in counts}
 
 
 def _show(store: Stored) -> Callable[..., Response]:
     """Renders a template within the frame that all pages share."""
-    new, running = _count(store, queries.Filter(status=Status.NEW)), queries.running(store)
+    new = _counts(store, queries.Filter(status=Status.NEW))[Status.NEW]
+    running = queries.running(store)
     return partial(rendered, frame={"new": new, "running": running, "folder": store.folder})
 
 
@@ -126,7 +127,7 @@ def finding_list(show: Show, store: Stored, query: schemas.FindingsWanted) -> Re
         page=findings.list_findings(store, query),
         query=query,
         filtered=query.filter() != queries.Filter(),
-        counts={status: _count(store, replace(query.filter(), status=status)) for status in Status},
+        counts=_counts(store, replace(query.filter(), status=None)),
         kinds=list(Kind),
         targets=sorted({name for name, _ in queries.targets(store)} | {query.target or ""}),
     )
@@ -175,6 +176,8 @@ def heat_map(
     maps = [coverage.heat_map(store, *side) for side in sides]
     states = [(cell.state for row in side.values() for cell in row.values()) for side in maps]
     totals = list(map(collections.Counter, states))
+    groups = coverage.grouped_rows(maps, query.q, query.show)
+    named = groups or coverage.grouped_rows(maps, query.q, "all")  # To say why a map is empty.
     return show(
         "coverage.html",
         query=query,
@@ -182,9 +185,9 @@ def heat_map(
         sides=sides,
         totals=totals,
         idle=[side for side, n in zip(sides, totals, strict=True) if n.keys() == {"untried"}],
-        groups=coverage.grouped_rows(maps, query.q, query.show),
-        named=sum(map(len, coverage.grouped_rows(maps, query.q, "all").values())),
-        overlap=coverage.overlap(maps),
+        groups=groups,
+        named=sum(map(len, named.values())),
+        overlap=bool(groups) or coverage.overlap(maps),
         opsets=OPSETS,
     )
 
