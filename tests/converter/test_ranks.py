@@ -54,6 +54,15 @@ def test_a_rank_is_found_within_a_branch(tmp_path):
     assert run([np.ones((2, 2, 1), np.float32), np.array(True)])[0].tolist() == [[11], [11]]
 
 
+def test_a_shape_joined_from_a_piece_of_unknown_length_is_checked(tmp_path):
+    nodes = "one = Constant<value_ints=[1]>() t = Concat<axis=0>(one, s) y = Expand(x, t)"
+    run = exported("(float[1] x, int64[k] s) => (y)", nodes, tmp_path)
+
+    assert run([np.ones(1, np.float32), np.array([3])])[0].shape == (1, 3)
+    with pytest.raises(NotImplementedError, match="another rank"):
+        run([np.ones(1, np.float32), np.array([3, 2])])
+
+
 def test_a_node_that_no_rank_suits_is_named(tmp_path):
     with pytest.raises(ValueError, match=r"Transpose .* perm"):
         exported("(float[n,m] x) => (y)", "v = Squeeze(x) y = Transpose<perm=[2,1,0]>(v)", tmp_path)

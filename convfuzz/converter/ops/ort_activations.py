@@ -14,7 +14,6 @@ from convfuzz.converter.registry import lowers
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.elementwise import combined
-from convfuzz.converter.tensor.mode import exporting
 
 # Each function, with the number of parameters that it takes.
 _FUSED: dict[str, tuple[Callable[..., Tensor], int]] = {
@@ -57,11 +56,7 @@ def biased(x: Tensor, bias: Tensor | None) -> Tensor:
 @lowers("com.microsoft.Gelu", versions=(1, 1))
 @lowers("com.microsoft.BiasGelu", versions=(1, 1))
 def bias_gelu(x: Tensor, bias: Tensor | None = None) -> Tensor:
-    # A product may overflow on the way to half of the greatest float, so its Gelu may as well.
-    # Without a guard against that, Paddle Inference fuses the three.
-    source = x.get_defining_op() if exporting() else None
-    fuses = source is not None and source.name() == "pd_op.matmul"
-    return activations.gelu(biased(x, bias), approximate="none", fused=fuses)
+    return activations.gelu(biased(x, bias), approximate="none")
 
 
 @lowers("com.microsoft.FastGelu", versions=(1, 1))

@@ -12,11 +12,21 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.tensor import ranks
 from convfuzz.converter.tensor.constants import known
-from convfuzz.converter.tensor.dtypes import cast, widened
+from convfuzz.converter.tensor.dtypes import MAX_RANK, cast, widened
 from convfuzz.converter.tensor.mode import remembered, tracing
-from convfuzz.converter.tensor.ranks import ADVICE
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, pick, product, require, total
+from convfuzz.converter.tensor.symbols import (
+    Dim,
+    Sym,
+    equals,
+    fixed,
+    form_of,
+    pick,
+    product,
+    require,
+    total,
+)
 
 Ints: TypeAlias = Annotated[list[Dim], "ints"]
 """Marks a lowering's argument that wants an integer attribute or input as a flat list."""
@@ -57,9 +67,16 @@ def _element(values: Tensor, index: int) -> Tensor:
 
 def ints_of(x: Tensor) -> list[Dim]:
     """The elements of a small tensor, flattened and cast to integers."""
+    if x.shape == [-1] and (length := form_of(dims(x)[0])).offset > 0:
+        # A shape that is joined from pieces. Each of unknown length is most likely one size.
+        likeliest = length.offset + sum(factor for _, factor in length.terms)
+        counts = [likeliest, *(n for n in range(length.offset, MAX_RANK + 1) if n != likeliest)]
+        count = counts[ranks.choose(len(counts))]
+        require(dims(x)[0] == count, f"{ranks.OTHER_RANK}; {ranks.ADVICE}")
+        return [Sym(_element(cast(x, paddle.int64), index)) for index in range(count)]
     if -1 in x.shape:
         raise UnsupportedError(
-            f"an export must know how many axes, sizes or pads an operand holds; {ADVICE}"
+            f"an export must know how many axes, sizes or pads an operand holds; {ranks.ADVICE}"
         )
     count = functools.reduce(operator.mul, x.shape, 1)
     if count == 0:
