@@ -223,6 +223,13 @@ def test_bfloat16_needs_no_ml_dtypes():
     assert "-0.5" in code_of(parsed(graph), {"x": X})
 
 
+def test_operands_of_two_dtypes_are_refused(folder):
+    model = parsed("(float[2] x, double[2] z) => (float[2] y) { y = Add(x, z) }")
+
+    with pytest.raises(ValueError, match=r"Add 14 node .* must have one dtype"):
+        convfuzz.write_source(model, folder)
+
+
 def test_the_command_does_not_undo_an_edit(folder, tmp_path):
     onnx.save(network(True), file := tmp_path / "model.onnx")
     convert(file, folder, source=True, dim=["n=2"])

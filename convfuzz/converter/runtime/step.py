@@ -52,11 +52,11 @@ class Step:
             raise ModelError(f"{self}: {error}") from error
 
     def _call(self, inputs: Sequence[Any], subgraphs: Mapping[str, Any]) -> list[Any]:
-        self._check_dtypes(inputs)
+        self.check_dtypes(inputs)
         attributes = self.attributes | dict(subgraphs)
         return call_lowering(self.lowering, self.signature, self.info, inputs, attributes)
 
-    def _check_dtypes(self, inputs: Sequence[Any]) -> None:
+    def check_dtypes(self, inputs: Sequence[Any]) -> None:
         """The operands must keep to the schema."""
         bound: dict[str, Any] = {}
         for index, value in enumerate(inputs):

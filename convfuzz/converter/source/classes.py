@@ -164,7 +164,8 @@ def _tensor(value: ir.Value, array: np.ndarray, reader: str) -> Member:
     constructor = "ops.parameter" if trains(value) else _BUFFER
     if trains(value) and array.dtype == np.float32 and array.size and array.ndim:
         constructor, arguments = "self.create_parameter", arguments[:1]
-    name = names.of_tensor(value, f"{reader}_{'weight' if trains(value) else 'constant'}")
+    role = "weight" if trains(value) else "constant"
+    name = names.of_tensor(value, role if reader == "weight" else f"{reader}_{role}")
     return Member(name, constructor, arguments, {"": Weight(value)})
 
 

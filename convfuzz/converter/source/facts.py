@@ -11,7 +11,9 @@ import onnx
 import onnx_ir as ir
 from onnx import helper, numpy_helper
 
+from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.passes.choose_weights import trains
+from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.runtime.step import Step
 from convfuzz_schemas import is_contrib
 
@@ -116,6 +118,7 @@ class Facts:
     def _of_plain(self, step: Step) -> list[Type]:
         node, signature = step.node, step.signature
         given = [self[value] for value in node.inputs]
+        _check_dtypes(step, given)
         bound = {signature.input_type(i): kind.dtype for i, kind in enumerate(given) if kind.dtype}
         bound.pop("", None)
         found = [Type(bound.get(signature.output_type(i))) for i in range(len(node.outputs))]
@@ -151,6 +154,15 @@ class Facts:
             step.signature.schema, node, types, data, opset_imports=opsets
         )
         return [_of_proto(inferred.get(name, onnx.TypeProto()).tensor_type) for name in node.output]
+
+
+def _check_dtypes(step: Step, given: list[Type]) -> None:
+    """The layer does this as it runs. Written source does not."""
+    samples = [kind.dtype and StaticValue(np.zeros(0, kind.dtype.numpy())) for kind in given]
+    try:
+        step.check_dtypes(samples)
+    except ModelError as error:
+        raise ModelError(f"{step}: {error}") from error
 
 
 def _of_proto(tensor: onnx.TypeProto.Tensor) -> Type:

@@ -100,8 +100,8 @@ def _identity(node: Candidate) -> Code:
 def _cast(node: Candidate) -> Code:
     if node.attributes["to"] == node.type().dtype:
         return node.tensor()
-    require(node.attributes["to"] in _NUMBERS)
-    return _method(node, "astype", dtype_text(DataType(node.attributes["to"])))
+    require(node.attributes["to"] in _NUMBERS and node.operands.python(node.input(0)) is None)
+    return (*node.tensor(), f".astype({dtype_text(DataType(node.attributes['to']))})")
 
 
 def _concat(node: Candidate) -> Code:
