@@ -10,19 +10,28 @@ from convfuzz.triage.finding import Finding
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.profiles import size_of
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
+from convfuzz_strategies.blocks.registry import blocks
+from convfuzz_strategies.predicates import from_key
+from convfuzz_strategies.sizes import LARGE
+from convfuzz_strategies.usage_traits import Usage
 
 _MOST_WAITING = 60
 """With this many failures of one symptom, their subject is not fuzzed further for now."""
 _GRAPHS = "graphs"
+_CALLED_AGAIN = from_key(Usage.CALLED_AGAIN.value)
+_WRITTEN = [from_key(u.value) for u in (Usage.TYPED_FIELD, Usage.NO_TENSOR, Usage.FUNCTION)]
 
-Key = tuple[str, Test, Symptom]
+Key = tuple[str, Test, Symptom, str]
+"""The subject, the test, the symptom and the aspect."""
 
 
 @dataclass
 class _Pile:
-    """The failures of one subject that have one symptom, the smallest first."""
+    """The failures of one subject that have one symptom and aspect, the smallest first."""
 
     silent: bool
+    apart: bool
+    """Whether they have an aspect in common, which may be chance."""
     failures: list[Failure] = field(default_factory=list)
     findings: int = 0
     fruitless: int = 0
@@ -34,7 +43,7 @@ class _Pile:
     @property
     def settled(self) -> bool:
         """An error's message says which fault it is. Wrong results look all alike."""
-        return self.fruitless >= (3 if self.silent else 1)
+        return self.fruitless >= (3 if self.silent and not self.apart else 1)
 
 
 class Backlog:
@@ -47,12 +56,26 @@ class Backlog:
         self._running: dict[Failure, Key] = {}
         self._kinds: set[tuple[str, Kind]] = set()
 
-    def _pile(self, name: str, test: Test, symptom: Symptom) -> tuple[Key, _Pile]:
-        key = _GRAPHS if self._graphs else name, test, symptom
-        return key, self._piles.setdefault(key, _Pile(symptom.kind.silent))
+    def _pile(self, name: str, test: Test, symptom: Symptom, aspect: str = "") -> tuple[Key, _Pile]:
+        key = _GRAPHS if self._graphs else name, test, symptom, aspect
+        return key, self._piles.setdefault(key, _Pile(symptom.kind.silent, bool(aspect)))
+
+    def _aspect(self, failure: Failure) -> str:
+        """What sets wrong results apart, so that a common fault's failures bury no rare one's."""
+        traits = failure.sample.profile.traits
+        if not failure.symptom.kind.silent:
+            return ""
+        if self._graphs:
+            return failure.subject.name if failure.subject.name in blocks() else ""
+        if _CALLED_AGAIN in traits:
+            return "called again"
+        if failure.answers.get(LARGE):
+            return "large"
+        return "written" if any(trait in traits for trait in _WRITTEN) else ""
 
     def add(self, failure: Failure) -> None:
-        key, pile = self._pile(failure.subject.name, failure.subject.test, failure.symptom)
+        subject = failure.subject
+        key, pile = self._pile(subject.name, subject.test, failure.symptom, self._aspect(failure))
         pile.failures.append(failure)
         pile.failures.sort(key=lambda other: size_of(other.finding.reproducer))
         self._waiting[key] = pile
@@ -64,7 +87,7 @@ class Backlog:
         for name in [_GRAPHS] if self._graphs else finding.affects:
             self._pile(name, trigger.test, trigger.symptom)[1].findings += 1
             self._kinds.add((name, finding.kind))
-        for (_, test, symptom), pile in self._waiting.items():
+        for (_, test, symptom, _), pile in self._waiting.items():
             if test == trigger.test and trigger.accounts_for(symptom):
                 gone = [f for f in pile.failures if known.explaining(f.sample.profile, symptom)]
                 pile.failures = [failure for failure in pile.failures if failure not in gone]
@@ -97,14 +120,15 @@ class Backlog:
         return failure
 
     def _priority(self, key: Key, pile: _Pile) -> tuple[int, ...]:
-        name, _, symptom = key
+        name, _, symptom, _ = key
         seen = (name, symptom.kind) in self._kinds
         depth = pile.findings + 2 * pile.fruitless + (0 if symptom.kind.silent else 2)
-        return seen, depth, symptom.kind.rank
+        return seen, depth + pile.apart, symptom.kind.rank
 
     def done(self, failure: Failure, again: str = "") -> None:
         """`again` is the id of the new finding that it turned out to be, if that existed."""
         pile = self._piles[self._running.pop(failure)]
+        pile.findings += pile.apart and not again
         pile.fruitless, pile.last = pile.fruitless + 1 if again else 0, again
         pile.credit = 2 ** (pile.fruitless + (not pile.silent)) if pile.settled else 0
 
@@ -115,7 +139,7 @@ class Backlog:
     def paused(self) -> set[Subject]:
         """Subjects with many failures waiting, or with a hang: more cases would only hang again."""
         subjects = {f.subject for f in self._running if f.symptom.kind == Kind.TIMEOUT}
-        for (_, _, symptom), pile in self._waiting.items():
+        for (_, _, symptom, _), pile in self._waiting.items():
             if len(pile.failures) >= _MOST_WAITING or symptom.kind == Kind.TIMEOUT:
                 subjects.update(failure.subject for failure in pile.failures)
         return subjects

@@ -37,8 +37,10 @@ from convfuzz.triage.finding import ANY_OP, Finding
 from convfuzz_strategies.subjects import opset_groups
 
 _SAVE_EVERY = 0.5
-_SHRINKING_SHARE = 0.6
+_SHRINKING_SHARE = 0.5
 """Of a timed campaign, for failures whose symptom already has a finding."""
+_URGENT_SHARE = 0.7
+"""For all failures. One that is never shrunk is still reported, and one never drawn is not."""
 _LAST_STRETCH = 0.1
 """The share of a timed campaign, at its end, in which shrinking always comes first."""
 _MOST_LOST_UNITS = 20
@@ -163,9 +165,10 @@ class Coordinator:
             return self._replays.pop() if self._replays else None
         budget = self._plan.seconds
         late = budget is not None and self._left < _LAST_STRETCH * budget
-        behind = self._spent[Examined] > _SHRINKING_SHARE * sum(self._spent.values())
-        urgent_only = budget is not None and behind and not late
-        if (late or not self._schedule.in_first_round) and (unit := self._triage_unit(urgent_only)):
+        shared = budget is not None and not late
+        share = self._spent[Examined] / (sum(self._spent.values()) or 1) if shared else 0
+        due = late or (not self._schedule.in_first_round and share <= _URGENT_SHARE)
+        if due and (unit := self._triage_unit(urgent_only=share > _SHRINKING_SHARE)):
             return unit
         redraw = self._redraws.pop() if self._redraws else None
         if taken := redraw or self._schedule.take(self._backlog.paused()):

@@ -34,7 +34,9 @@ class _Lane:
     redo: list[int] = field(default_factory=list)
     running: set[int] = field(default_factory=set)
     seconds: float = 0.0
-    last_seconds: float = 0.01
+    finished: int = 0
+    longest: float = 0.0
+    """Its slowest unit is not held against it: that may have waited for a process to start."""
     promise: float = 1.0
     traits: set[tuple[str, str]] = field(default_factory=set)
     faults: set[str] = field(default_factory=set)
@@ -44,9 +46,14 @@ class _Lane:
     rounds: int = 0
 
     @property
+    def _usual(self) -> float:
+        """What a running unit is expected to take."""
+        return (self.seconds - self.longest) / max(self.finished - 1, 1) or 0.01
+
+    @property
     def place(self) -> tuple[int, float, int]:
         """The least comes next. Promise counts only once the first units have measured it."""
-        seconds = self.seconds + len(self.running) * self.last_seconds
+        seconds = self.seconds - self.longest + len(self.running) * self._usual
         return min(self.rounds, self.first_rounds), seconds / self.promise, self.number
 
 
@@ -138,7 +145,8 @@ class Schedule:
         if not lane.decided and lane.rounds >= 2:
             lane.promise /= 20
         lane.seconds += result.seconds
-        lane.last_seconds = result.seconds
+        lane.finished += 1
+        lane.longest = max(lane.longest, result.seconds)
 
     def survivors(self, subject: Subject) -> tuple[Mapping[str, Any], ...]:
         lane = self._lanes[subject]

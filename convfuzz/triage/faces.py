@@ -30,11 +30,13 @@ def _share_a_line(first: Finding, second: Finding) -> bool:
     ours, theirs = {*first.telling_lines}, {*second.telling_lines}
     one_path = ours <= {*second.lines} or theirs <= {*first.lines}
     if first.op != second.op and first.own_lines[0] == second.own_lines[0]:
-        # Two faulty callers of one sound helper would look so too, but for this.
-        told = first.own_lines[0] in ours & theirs or _need_one_setting(first, second)
-        return told or not (first.kind.silent or second.kind.silent)
+        if not (first.kind.silent or second.kind.silent):
+            return True
+        # Two faulty callers of one sound helper share its lines too, but not what they need.
+        return first.own_lines == second.own_lines and _need_one_setting(first, second)
     if first.kind.silent or second.kind.silent:
-        return first.kind != second.kind and bool(ours & theirs) and one_path
+        two_ways = first.op == second.op and first.kind != second.kind
+        return two_ways and bool(ours & theirs) and one_path
     return one_path or len({*first.own_lines} & {*second.own_lines}) > 1
 
 

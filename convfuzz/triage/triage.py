@@ -32,6 +32,8 @@ _FORMS = ((ANY, Predicate.IS), (ANY, Predicate.EMPTY))
 _CONFIRMATIONS = 4
 _MOST_PROBES = {Kind.TIMEOUT: 6, Kind.CRASH: 32}
 """Each of these costs a process."""
+_FEW_NODES = 2
+"""Past this, a case costs ten times as much to draw and to judge."""
 _UNANIMOUS = 40
 """If so many probes fail and none passes, more would find nothing to narrow."""
 
@@ -340,7 +342,7 @@ class Triage:
         # An error is excused only with its own message, so it needs less narrowing.
         count = (
             self._bench.probes
-            // (3 if result.duplicate else 1)
+            // (3 if result.duplicate or len(case.nodes) > _FEW_NODES else 1)
             // (1 + bool(self._symptom.signature))
         )
         self._probe(result, builder, profile_of(case).scope, when, count, case)
