@@ -106,7 +106,8 @@ def test_convert_writes_a_script_that_runs_without_convfuzz(tmp_path):
     script = tmp_path / "new folder" / "run.py"
     ran = subprocess.run([sys.executable, script], capture_output=True, text=True, check=True)
 
-    assert (converted.status, converted.stderr, ran.stdout) == (0, "", "'y' float32 (1, 1)\n")
+    assert (converted.status, converted.stderr) == (0, "")
+    assert ran.stdout.splitlines() == [f"{name!a} float32 (2, 2)", "'y' float32 (2, 1)"]
     assert "import convfuzz" not in script.read_text()
     names = json.loads(script.with_name("names.json").read_text(encoding="utf-8"))
     assert names["inputs"] == [{"onnx": name, "paddle": name}]

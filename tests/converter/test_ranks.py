@@ -55,7 +55,7 @@ def test_a_rank_is_found_within_a_branch(tmp_path):
 
 
 def test_a_shape_joined_from_a_piece_of_unknown_length_is_checked(tmp_path):
-    nodes = "one = Constant<value_ints=[1]>() t = Concat<axis=0>(one, s) y = Expand(x, t)"
+    nodes = "t = Concat<axis=0>(one, s) y = Expand(x, t)"
     run = exported("(float[1] x, int64[k] s) => (y)", nodes, tmp_path)
 
     assert run([np.ones(1, np.float32), np.array([3])])[0].shape == (1, 3)

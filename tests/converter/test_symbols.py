@@ -63,7 +63,7 @@ def test_a_size_that_every_layer_asks_for_is_read_once(tmp_path):
 
     [block] = json.loads((tmp_path / "model.json").read_text())["program"]["regions"][0]["blocks"]
     assert sum(op["#"].endswith("shape64") for op in block["ops"]) == 2  # One for each input.
-    assert len(block["ops"]) < 5 * 20 + 20  # The rest checks the declared sizes.
+    assert sum(op["#"].endswith("stack") for op in block["ops"]) == 2  # One for each shape.
 
 
 def test_sizes_keep_their_places_through_the_padding_idiom_of_pytorch():

@@ -184,15 +184,16 @@ def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
 def _softmax(x: Tensor) -> Tensor:
     """Along the last axis. oneDNN's gives 0 for NaN, and Paddle's own never gives 0.
 
-    The sum carries a NaN even if exp has made it infinite. oneDNN is slow to broadcast along more
-    than two axes.
+    oneDNN's exp makes NaN infinite, so a peak that is not finite puts it back. oneDNN is slow to
+    broadcast along more than two axes.
     """
     sizes = _C_ops.shape64(x)
     length = _C_ops.slice(sizes, [0], [x.ndim - 1], [x.ndim], [1], [0])
     rows = _C_ops.reshape(x, [-1, x.shape[-1] if x.shape[-1] > 0 else length])
     peaks = _C_ops.amax(rows, [1], True)
     powers = _C_ops.exp(_C_ops.subtract(rows, peaks))
-    y = _C_ops.divide(powers, _C_ops.reduce_as(powers, peaks))
+    sums = _C_ops.add(_C_ops.reduce_as(powers, peaks), _C_ops.subtract(peaks, peaks))
+    y = _C_ops.divide(powers, sums)
     return _C_ops.reshape(y, sizes if -1 in x.shape else x.shape)
 
 
