@@ -91,15 +91,26 @@ def _looked_up(bits: Tensor, dtype: dtypes.DType) -> Tensor:
 def _converted(x: Tensor, dtype: dtypes.DType) -> Tensor:
     """A cast between float32 and float64 that keeps subnormals, the images of small integers.
 
-    Paddle Inference flushes them to zero in a cast. Arithmetic on operands of one shape goes to
-    MKL, which keeps them in float32, and on some processors in float64.
+    Paddle Inference flushes them to zero in a cast, so they cross it with the least normal float32
+    added to them.
     """
     if x.dtype == dtype:
         return x
-    tiny = _C_ops.less_than(_C_ops.abs(x), like(x, 2.0**-40))
-    factor = tensor_ops.where(tiny, like(x, 2.0**40), like(x, 1))
-    lifted = dtypes.cast(_C_ops.multiply(x, factor), dtype)
-    return _C_ops.multiply(lifted, _C_ops.reciprocal(like(lifted, factor)))
+    least = like(x, 2.0**-126)
+    tiny = _C_ops.less_than(_C_ops.abs(x), least)
+    lift = _C_ops.copysign(tensor_ops.where(tiny, least, like(x, 0)), x)
+    lifted, lift = dtypes.cast(_exact_sum(x, lift), dtype), dtypes.cast(lift, dtype)
+    return _C_ops.copysign(_exact_sum(lifted, _C_ops.multiply(lift, like(lift, -1))), lift)
+
+
+def _exact_sum(a: Tensor, b: Tensor) -> Tensor:
+    """A scatter adds by MKL, which keeps subnormal numbers."""
+    count = product(shape := dims(a))
+    a, b = (tensor_ops.reshape(x, [count]) for x in (a, b))
+    places = tensor_ops.reshape(tensor_ops.arange(count), [count, 1])
+    return tensor_ops.reshape(
+        tensor_ops.shaped(_C_ops.scatter_nd_add(a, places, b), [count]), shape
+    )
 
 
 def _power_of_two(exponent: Tensor) -> Tensor:

@@ -142,7 +142,7 @@ def _by_statistics(
             # Its scratch output is declared as uint8 but filled with floats, which Paddle
             # Inference trips over when it folds a node whose operands are all constant.
             results[-1].set_type(mean.type())
-        return results[0]
+        return tensor_ops.shaped(results[0], dims(x))
     deviations = _C_ops.subtract(_as_3d(x), _column(mean))
     factor = _C_ops.multiply(scale, _inverse_deviation(var, epsilon))
     return _affine(deviations, _column(factor), _column(bias))

@@ -67,7 +67,7 @@ def simplified_layer_normalization(
 def _residual(x: Tensor, skip: Tensor, gamma: Tensor, bias: Tensor | None) -> Tensor:
     require_broadcast("skip", skip, dims(x))
     require_shape("gamma", gamma, dims(x)[-1:])
-    return biased(tensor_ops.shaped(_C_ops.add(x, skip), dims(x)), bias)
+    return tensor_ops.shaped(_C_ops.add(biased(x, bias), skip), dims(x))
 
 
 @lowers("com.microsoft.SkipLayerNormalization", versions=(1, 1))

@@ -36,8 +36,9 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Dim]] = {
 }
 _KEEP_THE_SHAPE = frozenset(
     """Abs BatchNormalization Cast CastLike Ceil Clip Cos CumSum Elu Erf Exp Floor Gelu HardSigmoid
-    HardSwish InstanceNormalization LeakyRelu Log LogSoftmax Neg Not
-    RMSNormalization Reciprocal Relu Sigmoid Sin Softmax Softplus Sqrt Tanh""".split()
+    HardSwish InstanceNormalization LeakyRelu Log LogSoftmax Mish Neg Not
+    RMSNormalization Reciprocal Relu Sigmoid Sin Softmax Softplus Sqrt Swish Tanh
+    com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu""".split()
 )
 
 

@@ -21,6 +21,15 @@ def fold_activations(ops: Iterable[Op]) -> None:
 
 
 def _fold(op: Op, y: Tensor) -> None:
+    scores, divisor = _with_number(y, "divide")
+    if (
+        scores is not None
+        and kind(scores.get_defining_op()) == "matmul"
+        and divisor >= 1
+        and _feeds_a_softmax(y)
+    ):
+        # oneDNN does not divide, and nothing after a softmax hangs on the last bit of a score.
+        return program.replace(op, lambda *_: _C_ops.scale(scores, 1 / divisor, 0.0, True))
     divided = _operand(y, "divide", 6)
     product = y if divided is None else divided
     gates = _factors(product) if product is y or _is_alone(product) else []
@@ -37,6 +46,13 @@ def _fold(op: Op, y: Tensor) -> None:
     if x is not None and _is_alone(scaled) and program.follows_a_convolution(x):
         program.replace(op, lambda *_: _C_ops.scale(x, factor, term, True))
     return None
+
+
+def _feeds_a_softmax(x: Tensor) -> bool:
+    readers = x.all_used_ops()
+    if [kind(op) for op in readers] == ["add"]:
+        readers = readers[0].result(0).all_used_ops()
+    return [kind(op) for op in readers] == ["softmax"]
 
 
 def _is_alone(x: Tensor) -> bool:

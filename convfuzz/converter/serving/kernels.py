@@ -22,6 +22,7 @@ _WITH_A_LAYOUT = CONVOLUTIONS | {"batch_norm", "layer_norm", "pool2d"}
 _KEEP_A_ZERO_SMALL = frozenset(
     "add assign concat fmax maximum multiply pool2d reshape slice sum transpose".split()
 )
+_FROM_BFLOAT16 = (paddle.bfloat16, paddle.float32)
 _HANDOVERS = ("cf.yield", "while", "array_write_")
 """Paddle passes their operands on in oneDNN's layout, to ops that take it for the plain one."""
 
@@ -59,6 +60,8 @@ class _Chooser:
             replace(
                 op, lambda: _narrowed(paddle.full(y.shape, op.attrs()["value"], paddle.float64))
             )
+        elif name == "cast" and (read[0].dtype, op.result(0).dtype) == _FROM_BFLOAT16:
+            replace(op, _from_bfloat16)
         elif name == "cast" and _is_a_narrow_cast(op):
             program.feed(op.operand(0), _widened)
         elif read and is_float32(read[0]) and op.num_results() and name != "builtin.combine":
@@ -193,8 +196,13 @@ def _softmax(x: Tensor) -> Tensor:
     peaks = _C_ops.amax(rows, [1], True)
     powers = _C_ops.exp(_C_ops.subtract(rows, peaks))
     sums = _C_ops.add(_C_ops.reduce_as(powers, peaks), _C_ops.subtract(peaks, peaks))
-    y = _C_ops.divide(powers, sums)
+    y = _C_ops.multiply(powers, _C_ops.reciprocal(sums))
     return _C_ops.reshape(y, sizes if -1 in x.shape else x.shape)
+
+
+def _from_bfloat16(x: Tensor) -> Tensor:
+    """By way of float64, a subnormal number would be flushed."""
+    return _C_ops.cast(_C_ops.cast(x, paddle.complex64), paddle.float32)
 
 
 def _widened(x: Tensor) -> Tensor:

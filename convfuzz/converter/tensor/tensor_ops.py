@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import paddle
 from paddle import Tensor, _C_ops
@@ -65,8 +66,8 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
             return x
         if math.prod(sizes) != math.prod(x.shape) or min(sizes, default=0) < 0:
             raise ModelError(f"cannot reshape {list(x.shape)} to {sizes}")
-        if exporting() and (array := stored(x)) is not None and array.size <= _LONGEST_BIAS:
-            return constant_array(array.reshape(sizes))  # Paddle fuses only a stored bias.
+        if (array := _stored_bias(x)) is not None:
+            return constant_array(array.reshape(sizes))
     elif any(equals(size, 0) for size in shape):
         # Paddle reads 0 as "copy this size" unless it knows that the input is empty.
         return full(shape, 0, x.dtype)
@@ -74,6 +75,12 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         return x
     y = shaped(_C_ops.reshape(x, int_array(shape)), shape)
     return regular(y) if sizes is None and _symbols(dims(x)) == _symbols(shape) else y
+
+
+def _stored_bias(x: Tensor) -> Any:
+    """The array of a small constant. Paddle Inference fuses only a bias that is stored."""
+    array = stored(x) if exporting() else None
+    return None if array is None or array.size > _LONGEST_BIAS else array
 
 
 def _symbols(shape: Sequence[Dim]) -> Counter[Hashable]:
@@ -168,6 +175,8 @@ def narrow(x: Tensor, axis: int, start: Dim, length: Dim) -> Tensor:
     shape[axis] = length
     if any(equals(size, 0) for size in shape):
         return full(shape, 0, x.dtype)
+    if x.ndim == 1 and (array := _stored_bias(x)) is not None and (ends := fixed([start, length])):
+        return constant_array(array[ends[0] : sum(ends)].copy())
     if x.ndim > _SLICE_RANK:
         return reshape(narrow(as_3d(x, axis), 1, start, length), shape)
     starts, ends = int_array([start]), int_array([start + length])
