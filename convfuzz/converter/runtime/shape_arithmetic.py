@@ -38,7 +38,8 @@ _KEEP_THE_SHAPE = frozenset(
     """Abs BatchNormalization Cast CastLike Ceil Clip Cos CumSum Elu Erf Exp Floor Gelu HardSigmoid
     HardSwish InstanceNormalization LeakyRelu Log LogSoftmax Mish Neg Not
     RMSNormalization Reciprocal Relu Sigmoid Sin Softmax Softplus Sqrt Swish Tanh
-    com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu com.microsoft.QuickGelu""".split()
+    com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu
+    com.microsoft.QuickGelu""".split()
 )
 
 

@@ -14,7 +14,7 @@ from paddle.base.libpaddle.pir import create_shaped_type
 
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, is_float32, key, kind, replace
-from convfuzz.converter.tensor.dtypes import WIDER
+from convfuzz.converter.tensor.dtypes import WIDER, cast
 
 _HIGHEST_RANK = 6
 _WRONG = frozenset("bilinear_interp clip nearest_interp pad prelu softplus".split())
@@ -202,7 +202,7 @@ def _softmax(x: Tensor) -> Tensor:
 
 def _from_bfloat16(x: Tensor) -> Tensor:
     """By way of float64, a subnormal number would be flushed."""
-    return _C_ops.cast(_C_ops.cast(x, paddle.complex64), paddle.float32)
+    return cast(cast(x, paddle.complex64), paddle.float32)
 
 
 def _widened(x: Tensor) -> Tensor:
