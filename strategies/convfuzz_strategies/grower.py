@@ -189,7 +189,8 @@ class Growth:
         graph.fragments.append(fragment)
         graph.pool |= fragment.drawn
         for index, (name, array) in enumerate(zip(fragment.results, arrays, strict=True)):
-            graph.pool[f"{prefix}out{index}"] = Tensor(name, array, "computed")
+            if not size_hangs_on_rounding(fragment.view):
+                graph.pool[f"{prefix}out{index}"] = Tensor(name, array, "computed")
             self._results[f"{prefix}out{index}"] = name
 
     def add_block(self, name: str, prefix: str) -> BlockDraw:
@@ -245,6 +246,16 @@ class Growth:
             for label, name in self._results.items()
             if name not in read or pick(f"{label}.returned", (False, True), (3, 1))
         ]
+
+
+def size_hangs_on_rounding(node: NodeView) -> bool:
+    """Then a right converter may find another size, which a further node would refuse."""
+    x = node.inputs[0] if node.op == "Unique" else None
+    if x is None or x.form != "computed" or x.dtype not in FLOATS:
+        return False
+    values = np.sort(x.array.astype(np.float64), axis=None)
+    close = np.diff(values) <= (1e-5 if x.array.itemsize > 2 else 2e-2) * np.abs(values[1:])
+    return bool((close & (values[1:] % 1 != 0)).any())
 
 
 def _moderate(array: np.ndarray) -> bool:

@@ -126,6 +126,12 @@ def test_a_norm_after_a_convolution_is_folded_into_it(tmp_path):
     assert "batch_norm" not in json.dumps(json.loads((tmp_path / "model.json").read_bytes()))
 
 
+def test_an_infinite_weight_meets_the_padding_too():
+    graph = """(float[1,1,1] x) => (float[1,1,2] y) <float[1,1,2] w = {1, inf}>
+        {y = Conv<pads=[1,1]>(x, w)}"""
+    assert_gives(graph, {"x": [1]}, [[np.inf, np.nan]])
+
+
 def test_equal_outputs_are_all_returned():
     graph = "(float[2] x) => (float[2] a, float[2] b, float[2] x) {a = Add(x, x) b = Add(x, x)}"
     assert_gives(graph, {"x": [1, 2]}, [[2, 4], [2, 4], [1, 2]])

@@ -6,6 +6,9 @@ import math
 import numpy as np
 
 from convfuzz_strategies.cases import drawn, one_node
+from convfuzz_strategies.grower import size_hangs_on_rounding
+from convfuzz_strategies.schemas import schema
+from convfuzz_strategies.view import NodeView, Tensor
 
 
 def test_many_operands_broadcast_to_a_bounded_result():
@@ -17,3 +20,13 @@ def test_many_operands_broadcast_to_a_bounded_result():
     ]
 
     assert 24_000 < max(spans) <= 1_000_000
+
+
+def test_no_node_follows_a_unique_whose_size_hangs_on_rounding():
+    def fickle(values, form):
+        x = Tensor("x", np.array(values, np.float32), form)
+        return size_hangs_on_rounding(NodeView(schema("Unique", 11), 11, {}, (x,), ("y",), ()))
+
+    assert fickle([0.77, 0.08, 0.7700001], "computed")
+    assert not fickle([0.77, 0.08, 0.7700001], "input")
+    assert not fickle([2, 2, 0.5], "computed")

@@ -13,7 +13,7 @@ from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.quantization import quantized
 from convfuzz.converter.registry import lowers
 from convfuzz.converter.tensor import sliding, tensor_ops
-from convfuzz.converter.tensor.constants import like
+from convfuzz.converter.tensor.constants import like, stored
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty, require_broadcast
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.mode import exporting
@@ -82,7 +82,7 @@ def _convolved(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tensor
     pads = [0, 0] if len(axes) == 1 else []
     for index, axis in enumerate(axes, 2):
         ends = fixed([axis.before, axis.after])
-        if ends is None or sliding.may_be_all_padding(axis):
+        if ends is None or sliding.may_be_all_padding(axis) or not _is_finite(w):
             x, ends = sliding.padded(x, index, axis.before, axis.after), [0, 0]
         pads += ends
     strides = image_attribute([axis.stride for axis in axes], 1)
@@ -93,6 +93,12 @@ def _convolved(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tensor
     else:
         y = _C_ops.conv3d(x, w, strides, pads, "EXPLICIT", group, dilations, "NCDHW")
     return sliding.from_image(y, shape)
+
+
+def _is_finite(w: Tensor) -> bool:
+    """As far as is stored. oneDNN skips the padding, where 0 times infinity would give NaN."""
+    array = stored(w)
+    return array is None or not array.size or -math.inf < array.min() <= array.max() < math.inf
 
 
 def _weighted(columns: Tensor, w: Tensor, group: int, shape: Sequence[Dim]) -> Tensor:

@@ -25,6 +25,8 @@ ONEDNN = ARITHMETIC | NEED_ELEMENTS | frozenset(_OTHERS)
 _KEEP_THE_LAYOUT = frozenset(
     "add batch_norm clip concat hardswish maximum multiply pool2d scale subtract swish".split()
 )
+_LONGEST_TAIL = 64
+"""Without a limit, a long chain of sums would be walked once for each."""
 _VARYING = frozenset({"data", "uniform", "gaussian", "bernoulli", "randint", "create_array"})
 
 
@@ -126,9 +128,11 @@ def is_parameter(x: Tensor) -> bool:
 
 def follows_a_convolution(x: Tensor) -> bool:
     """Whether it is likely to have oneDNN's blocked layout, which any other kernel must undo."""
-    while kind(source := x.get_defining_op()) in _KEEP_THE_LAYOUT:
+    for _ in range(_LONGEST_TAIL):
+        if kind(source := x.get_defining_op()) not in _KEEP_THE_LAYOUT:
+            break
         x = max(tensors_read(source), key=lambda operand: sum(n != 1 for n in operand.shape))
-    return kind(source) in CONVOLUTIONS
+    return kind(x.get_defining_op()) in CONVOLUTIONS
 
 
 def prune(block: Any) -> list[str]:
