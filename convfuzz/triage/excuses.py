@@ -28,6 +28,7 @@ _FIRM = 7.0
 _FIRM_FOR_TWO = 11.0
 _WEAK = 3.5
 _NEAR_AIM = 0.85
+"""From this share of failures on, a hole needs one condition and `_SURE_PASSES` drawn cases."""
 _SURE_PASSES = 12
 _NEGLIGIBLE = 0.03
 """Below this share of an op's passing cases, weak evidence narrows nothing."""

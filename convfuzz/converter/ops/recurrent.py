@@ -15,6 +15,7 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.ops.activations import softplus
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
@@ -45,12 +46,6 @@ def _elu(x: Tensor, alpha: float) -> Tensor:
     return _relu(x) + scaled(_C_ops.expm1(_C_ops.minimum(x, like(x, 0))), alpha)
 
 
-def _softplus(x: Tensor) -> Tensor:
-    positive = x >= like(x, 0)
-    tail = _C_ops.log1p(_C_ops.exp(tensor_ops.where(positive, scaled(x, -1), x)))
-    return tensor_ops.where(positive, x + tail, tail)
-
-
 # Each function with its defaults for alpha and beta, as far as it takes them. Those of Affine and
 # ScaledTanh, which are no longer ONNX operators, leave the scale as it is.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
@@ -64,7 +59,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "hardsigmoid": (lambda x, a, b: _clipped(_affine(x, a, b), 0, 1), (0.2, 0.5)),
     "elu": (_elu, (1.0,)),
     "softsign": (lambda x: x / (_C_ops.abs(x) + like(x, 1)), ()),
-    "softplus": (_softplus, ()),
+    "softplus": (softplus, ()),
 }
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -9,7 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Leeway, Witness, defect, threshold
+from convfuzz.oracles.defect_table import (
+    REFERENCE,
+    RUNTIME,
+    Leeway,
+    Spoils,
+    Witness,
+    defect,
+    threshold,
+)
 from convfuzz_strategies.view import NodeView
 
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -254,9 +262,10 @@ def no_features(node: NodeView) -> bool:
         {"x": [], "w": [0] * 4, "s": [5]},
         [5],
     ),
+    spoils=Spoils(outputs=(2,)),
 )
 def no_steps(node: NodeView) -> bool:
-    return node.x.shape[1 if node.get("layout") else 0] == 0
+    return any(node.outputs[2:]) and node.x.shape[1 if node.get("layout") else 0] == 0
 
 
 @defect(
