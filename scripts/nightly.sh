@@ -28,7 +28,7 @@ fuzz() {
         builtin-eager) target=(--target builtin --mode eager --domain all) baseline=known.toml ;;
         builtin-export) target=(--target builtin --mode export --domain all) baseline=known.toml ;;
         builtin-source)
-            target=(--target builtin --mode source --domain all --test values,gradients)
+            target=(--target builtin --mode source --domain all --test "values,gradients")
             baseline=known.toml
             ;;
         x2paddle) target=(--target x2paddle --opset 7-15) baseline=known-x2paddle.toml ;;
