@@ -6,6 +6,7 @@ import pytest
 os.environ.setdefault(
     "HYPOTHESIS_STORAGE_DIRECTORY", tempfile.gettempdir() + "/convfuzz-hypothesis"
 )
+os.environ["ONEDNN_PRIMITIVE_CACHE_CAPACITY"] = "0"  # As in the sandbox.
 
 from convfuzz.targets.target import Mode, Target
 from convfuzz.verdicts.judge import Judge

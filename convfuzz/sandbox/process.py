@@ -28,6 +28,13 @@ CALLS_PER_RUNNER = 3000  # Paddle's static programs leak a few kilobytes each.
 _KEPT_OUTPUT = 16_000
 _OUT_OF_MEMORY = "raised", "MemoryError"
 _MAIN = Path(__file__).with_name("child.py")
+_SETTINGS = {
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+    "PYTHONUTF8": "1",
+    # oneDNN would reuse an earlier case's kernel, which may be right where this case's is wrong.
+    "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0",
+}
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,6 @@ class Sandbox:
         """Start the process, and let it import while the caller goes on."""
         self._control, theirs = socket.socketpair()
         self._scratch = tempfile.mkdtemp(prefix="convfuzz-")
-        settings = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "PYTHONUTF8": "1"}
         try:
             self._process = subprocess.Popen(
                 [self._python, str(_MAIN), str(theirs.fileno()), self._scratch],
@@ -80,7 +86,7 @@ class Sandbox:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | settings | {"TMPDIR": self._scratch},
+                env=os.environ | _SETTINGS | {"TMPDIR": self._scratch},
                 start_new_session=True,  # Ctrl-C is for the owner to handle.
             )
         except OSError as error:

@@ -160,3 +160,12 @@ def test_run_py_finds_inputs_that_the_model_takes(tmp_path):
     done = subprocess.run([sys.executable, tmp_path / "run.py"], capture_output=True, text=True)
 
     assert "'y' float32 (1, 1, 25)" in done.stdout, done.stderr
+
+
+@pytest.mark.parametrize("inner", ["1", "k"])
+def test_a_product_with_a_transposed_column(inner):
+    graph = (
+        f"(float[2,{inner}] a, float[3,{inner}] b) => (float[2,3] y) {{y = Gemm<transB=1>(a, b)}}"
+    )
+    inputs = {"a": np.float32([[1], [2]]), "b": np.float32([[3], [5], [7]])}
+    assert_gives(graph, inputs, [[[3, 5, 7], [6, 10, 14]]])

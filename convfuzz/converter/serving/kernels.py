@@ -95,6 +95,10 @@ class _Chooser:
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
         ):
             _in_float64(op)
+        elif name == "matmul" and _may_transpose_a_column(op):
+            replace(
+                op, lambda x, y: _C_ops.matmul(x, _swapped(y), op.attrs()["transpose_x"], False)
+            )
 
     def _may_be_empty(self, x: Tensor) -> bool:
         return min(x.shape, default=1) < 1 and key(x) not in self._filled
@@ -155,6 +159,16 @@ def _broadcasts_slowly(result: Tensor, operands: list[Tensor]) -> bool:
         if rest[-1] == 1 and (set(rest) != {1} or (channels == 1 and batch != 1)):
             return True
     return False
+
+
+def _may_transpose_a_column(product: Op) -> bool:
+    """With AVX-512, oneDNN reads memory that it has not filled in place of such an operand."""
+    y = product.operand_source(1)
+    return bool(product.attrs()["transpose_y"]) and y.shape[-1] in (1, -1)
+
+
+def _swapped(x: Tensor) -> Tensor:
+    return _C_ops.trans_layout(x, [*range(x.ndim - 2), x.ndim - 1, x.ndim - 2])
 
 
 def _is_a_plain_norm(op: Op) -> bool:
