@@ -21,9 +21,9 @@ def test_from_a_new_campaign_to_an_accepted_finding(page, working):
     expect(page.get_by_label("Search ops")).to_be_focused()
     page.keyboard.type("leakyrelu\n")
     page.get_by_label("Target").select_option("faulty")
-    page.get_by_label("Time").fill("soon")
+    page.get_by_role("textbox", name="Time").fill("soon")
     expect(page.locator("#problem-time")).to_contain_text("Cannot read 'soon'")
-    page.get_by_label("Time").fill("10m")
+    page.get_by_role("textbox", name="Time").fill("10m")
     page.get_by_label("Seed").fill("1")
     command = "convfuzz run LeakyRelu --target faulty --time 600s --seed 1"
     expect(page.locator("#command code")).to_have_text(command)

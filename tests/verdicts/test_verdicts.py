@@ -133,11 +133,15 @@ def test_rounding_is_gauged_at_any_opset_where_only_onnxruntime_answers(judges, 
         >
     }"""
 
-    # onnxruntime gives -0.3066, since it does not round between the two subtractions.
-    found = verdict(judges["eager"], graph, opset, s=[-3], x=[2.307, 0], c=[2.5])
+    model = parsed(graph, opset)
+    case = case_of(model, feeds_for(model, {"s": [-3], "x": [2.307, 0], "c": [2.5]}))
 
-    assert (found.outcome, found.lone) == (Outcome.PASS, True)
-    assert found.actual[0] == np.float16(-0.3047)
+    # onnxruntime gives -0.3066. A target that rounds between the two subtractions gives this.
+    rounded = judged(judges["eager"], case, [np.float16([-0.3047])])
+
+    assert (rounded.outcome, rounded.lone) == (Outcome.PASS, True)
+    assert rounded.expected[0] == np.float16(-0.3066)
+    assert judged(judges["eager"], case, [np.float16([-0.4])]).outcome == Outcome.FAIL
 
 
 @pytest.mark.parametrize("opset", [16, 24])

@@ -128,8 +128,8 @@ def coordinate_on_threshold(node: NodeView) -> Leeway:
         # The pixels on both sides of each coordinate.
         sides = [np.floor(source - 1e-3), source.round(), np.ceil(source + 1e-3)]
         pixels = [side.clip(0, axis.old - 1).astype(np.int64) for side in sides]
-        low = np.min([low.take(side, place) for side in pixels], 0)
-        high = np.max([high.take(side, place) for side in pixels], 0)
+        low = np.stack([low.take(side, place) for side in pixels]).min(0)
+        high = np.stack([high.take(side, place) for side in pixels]).max(0)
     if not (ties.any() or edges.any()):
         return Leeway()
     # Past the edge, a result is the extrapolation value.
