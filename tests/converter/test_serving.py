@@ -50,6 +50,10 @@ BODIES = {
     "y = LayerNormalization<axis=2>(l, m, m)",
     "attention": "k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, k) p = Softmax(s) "
     "y = MatMul(p, x)",
+    "gelu": "y = Gelu(x)",
+    "gelu after a product": "p = MatMul(x, m) y = Gelu(p)",
+    "gelu into a norm": "p = MatMul(x, m) g = Gelu(p) k = Transpose(m) q = MatMul(g, k) "
+    "s = Add(q, x) y = LayerNormalization(s, row, row)",
     "exp and max": "e = Exp(x) y = ReduceMax<axes=[3]>(e)",
     "a result with several readers": "s = Sigmoid(x) k = Less(x, zero) p = Where(k, s, x) "
     "y = Mul(p, s)",
@@ -60,7 +64,8 @@ BODIES = {
 
 
 def weighted(body, shape):
-    model = parsed(f"(float[{shape}] x) => (float[] y) {NUMBERS} {{{body}}}", opset=17)
+    opset = 20 if "Gelu" in body else 17
+    model = parsed(f"(float[{shape}] x) => (float[] y) {NUMBERS} {{{body}}}", opset)
     random = np.random.default_rng(0)
     model.graph.initializer.extend(
         numpy_helper.from_array(random.standard_normal(sizes, "f"), name)
@@ -169,3 +174,32 @@ def test_a_product_with_a_transposed_column(inner):
     )
     inputs = {"a": np.float32([[1], [2]]), "b": np.float32([[3], [5], [7]])}
     assert_gives(graph, inputs, [[[3, 5, 7], [6, 10, 14]]])
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((6,), (3, 2, 1)), ((1, 1, 6), (3, 2, 1)), ((1, 1, 1, 2), (2, 2)), ((2, 2, 2), (1, 2, 1, 2))],
+)
+def test_operands_that_onednn_would_broadcast_wrongly(left, right, dynamic):
+    a, b = (np.random.default_rng(len(s)).standard_normal(s, "f") for s in (left, right))
+    first, second = (",".join("?" if dynamic else str(n) for n in s) for s in (left, right))
+    result = ",".join(map(str, (a - b).shape))
+    graph = f"(float[{first}] a, float[{second}] b) => (float[{result}] y) {{y = Sub(a, b)}}"
+
+    assert_gives(graph, {"a": a, "b": b}, [a - b])
+
+
+@pytest.mark.parametrize("dtype", ["float", "int64"])
+@pytest.mark.parametrize(("reduction", "y"), [("none", [3, 2, 1]), ("mul", [3, 4, 3])])
+def test_a_tensor_scattered_into_itself(dtype, reduction, y):
+    graph = f"""({dtype}[3] x, int64[3] i) => ({dtype}[3] y)
+        {{y = ScatterElements<reduction = "{reduction}">(x, i, x)}}"""
+
+    assert_gives(graph, {"x": [1, 2, 3], "i": [2, 1, 0]}, [y])
+
+
+def test_a_gelu_keeps_an_infinity_and_a_great_number():
+    graph = "(float[3,1] x) => (float[3,1] y) <float[1,1] w = {1}> {p = MatMul(x, w) y = Gelu(p)}"
+
+    assert_gives(graph, {"x": [np.inf, 3e38, -np.inf]}, [[np.inf, 3e38, np.nan]])

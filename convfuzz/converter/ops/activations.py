@@ -16,7 +16,6 @@ from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import dims, require_broadcast
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.elementwise import lowers_unary, require_one_shape
-from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.products import scaled
 
 _LINEAR_FROM = 40.0
@@ -90,19 +89,10 @@ def celu(x: Tensor, *, alpha: float) -> Tensor:
 def gelu(x: Tensor, *, approximate: str, fused: int = 0) -> Tensor:
     if approximate not in ("none", "tanh"):
         raise ModelError(f"approximate must be 'none' or 'tanh', but is {approximate!r}")
-    # The nodes that were fused overflow as the kernel does, and so may a product on its way.
-    if approximate == "tanh" or fused or (exporting() and _is_a_product(x)):
+    if approximate == "tanh" or fused:  # The nodes that were fused overflow as the kernel does.
         return _C_ops.gelu(x, approximate == "tanh")
     # Paddle doubles a large x before it halves it, which may overflow. Gelu never exceeds this cap.
     return _C_ops.minimum(_C_ops.gelu(x, False), _C_ops.maximum(x, like(x, 1)))
-
-
-def _is_a_product(x: Tensor) -> bool:
-    """With or without a bias. Paddle Inference fuses a plain Gelu into one."""
-    source = x.get_defining_op()
-    terms = source.operands_source() if source and source.name() == "pd_op.add" else [x]
-    makers = (term.get_defining_op() for term in terms)
-    return any(op and op.name() in ("pd_op.matmul", "pd_op.conv2d") for op in makers)
 
 
 @lowers("HardSigmoid", versions=(6, 22))

@@ -20,7 +20,7 @@ from convfuzz.converter.tensor.constants import constant, known, like
 from convfuzz.converter.tensor.control_flow import truth
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
-from convfuzz.converter.tensor.symbols import Dim, equals, int_array
+from convfuzz.converter.tensor.symbols import Dim, equals, int_array, product
 
 
 def _seed(seed: float | None) -> int:
@@ -58,8 +58,9 @@ def random_normal(
     *, shape: Sequence[Dim], dtype: int, mean: float, scale: float, seed: float | None = None
 ) -> Tensor:
     wide = _wide_float(dtype, shape)
-    y = _C_ops.gaussian(int_array(shape), 0.0, 1.0, _seed(seed), wide, paddle.CPUPlace())
-    y = tensor_ops.shaped(y, shape)
+    flat = [product(shape)]  # oneDNN's kernel stops at rank 6.
+    y = _C_ops.gaussian(int_array(flat), 0.0, 1.0, _seed(seed), wide, paddle.CPUPlace())
+    y = tensor_ops.reshape(tensor_ops.shaped(y, flat), shape)
     return cast(y * like(y, scale) + like(y, mean), dtypes.from_onnx(dtype))
 
 

@@ -1,7 +1,7 @@
-"""Keeps Paddle's own kernels from overwriting a oneDNN result that others still read.
+"""Keeps Paddle's own kernels from overwriting a value that is still to be read.
 
-Such a kernel gets the result under a new name but in the same memory. Paddle then takes it for the
-only reader, and lets it work in place.
+Such a kernel gets a oneDNN result under a new name but in the same memory. Paddle then takes it for
+the only reader, and lets it work in place. It also lets a scatter overwrite its own updates.
 """
 
 from __future__ import annotations
@@ -16,6 +16,7 @@ from convfuzz.converter.serving.program import ONEDNN, Op, is_float32, kind
 from convfuzz.converter.tensor.dtypes import WIDER
 
 _ITS_DTYPES = (paddle.float32, paddle.bfloat16)
+_SCATTERS = ("index_add", "put_along_axis", "scatter")
 
 
 def keep_from_aliases(ops: Iterable[Op]) -> None:
@@ -31,6 +32,11 @@ def keep_from_aliases(ops: Iterable[Op]) -> None:
                 for reader in result.all_used_ops():
                     if _may_overwrite(reader, result):
                         _copy_for(reader, result)
+        elif name in _SCATTERS:
+            target, *others = op.operands()
+            for operand in others:
+                if operand.source().dtype == target.source().dtype:
+                    program.feed(operand, _C_ops.conj)
 
 
 def _may_overwrite(op: Op, x: Tensor) -> bool:
@@ -46,6 +52,5 @@ def _copy_for(reader: Op, x: Tensor) -> None:
     pir.set_insertion_point(reader)
     for operand in reader.operands():
         if operand.source().is_same(x):
-            operand.set_source(
-                _C_ops.conj(x)
-            )  # A copy that, unlike assign, is never made in place.
+            # A copy that, unlike assign, is never made in place.
+            operand.set_source(_C_ops.conj(x))

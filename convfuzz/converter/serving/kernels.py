@@ -95,6 +95,13 @@ class _Chooser:
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
         ):
             _in_float64(op)
+        elif name == "gelu" and not op.attrs()["approximate"] and key(result) not in self._heedless:
+            # With AVX-512, oneDNN makes infinity NaN. Swish keeps it, and is never above Gelu.
+            program.follow(result, lambda y: _C_ops.fmax(y, _C_ops.swish(read[0])))
+        elif name == "subtract" and _may_subtract_planes_from_a_row(result, *read):
+            replace(op, _plus_the_negative)
+        elif name in program.ARITHMETIC and result.ndim > 3:
+            _equalise_ranks(op)
         elif name == "matmul" and _may_transpose_a_column(op):
             replace(
                 op, lambda x, y: _C_ops.matmul(x, _swapped(y), op.attrs()["transpose_x"], False)
@@ -159,6 +166,23 @@ def _broadcasts_slowly(result: Tensor, operands: list[Tensor]) -> bool:
         if rest[-1] == 1 and (set(rest) != {1} or (channels == 1 and batch != 1)):
             return True
     return False
+
+
+def _may_subtract_planes_from_a_row(result: Tensor, x: Tensor, y: Tensor) -> bool:
+    """oneDNN reads the wrong numbers for [1, 1, w] minus [n, c, 1]."""
+    return result.ndim == y.ndim == 3 and y.shape[-1] <= 1 and max(x.shape[:-1], default=1) <= 1
+
+
+def _plus_the_negative(x: Tensor, y: Tensor) -> Tensor:
+    return _C_ops.add(x, _C_ops.multiply(y, paddle.full([], -1, y.dtype)))
+
+
+def _equalise_ranks(op: Op) -> None:
+    """Paddle may hand oneDNN the axes of an operand of lower rank in the wrong places."""
+    rank = op.result(0).ndim
+    for operand in op.operands():
+        if 1 < operand.source().ndim < rank:
+            program.feed(operand, lambda x: _C_ops.unsqueeze(x, list(range(rank - x.ndim))))
 
 
 def _may_transpose_a_column(product: Op) -> bool:

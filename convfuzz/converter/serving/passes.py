@@ -12,6 +12,7 @@ from convfuzz.converter.serving.empties import keep_from_empties
 from convfuzz.converter.serving.fold_activations import fold_activations
 from convfuzz.converter.serving.fold_affine import fold_affine
 from convfuzz.converter.serving.fusions import keep_from_fusions
+from convfuzz.converter.serving.gelus import bare_gelus
 from convfuzz.converter.serving.kernels import keep_from_kernels
 from convfuzz.converter.serving.program import Op, prune
 from convfuzz.converter.serving.share_sizes import share_sizes
@@ -25,6 +26,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     fold_affine(block.ops, trace.parameters)
     prune(block)
     fold_activations(block.ops)
+    trace.heedless |= bare_gelus(block.ops)
     prune(block)
     trace.made.clear()  # Some are pruned.
     filled = keep_from_empties(block.ops, trace.regular, differentiable=False)

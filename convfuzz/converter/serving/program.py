@@ -41,10 +41,14 @@ def key(x: Tensor) -> Key:
 
 
 def walk(ops: Iterable[Op]) -> Iterator[Op]:
-    """These ops, each followed by those in its blocks. Ops added on the way are not met."""
+    """These ops, each followed by those in its blocks. Ops added on the way are not met.
+
+    The caller may remove the op that it has just been given, which frees its memory.
+    """
     for op in list(ops):
+        blocks = list(op.blocks())
         yield op
-        for block in op.blocks():
+        for block in blocks:
             yield from walk(block.ops)
 
 

@@ -28,7 +28,7 @@ class Trace:
     """Makes the constants that are not inline, in a program of `paddle.jit`, at its start."""
     training: bool = False
     """Whether Paddle will derive a backward pass from the program."""
-    heedless: set[int] = field(default_factory=set)
+    heedless: set[int | str] = field(default_factory=set)
     """The ids of the ops that need not keep a NaN."""
     regular: set[int] = field(default_factory=set)
     """The ids of the reshapes and products that have each dynamic size of their operands."""

@@ -47,3 +47,9 @@ def test_a_ratio_of_one_is_refused():
     model = parsed("(float x, float r, bool t) => (y) { y = Dropout(x, r, t) }")
     with pytest.raises(ValueError, match="outside"):
         results(model, feeds_for(model, {"x": 1, "r": 1, "t": True}), "eager")
+
+
+def test_a_normal_tensor_of_rank_seven_is_exported():
+    graph = "() => (float[1,1,1,1,1,1,2] y) {y = RandomNormal<shape=[1,1,1,1,1,1,2], scale=0.0>()}"
+
+    assert_gives(graph, {}, [[0, 0]])
