@@ -203,3 +203,9 @@ def test_a_gelu_keeps_an_infinity_and_a_great_number():
     graph = "(float[3,1] x) => (float[3,1] y) <float[1,1] w = {1}> {p = MatMul(x, w) y = Gelu(p)}"
 
     assert_gives(graph, {"x": [np.inf, 3e38, -np.inf]}, [[np.inf, 3e38, np.nan]])
+
+
+def test_the_negative_tail_of_a_gated_gelu_is_not_magnified():
+    graph = "(float[2] a, float[2] b) => (float[2] y) {y = GeGLU(a, b)}"
+
+    assert_gives(graph, {"a": [-3, -3.49], "b": [2, 4]}, [[-0.008099388, -0.003371483]], 29)

@@ -16,6 +16,7 @@ from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import dims, require_broadcast
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.elementwise import lowers_unary, require_one_shape
+from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import scaled
 
 _LINEAR_FROM = 40.0
@@ -163,7 +164,10 @@ def geglu(gate: Tensor, value: Tensor, *, approximate: str) -> Tensor:
     if approximate != "tanh":
         # Near 0 Gelu halves the gate, and an export would flush a subnormal half.
         tiny = _C_ops.less_than(_C_ops.abs(gate), like(gate, 1e-30))
-        activated = tensor_ops.where(tiny, gate, gelu(gate, approximate=approximate))
+        # The value magnifies the error of an export's float32 erf in the negative tail.
+        wide = cast(gate, paddle.float64) if tracing() else gate
+        exact = cast(gelu(wide, approximate=approximate), gate.dtype)
+        activated = tensor_ops.where(tiny, gate, exact)
         return _C_ops.multiply(activated, tensor_ops.where(tiny, scaled(value, 0.5), value))
     # (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel in the negative tail.
     scale = math.sqrt(8 / math.pi)

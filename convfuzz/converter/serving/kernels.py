@@ -6,6 +6,7 @@ name for the same kernel, or in float64.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Collection, Iterable
 
 import paddle
@@ -96,8 +97,7 @@ class _Chooser:
         ):
             _in_float64(op)
         elif name == "gelu" and not op.attrs()["approximate"] and key(result) not in self._heedless:
-            # With AVX-512, oneDNN makes infinity NaN. Swish keeps it, and is never above Gelu.
-            program.follow(result, lambda y: _C_ops.fmax(y, _C_ops.swish(read[0])))
+            replace(op, _gelu)
         elif name == "subtract" and _may_subtract_planes_from_a_row(result, *read):
             replace(op, _plus_the_negative)
         elif name in program.ARITHMETIC and result.ndim > 3:
@@ -236,6 +236,13 @@ def _softmax(x: Tensor) -> Tensor:
     sums = _C_ops.add(_C_ops.reduce_as(powers, peaks), _C_ops.subtract(peaks, peaks))
     y = _C_ops.multiply(powers, _C_ops.reciprocal(sums))
     return _C_ops.reshape(y, sizes if -1 in x.shape else x.shape)
+
+
+def _gelu(x: Tensor) -> Tensor:
+    """With AVX-512, oneDNN's makes infinity NaN."""
+    root, one, half = (paddle.full([], number, x.dtype) for number in (math.sqrt(0.5), 1, 0.5))
+    gate = _C_ops.add(_C_ops.erf(_C_ops.multiply(x, root)), one)
+    return _C_ops.multiply(_C_ops.multiply(x, gate), half)
 
 
 def _from_bfloat16(x: Tensor) -> Tensor:
