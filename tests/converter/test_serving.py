@@ -50,6 +50,12 @@ BODIES = {
     "y = LayerNormalization<axis=2>(l, m, m)",
     "attention": "k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, k) p = Softmax(s) "
     "y = MatMul(p, x)",
+    "a product of images": f"{CONV} r = Relu(c) y = MatMul(r, c)",
+    "a linear layer along an image's rows": f"{CONV} p = MatMul(c, m) y = Add(p, row)",
+    "a norm along an image's rows": f"{CONV} y = LayerNormalization(c, row, row)",
+    "a softmax and a sum of an image": f"{CONV} s = Softmax(c) t = ReduceSum(c) y = Add(s, t)",
+    "a product of parts of an image": f"{CONV} i, j = Split<axis=3>(c) k = Concat<axis=3>(j, i) "
+    "y = MatMul(k, m)",
     "gelu": "y = Gelu(x)",
     "gelu after a product": "p = MatMul(x, m) y = Gelu(p)",
     "gelu into a norm": "p = MatMul(x, m) g = Gelu(p) k = Transpose(m) q = MatMul(g, k) "

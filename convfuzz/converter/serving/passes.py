@@ -14,6 +14,7 @@ from convfuzz.converter.serving.fold_affine import fold_affine
 from convfuzz.converter.serving.fusions import keep_from_fusions
 from convfuzz.converter.serving.gelus import bare_gelus
 from convfuzz.converter.serving.kernels import keep_from_kernels
+from convfuzz.converter.serving.layouts import keep_from_layouts
 from convfuzz.converter.serving.program import Op, prune
 from convfuzz.converter.serving.share_sizes import share_sizes
 from convfuzz.converter.tensor.mode import Trace
@@ -33,6 +34,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     prune(block)
     keep_from_kernels(block.ops, filled, trace.heedless, differentiable=False)
     used = prune(block)
+    keep_from_layouts(block.ops)
     keep_from_aliases(block.ops)
     keep_from_fusions(block.ops, differentiable=False)
     return used
@@ -43,6 +45,7 @@ def for_a_layer(ops: Callable[[], list[Op]], trace: Trace) -> None:
     end = pir.get_current_insertion_point()
     filled = keep_from_empties(ops(), trace.regular, differentiable=True)
     keep_from_kernels(ops(), filled, trace.heedless, differentiable=True)
+    keep_from_layouts(ops())
     keep_from_aliases(ops())
     keep_from_fusions(ops(), differentiable=True)
     pir.set_insertion_point(end)

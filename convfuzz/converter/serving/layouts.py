@@ -1,0 +1,27 @@
+"""Keeps oneDNN's layouts of images from matrix products, which would read them as the plain one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from paddle import _C_ops
+
+from convfuzz.converter.serving import program
+from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind
+
+_GIVE_THE_PLAIN_LAYOUT = ("matmul", "numel", "reshape", "shape64", "trans_layout")
+
+
+def keep_from_layouts(ops: Iterable[Op]) -> None:
+    laid_out: set[Key] = set()
+    for op in program.walk(ops):
+        name = kind(op)
+        operands = [o for o in op.operands() if o.source().initialized()]
+        doubtful = [o for o in operands if key(o.source()) in laid_out]
+        if name == "matmul":
+            for operand in doubtful:
+                if is_float32(operand.source()):
+                    # Paddle undoes the layout for any kernel of its own.
+                    program.feed(operand, _C_ops.conj)
+        if name in program.CONVOLUTIONS or (doubtful and name not in _GIVE_THE_PLAIN_LAYOUT):
+            laid_out.add(op.id())
