@@ -10,12 +10,14 @@ import difflib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from convfuzz.triage.conditions import Condition, Conditions, overlap
+from convfuzz.triage.conditions import Bounds, Condition, Conditions, overlap
 from convfuzz.triage.finding import Finding, Trigger
 from convfuzz.triage.locating import Place
 from convfuzz.verdicts.verdict import Difference, Kind
 from convfuzz_strategies.predicates import Predicate, Role, Trait, Traits, Value
+from convfuzz_strategies.sizes import SHORTEST
 from convfuzz_strategies.traits import VERSION, is_setting, role_of
+from convfuzz_strategies.usage_traits import USAGE_TRAITS
 from convfuzz_strategies.view import NodeView
 
 _NOT_ODDITIES = (Predicate.VALUE, Predicate.IS, Predicate.OMITTED)
@@ -54,7 +56,9 @@ def widening(evidence: Evidence, known: Finding) -> Conditions | None:
     ours, theirs = evidence.conditions, known.trigger.when[0]
     symptom = known.trigger.symptom
     one_crash_site = symptom.kind == Kind.CRASH and " in " in symptom.signature
-    if one_crash_site or _asks_for_less(ours, theirs) or _takes_one_path(evidence.place, known):
+    if one_crash_site or _asks_for_less(ours, theirs):
+        return ours
+    if _rare_needs(ours) == _rare_needs(theirs) and _takes_one_path(evidence.place, known):
         return ours
     if evidence.difference and known.difference:
         sources = _dtype_sources(evidence.difference, evidence.failing[0])
@@ -101,6 +105,15 @@ def _is_reworded(ours: Trigger, theirs: Trigger) -> bool:
 def _asks_for_less(ours: Conditions, theirs: Conditions) -> bool:
     shared = all(overlap(ours[name], theirs.get(name, ())) for name in ours)
     return shared and bool(ours.keys() - {VERSION})
+
+
+def _rare_needs(conditions: Conditions) -> tuple[bool, bool]:
+    """Whether a failure needs a real size, and whether it needs a way of writing or calling.
+
+    Such faults mostly lie in a kernel or in kept state, where the same lines run as for any other.
+    """
+    bounds = (values.least or 0 for values in conditions.values() if isinstance(values, Bounds))
+    return max(bounds, default=0) >= SHORTEST, not USAGE_TRAITS.isdisjoint(conditions)
 
 
 def _takes_one_path(ours: Place, known: Finding) -> bool:

@@ -17,7 +17,7 @@ LARGE_ODDS = (13, 1)
 LONGEST = 8200
 _MOST_ELEMENTS = 24_000
 _MOST_BROADCAST = 500_000
-_SHORTEST = 10
+SHORTEST = 10
 _USUAL = (12, 24, 40, 48, 56, 80, 96, 112, 192, 224, 300, 384, 768, 1000, 3000, 5000)
 
 
@@ -29,7 +29,7 @@ def _weights(most: int) -> tuple[int, ...]:
         for size in (2**power - 1, 2**power, 2**power + 1):
             if size <= most:
                 weights[size] = 2
-    for size in (size for size in (_SHORTEST, *_USUAL) if size <= most):
+    for size in (size for size in (SHORTEST, *_USUAL) if size <= most):
         weights[size] = 1
     return tuple(weights[1:])
 
@@ -66,7 +66,7 @@ class Room:
                 for axis in axes
                 if (count := math.prod(shape))
             }
-            if not (axes := [axis for axis in most if most[axis] >= _SHORTEST]):
+            if not (axes := [axis for axis in most if most[axis] >= SHORTEST]):
                 break
             # Channels and the last axis are what real models vary the most.
             weights = [10 + 20 * (axis in (1, len(shape) - 1)) for axis in axes]

@@ -60,6 +60,14 @@ def test_a_shallow_fault_does_not_hide_a_deeper_one(tmp_path):
     assert "rank is 3" in deep
 
 
+def test_a_fault_of_real_sizes_stays_apart_from_another_on_the_same_lines(tmp_path):
+    run = fuzz("Neg", "nan_and_size_on_one_line", tmp_path, "--dtypes", "float32", examples=200)
+
+    nan, size = sorted((f["title"] for f in run.json["findings"]), key=lambda t: "NaN" not in t)
+    assert "has NaN" in nan
+    assert "more than 5" in size
+
+
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_fault_that_shows_differently_at_each_rank_is_one_finding(seed, tmp_path):
     flags = "--opset", "11"

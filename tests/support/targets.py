@@ -122,6 +122,13 @@ def shallow_and_deep(site):
 
 
 @planted
+def nan_and_size_on_one_line(site):
+    """Two faults, as in a kernel, which no line of Python tells apart."""
+    places = np.arange(site.y.size).reshape(site.y.shape)
+    return np.where(np.isnan(site.y) | (places >= 512), np.ones_like(site.y), site.y)
+
+
+@planted
 def counts_axes_in_the_input(site):
     """One fault, which shows for other axes at each rank."""
     axes = site.attributes["axes"]
