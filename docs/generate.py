@@ -81,7 +81,8 @@ A recipe leaves out only what the spec gives no defined result. Four rules hold 
   flushes them to zero.
 - An op that sums gets no floats at the limit of their range: whether a partial sum overflows
   depends on the order, which the spec leaves open.
-- A grown graph has only finite values up to 10,000, so that a NaN cannot mask a fault.
+- A grown graph has only finite values up to 10,000, so that a NaN cannot mask a fault. It has no
+  subnormal result, which a target may flush to 0.
 - No node reads the result of a Unique over computed fractions that are equal up to rounding,
   since its size is open.
 

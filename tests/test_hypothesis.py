@@ -55,6 +55,14 @@ def test_cases_are_valid_models_with_their_inputs(op):
         assert list(case.inputs) == [i.name for i in case.model.graph.input if i.name not in stored]
 
 
+def test_no_node_of_a_graph_reads_a_subnormal_result():
+    cases = examples(graph_cases(["Softmax", "Exp", "Mul"], dtypes="float32", min_nodes=3), 150)
+
+    tensors = (t for case in cases for node in case.drawn.nodes for t in node.inputs)
+    sizes = np.concatenate([abs(t.array).ravel() for t in tensors if t.form == "computed"])
+    assert np.finfo(np.float32).smallest_normal <= sizes[sizes > 0].min() < 1e-20
+
+
 def test_opsets_and_dtypes_narrow_the_cases():
     ranges = examples(opset_ranges("Upsample"))
     cases = examples(op_cases("Add", opsets=[11, 14], dtypes=[np.int32, "float64"]))

@@ -261,4 +261,9 @@ def size_hangs_on_rounding(node: NodeView) -> bool:
 def _moderate(array: np.ndarray) -> bool:
     if array.size > _MOST_ELEMENTS or array.ndim > MAX_RANK:
         return False
-    return array.dtype.name not in FLOATS or bool(np.all(np.abs(array) <= _LARGEST_VALUE))
+    if array.dtype.name not in FLOATS:
+        return True
+    sizes = np.abs(array.astype(np.float64))
+    # A target may flush a subnormal result to 0, so what a later node makes of one is open.
+    least = np.finfo(np.float64 if array.dtype == np.float64 else np.float32).smallest_normal
+    return bool(np.all((sizes <= _LARGEST_VALUE) & ((sizes >= least) | (sizes == 0))))

@@ -7,10 +7,21 @@ import math
 import numpy as np
 from onnx import helper
 
-from convfuzz.oracles.defect_table import PAST_FLOAT32, REFERENCE, RUNTIME, Spoils, Witness, defect
+from convfuzz.oracles.defect_table import (
+    PAST_FLOAT32,
+    REFERENCE,
+    RUNTIME,
+    Leeway,
+    Spoils,
+    Witness,
+    defect,
+    threshold,
+)
 from convfuzz_strategies.view import NodeView
 
 _BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
+_CANCELS = 40
+"""A mean of so many standard deviations has last bits as large as float32's tolerance."""
 
 
 def _narrower_stash(node: NodeView, array: np.ndarray) -> bool:
@@ -73,6 +84,32 @@ def overwrites_statistics(node: NodeView) -> bool:
     names = [tensor.name for tensor in node.inputs if tensor]
     # Other nodes may read a computed tensor too.
     return any(t and (names.count(t.name) > 1 or t.form == "computed") for t in node.inputs[3:])
+
+
+@threshold(
+    "BatchNormalization",
+    "InstanceNormalization",
+    reason="the values hardly vary, so a scaled value and the scaled mean cancel",
+    witness=Witness(
+        21,
+        "(float[1,1,1] x, float[1] s, float[1] b) => (float[1,1,1] y)"
+        "{ y = InstanceNormalization(x, s, b) }",
+        {"x": [2], "s": [3], "b": [0.1]},
+        [0.09985],
+    ),
+)
+def mean_cancels(node: NodeView) -> Leeway:
+    by_batch = node.op == "BatchNormalization"
+    own_statistics = not by_batch or node.get("training_mode")
+    if not (own_statistics and node.x.size and node.x.dtype == np.float32):
+        return Leeway()
+    x = node.x.astype(np.float64).reshape(*(*node.x.shape, 1)[:2], -1)
+    axes, scale = (0, 2) if by_batch else (2,), node.arrays[1].reshape(-1, 1)
+    with np.errstate(all="ignore"):
+        spread = np.sqrt(x.var(axes, keepdims=True) + node.get("epsilon"))
+        ratio = np.broadcast_to(np.abs(x.mean(axes, keepdims=True)) / spread, x.shape)
+        last_bits = np.nan_to_num(2.0**-22 * ratio * np.abs(scale), posinf=0)
+    return Leeway((ratio > _CANCELS).reshape(node.x.shape), last_bits.reshape(node.x.shape))
 
 
 @defect(

@@ -24,6 +24,7 @@ _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh
 
 _BOUNDED = {"Tanh", "Sigmoid", "Softsign", "HardSigmoid"}
 _EXP_OVERFLOWS = 88
+_SIGMOID_VANISHES = 12
 
 
 def _one_step(op: str, attributes: str, w: Sequence[float], y: Any, count: int = 1) -> Witness:
@@ -230,6 +231,21 @@ def softplus_may_overflow(node: NodeView) -> bool:
 def gates_a_large_value(node: NodeView) -> bool:
     gated = ("initial_c",) if node.op == "LSTM" else ("initial_h", "R", "B")
     return any(_greatest(node, name) > 100 for name in gated)
+
+
+@threshold(
+    "RNN",
+    "GRU",
+    "LSTM",
+    reason="a Sigmoid far below 0 gives the state, which is then known only to the last bits of 1",
+    witness=_one_step("RNN", 'activations = ["Sigmoid"]', [-100], -2.4e-7),
+)
+def sigmoid_state_near_zero(node: NodeView) -> Leeway:
+    each, names = len(_USUAL[node.op]), node.values("activations")
+    of_the_state = (name for i, name in enumerate(names) if each == 1 or i % each)
+    share = _greatest(node, "X") * _greatest(node, "W", summed=True) + 2 * _greatest(node, "B")
+    far = "Sigmoid" in of_the_state and share > _SIGMOID_VANISHES
+    return Leeway(far and node.x.dtype == np.float32, 2.0**-21, outputs=(0, 1, 2))
 
 
 @defect(
