@@ -19,13 +19,15 @@ WEIGHTS = {
     "w": (3, 3, 3, 3),
     "point": (3, 3, 1, 1),
     "up": (3, 2, 2, 2),
+    "thrice": (3, 3, 2, 2),
     "b": (3,),
     "row": (4,),
     "m": (4, 4),
     "plane": (1, 3, 4, 4),
 }
 NUMBERS = """<float three = {3}, float six = {6}, float zero = {0}, float[3] v = {1, 2, 3},
-    float[4] twice = {1, 1, 2, 2}, int64[2] rows = {-1, 4}, int64[8] pads = {0,0,1,0,0,0,0,1}>"""
+    float[4] twice = {1, 1, 2, 2}, int64[2] rows = {-1, 4}, int64[8] pads = {0,0,1,0,0,0,0,1},
+    float[4] uneven = {1, 1, 2, 8}>"""
 CONV = "c = Conv<pads=[1,1,1,1]>(x, w, b)"
 BODIES = {
     "relu between convolutions": f"{CONV} r = Relu(c) y = Conv(r, point)",
@@ -43,6 +45,9 @@ BODIES = {
     "squeeze and excite": f"{CONV} g = GlobalAveragePool(c) s = Conv(g, point) y = Mul(c, s)",
     "pad and pool": "p = Pad(x, pads) y = MaxPool<kernel_shape=[2,2]>(p)",
     "upsampling": 't = ConvTranspose<strides=[2,2]>(x, up) y = Resize(t, "", twice)',
+    "a norm after upsampling": "t = ConvTranspose<strides=[2,2]>(x, thrice, b) "
+    "y = BatchNormalization(t, b, v, b, v)",
+    "nearest, by other factors on each axis": f'{CONV} y = Resize(c, "", uneven)',
     "bilinear": 'y = Resize<mode="linear">(x, "", twice)',
     "linear layer and norm": "r = Reshape(x, rows) p = MatMul(r, m) l = Add(row, p) "
     "y = LayerNormalization(l, row, row)",

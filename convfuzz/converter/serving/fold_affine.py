@@ -26,13 +26,19 @@ def fold_affine(ops: Iterable[Op], parameters: Mapping[str, np.ndarray]) -> None
     for op in [op for op in program.walk(ops) if kind(op) == "conv2d" and is_float32(op.result(0))]:
         weight, y, steps = array(op.operand_source(1)), op.result(0), 0
         factor, term = np.ones(y.shape[1]), np.zeros(y.shape[1])
+        shuffle = None
         while len(readers := y.all_used_ops()) == 1:
+            if kind(readers[0]) == "pixel_shuffle" and shuffle is None:
+                shuffle, y = readers[0], readers[0].result(0)
+                continue
             others = [array(x) for x in readers[0].operands_source() if not x.is_same(y)]
             if not (step := _affine(readers[0], others, y.shape[1])):
                 break
             if weight is None and (step[0] != 1).any():
                 break
-            factor, term = factor * step[0], term * step[0] + step[1]
+            # A shuffle makes one channel of several neighbours.
+            by, plus = (np.repeat(values, len(factor) // len(values)) for values in step)
+            factor, term = factor * by, term * by + plus
             y, steps = readers[0].result(0), steps + 1
         if not steps:
             continue
@@ -42,7 +48,10 @@ def fold_affine(ops: Iterable[Op], parameters: Mapping[str, np.ndarray]) -> None
             op.operand(1).set_source(parameter(scaled))
         bias = parameter(term.astype(np.float32).reshape(1, -1, 1, 1))
         pir.set_insertion_point_after(op)
-        y.replace_all_uses_with(program.with_shape(_C_ops.add(op.result(0), bias), y.shape))
+        folded = program.with_shape(_C_ops.add(op.result(0), bias), op.result(0).shape)
+        if shuffle is not None:
+            folded = _C_ops.pixel_shuffle(folded, shuffle.attrs()["upscale_factor"], "NCHW")
+        y.replace_all_uses_with(program.with_shape(folded, y.shape))
 
 
 def _affine(op: Op, others: list[np.ndarray | None], channels: int) -> Affine | None:

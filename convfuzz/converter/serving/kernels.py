@@ -83,6 +83,8 @@ class _Chooser:
             program.follow(result, lambda y: _C_ops.maximum(y, read[0]))
         elif name == "reshape" and (may_be_empty or deep) and not self._differentiable:
             replace(op, _reshaped)
+        elif name == "nearest_interp" and not may_be_empty:
+            replace(op, lambda x, *_: _repeated(x, *map(int, op.attrs()["scale"])))
         elif other := self._under_another_name(op, name):
             replace(op, other)
         elif (
@@ -236,6 +238,16 @@ def _softmax(x: Tensor) -> Tensor:
     sums = _C_ops.add(_C_ops.reduce_as(powers, peaks), _C_ops.subtract(peaks, peaks))
     y = _C_ops.multiply(powers, _C_ops.reciprocal(sums))
     return _C_ops.reshape(y, sizes if -1 in x.shape else x.shape)
+
+
+def _repeated(x: Tensor, rows: int, columns: int) -> Tensor:
+    """Each pixel, a power of two times along each axis. oneDNN cannot load the op itself.
+
+    A complex number is by far the fastest way that Paddle has to put two floats side by side.
+    """
+    for _ in range(columns.bit_length() - 1):
+        x = _C_ops.flatten(_C_ops.as_real(_C_ops.complex(x, x)), 3, 4)
+    return _C_ops.repeat_interleave(x, rows, 2, -1) if rows > 1 else x
 
 
 def _gelu(x: Tensor) -> Tensor:
