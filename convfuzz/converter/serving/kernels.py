@@ -81,7 +81,11 @@ class _Chooser:
         if name == "exp" and not deep:
             # oneDNN makes NaN infinite. Any other number is less than its power.
             program.follow(result, lambda y: _C_ops.maximum(y, read[0]))
-        elif name == "reshape" and (may_be_empty or deep) and not self._differentiable:
+        elif (
+            name == "reshape"
+            and not self._differentiable
+            and (may_be_empty or deep or _beside_a_transpose(op))
+        ):
             replace(op, _reshaped)
         elif name == "nearest_interp" and not may_be_empty:
             replace(op, lambda x, *_: _repeated(x, *map(int, op.attrs()["scale"])))
@@ -216,6 +220,13 @@ def _integers(x: Tensor) -> list[int] | None:
 
 def _joins(combine: Op) -> bool:
     return all(kind(op) == "concat" for op in combine.result(0).all_used_ops())
+
+
+def _beside_a_transpose(reshape: Op) -> bool:
+    """That needs the plain layout, so oneDNN's reshape would only add a copy."""
+    readers = reshape.result(0).all_used_ops()
+    after = kind(reshape.operand_source(0).get_defining_op()) == "transpose"
+    return after or any(kind(op) == "trans_layout" for op in readers)
 
 
 def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
