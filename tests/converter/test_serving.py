@@ -220,3 +220,26 @@ def test_the_negative_tail_of_a_gated_gelu_is_not_magnified():
     graph = "(float[2] a, float[2] b) => (float[2] y) {y = GeGLU(a, b)}"
 
     assert_gives(graph, {"a": [-3, -3.49], "b": [2, 4]}, [[-0.008099388, -0.003371483]], 29)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize(
+    ("left", "right"),
+    [((1, 3, 1), (2, 1, 2)), ((1, 3, 1, 1), (2, 1, 1, 2)), ((2, 3, 1, 2), (2, 1, 4, 2))],
+)
+def test_a_product_of_two_operands_that_both_broadcast(left, right, dynamic):
+    a, b = (np.arange(np.prod(s), dtype="f").reshape(s) + 1 for s in (left, right))
+    first, second = (",".join("?" if dynamic else str(n) for n in s) for s in (left, right))
+    result = ",".join(map(str, (a * b).shape))
+    graph = f"""(float[{first}] a, float[{second}] b) => (float[{result}] y)
+        <float[2,2] w = {{3, 6, 9, 12}}, float[2] c = {{4, 8}}>
+        {{m = Mul(a, b) p = MatMul(m, w) y = Add(p, c)}}"""
+
+    assert_gives(graph, {"a": a, "b": b}, [(a * b) @ [[3, 6], [9, 12]] + [4, 8]])
+
+
+def test_an_infinite_weight_of_a_transposed_convolution_stays_in_its_place():
+    graph = """(float[1,1,1] x) => (float[1,1,3] y) <float[1,1,3] w = {1, 2, inf}>
+        {y = ConvTranspose<strides=[2]>(x, w)}"""
+
+    assert_gives(graph, {"x": [1]}, [[1, 2, np.inf]])

@@ -156,8 +156,14 @@ def _value_of(bits: Tensor, form: _Format) -> Tensor:
         least = like(value, 2.0**-1022)
         lifted = _C_ops.divide(like(value, _C_ops.add(low, unit)), like(value, unit))
         subnormal = _C_ops.remainder(_C_ops.multiply(lifted, least), least)
-        value = tensor_ops.where(_C_ops.less_than(size, unit), subnormal, value)
+        value = _chosen(_C_ops.less_than(size, unit), subnormal, value)
     infinity = like(bits, form.infinity)
-    value = tensor_ops.where(_C_ops.equal(size, infinity), like(value, math.inf), value)
-    value = tensor_ops.where(_C_ops.greater_than(size, infinity), like(value, math.nan), value)
+    value = _chosen(_C_ops.equal(size, infinity), like(value, math.inf), value)
+    value = _chosen(_C_ops.greater_than(size, infinity), like(value, math.nan), value)
     return _C_ops.copysign(value, like(value, bits))
+
+
+def _chosen(condition: Tensor, then: Tensor, otherwise: Tensor) -> Tensor:
+    """Only a scalar is broadcast, since an export does that by arithmetic, which flushes."""
+    then = then if then.ndim else tensor_ops.expand(then, dims(condition))
+    return _C_ops.where(condition, then, otherwise)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Collection, Iterable
 
+import numpy as np
 import paddle
 from paddle import Tensor, _C_ops, pir
 from paddle.base.libpaddle.pir import create_shaped_type
@@ -16,6 +17,7 @@ from paddle.base.libpaddle.pir import create_shaped_type
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, is_float32, key, kind, replace
 from convfuzz.converter.tensor.dtypes import WIDER, cast
+from convfuzz.converter.tensor.mode import Trace
 
 _HIGHEST_RANK = 6
 _WRONG = frozenset("bilinear_interp clip nearest_interp pad prelu softplus".split())
@@ -29,10 +31,10 @@ _HANDOVERS = ("cf.yield", "while", "array_write_")
 
 
 def keep_from_kernels(
-    ops: Iterable[Op], filled: Collection[Key], heedless: Collection[Key], differentiable: bool
+    ops: Iterable[Op], filled: Collection[Key], trace: Trace, differentiable: bool
 ) -> None:
     ops = list(ops)
-    chooser = _Chooser(filled, heedless, program.constant_ids(ops), differentiable)
+    chooser = _Chooser(filled, trace, program.constant_ids(ops), differentiable)
     # Backwards, so that an op is judged by the operands that it was traced with.
     for op in reversed(list(program.walk(ops))):
         chooser.rewrite(op)
@@ -42,11 +44,12 @@ class _Chooser:
     def __init__(
         self,
         filled: Collection[Key],
-        heedless: Collection[Key],
+        trace: Trace,
         constants: Collection[Key],
         differentiable: bool,
     ) -> None:
-        self._filled, self._heedless, self._constants = filled, heedless, constants
+        self._filled, self._constants = filled, constants
+        self._heedless, self._parameters = trace.heedless, trace.parameters
         self._differentiable = differentiable
         self._blind: set[Key] = set()
         """The values in which nothing can tell -0.0 from 0.0."""
@@ -65,6 +68,8 @@ class _Chooser:
             replace(op, _from_bfloat16)
         elif name == "cast" and _is_a_narrow_cast(op):
             program.feed(op.operand(0), _widened)
+        elif name == "reshape" and read[0].dtype == paddle.bfloat16 and not self._differentiable:
+            replace(op, _reshaped)  # oneDNN's flushes subnormal numbers.
         elif read and is_float32(read[0]) and op.num_results() and name != "builtin.combine":
             self._rewrite_float32(op, name, [*filter(is_float32, read)])
 
@@ -100,6 +105,7 @@ class _Chooser:
             or (name == "layer_norm" and not _is_a_plain_norm(op))
             or (name == "pool2d" and not program.follows_a_convolution(read[0]))
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
+            or (name == "conv2d_transpose" and not self._is_finite(read[1]))
         ):
             _in_float64(op)
         elif name == "gelu" and not op.attrs()["approximate"] and key(result) not in self._heedless:
@@ -155,6 +161,16 @@ class _Chooser:
         others = [o for o in weight.all_used_ops() if kind(o) in CONVOLUTIONS]
         alike = all(_settings(other) == _settings(op) for other in others)
         return alike and (key(weight) in self._constants or program.is_parameter(weight))
+
+    def _is_finite(self, constant: Tensor) -> bool:
+        """oneDNN multiplies a transposed filter by the zeros between the strides too."""
+        source = constant.get_defining_op()
+        if program.is_parameter(constant):
+            stored = self._parameters.get(source.attrs()["parameter_name"], 0)
+            return bool(np.isfinite(stored).all())
+        if kind(source) == "full":
+            return math.isfinite(source.attrs()["value"])
+        return all(map(self._is_finite, program.tensors_read(source)))
 
 
 def _is_a_narrow_cast(op: Op) -> bool:

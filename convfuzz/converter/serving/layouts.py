@@ -1,4 +1,4 @@
-"""Keeps oneDNN's layouts of images from matrix products, which would read them as the plain one."""
+"""Keeps oneDNN's layouts from matrix products, which would read them as the plain one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,14 @@ from paddle import _C_ops
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind
 
-_GIVE_THE_PLAIN_LAYOUT = ("matmul", "numel", "reshape", "shape64", "trans_layout")
+_GIVE_THE_PLAIN_LAYOUT = (
+    "matmul",
+    "numel",
+    "reshape",
+    "shape64",
+    "trans_layout",
+    "unsqueeze_grad",
+)
 
 
 def keep_from_layouts(ops: Iterable[Op]) -> None:
@@ -23,5 +30,23 @@ def keep_from_layouts(ops: Iterable[Op]) -> None:
                 if is_float32(operand.source()):
                     # Paddle undoes the layout for any kernel of its own.
                     program.feed(operand, _C_ops.conj)
-        if name in program.CONVOLUTIONS or (doubtful and name not in _GIVE_THE_PLAIN_LAYOUT):
+        if (
+            name in program.CONVOLUTIONS
+            or (doubtful and name not in _GIVE_THE_PLAIN_LAYOUT)
+            or (name in program.ARITHMETIC and _may_reorder_its_axes(op))
+        ):
             laid_out.add(op.id())
+
+
+def _may_reorder_its_axes(op: Op) -> bool:
+    """If both operands are broadcast, oneDNN guesses an order of axes from one of them."""
+    result = op.result(0)
+    if result.ndim < 3 or not is_float32(result):
+        return False
+    shapes = [[1] * (result.ndim - x.ndim) + x.shape for x in op.operands_source()]
+    if result.ndim == 3 and min(shape[-1] for shape in shapes) > 1:
+        return False
+    return all(
+        any(own <= 1 and theirs != 1 for own, theirs in zip(shape, other, strict=True))
+        for shape, other in (shapes, shapes[::-1])
+    )

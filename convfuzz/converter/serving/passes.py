@@ -32,7 +32,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     trace.made.clear()  # Some are pruned.
     filled = keep_from_empties(block.ops, trace.regular, differentiable=False)
     prune(block)
-    keep_from_kernels(block.ops, filled, trace.heedless, differentiable=False)
+    keep_from_kernels(block.ops, filled, trace, differentiable=False)
     used = prune(block)
     keep_from_layouts(block.ops)
     keep_from_aliases(block.ops)
@@ -44,7 +44,7 @@ def for_a_layer(ops: Callable[[], list[Op]], trace: Trace) -> None:
     """For the ops that a layer has added to a program of `paddle.jit`, which may yet train."""
     end = pir.get_current_insertion_point()
     filled = keep_from_empties(ops(), trace.regular, differentiable=True)
-    keep_from_kernels(ops(), filled, trace.heedless, differentiable=True)
+    keep_from_kernels(ops(), filled, trace, differentiable=True)
     keep_from_layouts(ops())
     keep_from_aliases(ops())
     keep_from_fusions(ops(), differentiable=True)

@@ -57,10 +57,22 @@ def test_bit_cast_keeps_every_bit(real, integer, mode):
         (y,) = results(parsed(graph_of("BitCast", source, target), 26), {"x": x}, mode)
         assert y.dtype != x.dtype
         got, sign = y.view(integer), bits & np.iinfo(integer).min
-        if (real, mode) == ("double", "export"):
-            # On some processors, Paddle Inference has no arithmetic on subnormal float64 values.
+        if (source, mode) == ("double", "export"):
+            # Paddle Inference reads a subnormal float64 input as 0.
             got = np.where((bits - sign < 1 << info.nmant) & (got == sign), bits, got)
         np.testing.assert_array_equal(got, bits)
+
+
+@pytest.mark.parametrize("shape", ["2,3", "n,m"])
+@pytest.mark.parametrize(
+    ("real", "integer"), [("bfloat16", "int16"), ("float", "int32"), ("double", "int64")]
+)
+def test_an_exported_bit_cast_of_a_matrix_keeps_subnormals(real, integer, shape):
+    bits = np.arange(6, dtype=integer).reshape(2, 3)
+
+    (y,) = results(parsed(graph_of("BitCast", integer, real, shape), 26), {"x": bits}, "export")
+
+    np.testing.assert_array_equal(y.view(integer), bits)
 
 
 def test_bit_cast_of_the_usual_nan():
