@@ -15,7 +15,7 @@ from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
-from convfuzz.converter.tensor.elementwise import known_number
+from convfuzz.converter.tensor.elementwise import equal, known_number
 from convfuzz.converter.tensor.mode import heedless_of_nan
 from convfuzz.converter.tensor.symbols import Dim, Sym, ceil_div, equals, product, scalar
 
@@ -75,7 +75,7 @@ def dynamic_quantize_linear(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         [tensor_ops.reshape(x, [product(dims(x))]), constant([0], x.dtype)], 0
     )
     low, high = _C_ops.min(values, [0], False), _C_ops.max(values, [0], False)
-    scale = tensor_ops.where(_C_ops.equal(low, high), like(x, 1), (high - low) / like(x, 255))
+    scale = tensor_ops.where(equal(low, high), like(x, 1), (high - low) / like(x, 255))
     zero_point = _C_ops.round(_C_ops.abs(low) / scale, 0)
     return (
         quantized(x / scale, zero_point, paddle.uint8),

@@ -53,3 +53,9 @@ def test_refusals(node, problem):
     model = parsed(f"(uint8[3] x, float[2] s, int64 n) => (y) {{ y = {node} }}", 29)
     with pytest.raises(ValueError, match=problem):
         results(model, feeds_for(model, {"x": [0, 1, 2], "s": [1, 1], "n": 9}), "eager")
+
+
+def test_a_tiny_range_is_not_taken_for_none():
+    graph = "(float[2] x) => (uint8[2] y, float s, uint8 z) {y, s, z = DynamicQuantizeLinear(x)}"
+
+    assert_gives(graph, {"x": [-51 * 2.0**-90, 204 * 2.0**-90]}, [[0, 255], 2.0**-90, 51])
