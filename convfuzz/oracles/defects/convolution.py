@@ -27,6 +27,8 @@ def _axes(node: NodeView) -> list[Axis]:
     "Conv",
     "ConvInteger",
     "QLinearConv",
+    "com.microsoft.FusedConv",
+    "com.microsoft.QLinearConv",
     reason="auto_pad SAME crops the start of the input when the stride leaves elements over",
     witness=Witness(
         22,
@@ -45,6 +47,7 @@ def same_crops(node: NodeView) -> bool:
     RUNTIME,
     "ConvInteger",
     "QLinearConv",
+    "com.microsoft.QLinearConv",
     reason="without input channels, the sums are left uninitialised",
     # The other nodes only leave sevens in the memory that the ConvInteger is given.
     witness=Witness(
@@ -57,7 +60,7 @@ def same_crops(node: NodeView) -> bool:
     ),
 )
 def no_channels(node: NodeView) -> bool:
-    return node.x.shape[1] == 0
+    return node.x.shape[-1 if node.get("channels_last") else 1] == 0
 
 
 @defect(

@@ -115,3 +115,19 @@ def tie_under_inexact_scale(node: NodeView) -> Leeway:
     if _near_half(np.asarray(x.min(initial=0) / scale), 4.8e-7):
         return Leeway(True, 1 + float(ties.sum() > 2), outputs=(0, 2))  # The zero point moves all.
     return Leeway(ties)
+
+
+@threshold(
+    "DynamicQuantizeLinear",
+    reason="the scale is subnormal, and a target may flush it to 0 before it divides",
+    witness=Witness(
+        11,
+        "(float[1] x) => (uint8[1] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }",
+        {"x": [2.0**-126]},
+        [[0], 0, 0],
+    ),
+)
+def subnormal_scale(node: NodeView) -> Leeway:
+    x = node.x.astype(np.float64)
+    scale = (x.max(initial=0) - x.min(initial=0)) / 255
+    return Leeway(bool(0 < scale < 2.0**-126), 255, outputs=(0, 2))

@@ -43,8 +43,7 @@ def long_product(node: NodeView) -> Leeway:
     if a.dtype != np.float32 or a.shape[-1] < _LONG:
         return Leeway()
     rows = b if b.ndim > 1 else b[:, None]
-    with np.errstate(all="ignore"):
-        mask, step = _drift(a[..., [k]] @ rows[..., [k], :] for k in range(a.shape[-1]))
+    mask, step = _drift(a[..., [k]] @ rows[..., [k], :] for k in range(a.shape[-1]))
     if b.ndim == 1:
         mask, step = mask[..., 0], step[..., 0]
     return Leeway(mask, step * abs(node.get("alpha", 1)))
@@ -68,8 +67,30 @@ def long_reduction(node: NodeView) -> Leeway:
     terms = moved.reshape(-1, *moved.shape[len(axes) :])
     if len(terms) < _LONG:
         return Leeway()
-    with np.errstate(all="ignore"):
-        mask, step = _drift(terms)
+    mask, step = _drift(terms)
     if node.get("keepdims", 1):
         mask, step = np.expand_dims(mask, axes), np.expand_dims(step, axes)
     return Leeway(mask, step / len(terms) if node.op == "ReduceMean" else step)
+
+
+@threshold(
+    "onnxruntime.MeanVarianceNormalization",
+    reason=_REASON,
+    witness=Witness(
+        7,
+        "(float[1,1,1,802] x) => (float[1,1,1,802] y) { y = MeanVarianceNormalization(x) }",
+        {"x": [2**12, -(2**12), *[1, -1] * 400]},
+        [[20.024984, -20.024984, *[0.004888912, -0.004888912] * 400]],
+    ),
+)
+def long_variance(node: NodeView) -> Leeway:
+    """onnxruntime is the only oracle here, and has no float64 kernel to show its own error."""
+    x, axes = node.x, (0, 1, 2, 3) if node.get("across_channels") else (0, 2, 3)
+    if x.dtype != np.float32 or x.size < _LONG or not node.get("normalize_variance", 1):
+        return Leeway()
+    centred = x - x.mean(axes, np.float64, keepdims=True).astype(np.float32)
+    terms = np.moveaxis(centred**2, 1, -1).reshape(-1, 1 if 1 in axes else x.shape[1])
+    squares = terms.sum(0, np.float64).reshape(-1, 1, 1)
+    share = _drift(terms)[1].reshape(-1, 1, 1) / squares
+    step = np.nan_to_num(share * np.abs(centred) / np.sqrt(squares / len(terms)), posinf=0)
+    return Leeway(np.broadcast_to(share > _NOTICEABLE, x.shape), step)
