@@ -85,8 +85,11 @@ def _draw_unread(chooser: Chooser, model: onnx.ModelProto, case: Case) -> dict[s
     ways = {None: 100, "node": 2, "input": 2, "initializer": 1} | (
         {"result": 15} if results else {}
     )
-    if case.opset < 13 and graph.output[0].type.tensor_type.elem_type == onnx.TensorProto.BFLOAT16:
-        del ways["node"]  # An op of onnxruntime may give it, but Shape does not yet take it.
+    operands = (tensor for node in case.nodes for tensor in node.inputs if tensor)
+    if case.opset < 13 and any(tensor.dtype == "bfloat16" for tensor in operands):
+        del ways[
+            "node"
+        ]  # An op of onnxruntime may give that dtype, but Shape does not yet take it.
     way = chooser.pick("unread", list(ways), list(ways.values()))
     if way == "node":
         graph.node.append(helper.make_node("Shape", [graph.output[0].name], [_UNREAD]))

@@ -1,0 +1,20 @@
+"""The ways of writing a case down keep it valid."""
+
+import itertools
+
+from convfuzz_strategies.cases import drawn, one_node
+from convfuzz_strategies.usage import varied
+
+
+def test_a_dead_node_takes_only_dtypes_that_its_opset_has():
+    builder = varied(one_node("com.microsoft.BiasGelu", [7, 13]), again=False)
+    cases = itertools.islice(drawn(builder, 1, 400, lambda: {"unread": "node"}), 400)
+
+    with_a_dead_node = {
+        (case.opset, case.nodes[0].x.dtype.name)
+        for case in filter(None, cases)
+        if any(node.op_type == "Shape" for node in case.model.graph.node)
+    }
+
+    assert {(7, "float32"), (13, "bfloat16")} <= with_a_dead_node
+    assert (7, "bfloat16") not in with_a_dead_node
