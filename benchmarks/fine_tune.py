@@ -13,6 +13,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import os
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,7 @@ OCR_WHEEL = "rapidocr-onnxruntime==1.4.4"
 
 def minilm(folder: Path, scratch: Path) -> Path:
     if not (path := folder / "minilm.onnx").exists():
+        os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
         from huggingface_hub import hf_hub_download
 
         shutil.copyfile(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), path)

@@ -51,6 +51,8 @@ def mutants() -> list[Mutant]:
                 m for m in marks if isinstance(m, ast.Call) and ast.unparse(m.func) == "lowers"
             ]
             ops = [op.value for call in calls for op in call.args if isinstance(op, ast.Constant)]
+            # The converter's inner ops have no recipe by which to run them.
+            ops = [op for op in ops if not op.startswith("convfuzz.")]
             nodes = (node for line in function.body for node in ast.walk(line)) if ops else ()
             for place, text in filter(None, map(mistake, nodes)):
                 if place.lineno == place.end_lineno:
