@@ -87,9 +87,8 @@ def _draw_unread(chooser: Chooser, model: onnx.ModelProto, case: Case) -> dict[s
     )
     operands = (tensor for node in case.nodes for tensor in node.inputs if tensor)
     if case.opset < 13 and any(tensor.dtype == "bfloat16" for tensor in operands):
-        del ways[
-            "node"
-        ]  # An op of onnxruntime may give that dtype, but Shape does not yet take it.
+        # An op of onnxruntime may give that dtype, but Shape does not yet take it.
+        del ways["node"]
     way = chooser.pick("unread", list(ways), list(ways.values()))
     if way == "node":
         graph.node.append(helper.make_node("Shape", [graph.output[0].name], [_UNREAD]))

@@ -10,7 +10,7 @@ from convfuzz_strategies.view import NodeView
 _ODD = 2**53 + 1
 
 
-def _axes(node: NodeView) -> tuple[int, ...] | None:
+def reduced_axes(node: NodeView) -> tuple[int, ...] | None:
     axes = tuple(node.values("axes"))
     return axes if axes or node.get("noop_with_empty_axes") else None
 
@@ -35,7 +35,7 @@ def accumulates_in_float64(node: NodeView) -> bool:
     if node.op == "ReduceSumSquare":
         sizes = sizes * sizes
     with np.errstate(all="ignore"):
-        totals = sizes.prod(_axes(node)) if node.op == "ReduceProd" else sizes.sum(_axes(node))
+        totals = (np.prod if node.op == "ReduceProd" else np.sum)(sizes, reduced_axes(node))
     return bool(np.any(totals >= 2**53))
 
 
@@ -51,7 +51,7 @@ def accumulates_in_float64(node: NodeView) -> bool:
 def divides_in_float64(node: NodeView) -> bool:
     if node.x.dtype != np.int64:
         return False
-    return bool(np.any(np.abs(node.x.astype(np.float64).sum(_axes(node))) >= 2**53))
+    return bool(np.any(np.abs(node.x.astype(np.float64).sum(reduced_axes(node))) >= 2**53))
 
 
 @defect(
@@ -66,5 +66,5 @@ def divides_in_float64(node: NodeView) -> bool:
 def exp_is_not_shifted(node: NodeView) -> bool:
     if node.version < 28:
         return False
-    peaks = np.max(node.x.astype(np.float64), _axes(node), initial=-np.inf)
+    peaks = np.max(node.x.astype(np.float64), reduced_axes(node), initial=-np.inf)
     return bool(np.any(np.isfinite(peaks) & (np.abs(peaks) > 700)))

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from convfuzz.oracles.defect_table import Leeway, Witness, threshold
+from convfuzz.oracles.defects.reductions import reduced_axes
 from convfuzz_strategies.view import NodeView
 
 _LONG = 128
@@ -61,8 +62,8 @@ def long_reduction(node: NodeView) -> Leeway:
     x = node.x
     if x.dtype != np.float32 or x.size < _LONG:
         return Leeway()
-    every = () if node.get("noop_with_empty_axes") else range(x.ndim)
-    axes = sorted(axis % x.ndim for axis in node.values("axes") or every)
+    given = reduced_axes(node)
+    axes = sorted(axis % x.ndim for axis in (range(x.ndim) if given is None else given))
     moved = np.moveaxis(x, axes, range(len(axes)))
     terms = moved.reshape(-1, *moved.shape[len(axes) :])
     if len(terms) < _LONG:
