@@ -28,8 +28,8 @@ from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Finding, Status, Trigger
 from convfuzz.verdicts.verdict import Counts, Kind, Reproducer, Symptom, Test
-from convfuzz_strategies.predicates import Predicate
-from convfuzz_strategies.traits import GREATEST_RANK
+from convfuzz_strategies.traits.nodes import GREATEST_RANK
+from convfuzz_strategies.traits.predicates import Predicate
 
 SIZES = (100, 1000)
 FINDINGS_A_CAMPAIGN = 10

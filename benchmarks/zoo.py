@@ -27,7 +27,7 @@ import convfuzz
 from convfuzz.converter.inference import predictor
 from convfuzz.targets.environments import interpreter_for
 from convfuzz.targets.target import Target
-from convfuzz_strategies.concrete import fed_inputs
+from convfuzz_strategies.cases.concrete import fed_inputs
 
 _X2PADDLE = """
 import sys

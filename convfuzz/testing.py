@@ -28,8 +28,8 @@ from convfuzz.triage.replaying import replayed
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome, Test, Verdict
-from convfuzz_strategies.concrete import case_of
-from convfuzz_strategies.printing import array_text
+from convfuzz_strategies.cases.concrete import case_of
+from convfuzz_strategies.cases.printing import array_text
 from convfuzz_strategies.public import ModelCase
 
 __all__ = ["assert_converts", "assert_fixed", "stored_findings"]

@@ -17,7 +17,7 @@ import targets
 from cli import TESTS, environment
 from convfuzz.testing import assert_converts
 from convfuzz_strategies import ModelCase, graph_cases, op_cases, opset_ranges
-from convfuzz_strategies.choices import hashed
+from convfuzz_strategies.drawing.choices import hashed
 from models import parsed
 
 RELU = ModelCase(

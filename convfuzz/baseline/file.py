@@ -21,7 +21,7 @@ from convfuzz.triage.finding import Excuse, Finding, Status, Trigger, finding_id
 from convfuzz.triage.profiles import profile_of
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.verdict import Kind, Reproducer, Symptom, Test
-from convfuzz_strategies.plain import computing_nodes
+from convfuzz_strategies.usage.plain import computing_nodes
 
 T = TypeVar("T")
 

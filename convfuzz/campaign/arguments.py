@@ -98,7 +98,7 @@ def tests(typed: object) -> tuple[str, ...]:
 
 
 def opsets(typed: object) -> tuple[int, ...]:
-    from convfuzz_strategies.schemas import NEWEST_OPSET, OLDEST_OPSET
+    from convfuzz_strategies.drawing.schemas import NEWEST_OPSET, OLDEST_OPSET
 
     found: set[int] = set()
     text = ",".join(map(str, typed)) if isinstance(typed, list) else str(typed)
@@ -140,7 +140,7 @@ def seconds_text(total: float) -> str:
 
 
 def dtypes(typed: object) -> tuple[str, ...]:
-    from convfuzz_strategies.schemas import DTYPES
+    from convfuzz_strategies.drawing.schemas import DTYPES
 
     names = chosen([_DTYPE_ALIASES.get(w.lower(), w) for w in words(typed)], DTYPES, "dtype")
     if not names:

@@ -11,9 +11,9 @@ from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.profiles import size_of
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.predicates import from_key
-from convfuzz_strategies.sizes import LARGE
-from convfuzz_strategies.usage_traits import Usage
+from convfuzz_strategies.traits.predicates import from_key
+from convfuzz_strategies.traits.usage import Usage
+from convfuzz_strategies.usage.sizes import LARGE
 
 _MOST_WAITING = 60
 """With this many failures of one symptom, their subject is not fuzzed further for now."""

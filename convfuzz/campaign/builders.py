@@ -12,10 +12,10 @@ from convfuzz.verdicts.kinds import KINDS
 from convfuzz_schemas import DOMAINS
 from convfuzz_strategies.blocks.cases import lone_block
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.grower import grown
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.cases.subjects import opset_groups, subject_names, valid_cases
+from convfuzz_strategies.graphs.grower import grown
 from convfuzz_strategies.patterns.registry import PATTERNS
-from convfuzz_strategies.subjects import opset_groups, subject_names, valid_cases
 
 
 def is_idiom(name: str) -> bool:

@@ -11,9 +11,9 @@ from convfuzz.errors import BrokenError
 from convfuzz.sandbox.process import CallError, Sandbox
 from convfuzz_schemas import contrib_ops, domain_of
 from convfuzz_strategies.blocks.registry import Block
+from convfuzz_strategies.drawing.schemas import OPSETS, versions
 from convfuzz_strategies.patterns.registry import Pattern
 from convfuzz_strategies.registry import recipes
-from convfuzz_strategies.schemas import OPSETS, versions
 
 
 def _lowered() -> dict[str, list[tuple[int, int]]]:

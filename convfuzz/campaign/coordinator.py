@@ -34,7 +34,7 @@ from convfuzz.errors import BrokenError
 from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import ANY_OP, Finding
-from convfuzz_strategies.subjects import opset_groups
+from convfuzz_strategies.cases.subjects import opset_groups
 
 _SAVE_EVERY = 0.5
 _SHRINKING_SHARE = 0.5

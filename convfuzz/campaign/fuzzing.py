@@ -19,13 +19,13 @@ from convfuzz.triage.profiles import profile_of
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome
-from convfuzz_strategies.cases import Builder, drawn, rebuilt
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.sizes import LARGE
-from convfuzz_strategies.subjects import opset_groups
-from convfuzz_strategies.traits import NAMES_COLLIDE, NAMING
-from convfuzz_strategies.usage import is_usage
-from convfuzz_strategies.usage_traits import USAGE_TRAITS
+from convfuzz_strategies.cases.seeded import Builder, drawn, rebuilt
+from convfuzz_strategies.cases.subjects import opset_groups
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.traits.nodes import NAMES_COLLIDE, NAMING
+from convfuzz_strategies.traits.usage import USAGE_TRAITS
+from convfuzz_strategies.usage.sizes import LARGE
+from convfuzz_strategies.usage.variation import is_usage
 
 _BATCH = 48
 _BOTH_ORACLES_EVERY = 8

@@ -27,8 +27,8 @@ from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.reproducers import ran, reproducer_of
 from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Symptom, Test, Verdict
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.predicates import YES
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.traits.predicates import YES
 
 _TRUSTED_AFTER = 2
 

@@ -33,8 +33,8 @@ from convfuzz.triage.finding import Finding
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz_schemas import DOMAINS
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
-from convfuzz_strategies.subjects import opset_groups, subject_names
+from convfuzz_strategies.cases.subjects import opset_groups, subject_names
+from convfuzz_strategies.drawing.schemas import OPSETS, PADDLE_DTYPES
 
 DEFAULT_EXAMPLES = 500
 CONVERTERS = ("builtin", "x2paddle")

@@ -21,7 +21,7 @@ from convfuzz.triage.finding import Finding, Status
 from convfuzz.triage.replaying import Replayed, replayed
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Counts, Outcome
-from convfuzz_strategies.schemas import PADDLE_DTYPES
+from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
 
 _WORST_FIRST = (Outcome.FAIL, Outcome.UNSUPPORTED, Outcome.UNDECIDED, Outcome.PASS)
 

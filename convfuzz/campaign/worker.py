@@ -30,8 +30,8 @@ from convfuzz.triage.replaying import regression, replayed
 from convfuzz.triage.triage import Bench, OutOfTime, Triage, Triaged, Unrepeatable
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
-from convfuzz_strategies.cases import Builder, rebuilt
-from convfuzz_strategies.subjects import opset_groups
+from convfuzz_strategies.cases.seeded import Builder, rebuilt
+from convfuzz_strategies.cases.subjects import opset_groups
 
 
 class Worker:

@@ -30,10 +30,10 @@ from convfuzz.store.store import Store
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import is_float
 from convfuzz.verdicts.verdict import Outcome
-from convfuzz_strategies.cases import rebuilt
-from convfuzz_strategies.concrete import case_of
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.walking import reads
+from convfuzz_strategies.cases.concrete import case_of
+from convfuzz_strategies.cases.seeded import rebuilt
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.walking import reads
 
 _LONGEST_RUN = 4
 _ATTEMPTS = 8

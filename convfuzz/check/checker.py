@@ -27,8 +27,8 @@ from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import doubles, is_float
 from convfuzz.verdicts.verdict import Arrays, Counts, Outcome, Test
 from convfuzz_schemas import is_contrib, listed_name
-from convfuzz_strategies.concrete import case_of
-from convfuzz_strategies.schemas import opset_of
+from convfuzz_strategies.cases.concrete import case_of
+from convfuzz_strategies.drawing.schemas import opset_of
 
 TIMEOUT = 300.0
 """The default for one run of a whole model."""

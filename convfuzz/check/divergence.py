@@ -22,9 +22,9 @@ from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.rounding import second_look
 from convfuzz.verdicts.verdict import Kind, Outcome, Test, Verdict
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import schema
 from convfuzz_strategies.registry import free_result
-from convfuzz_strategies.schemas import schema
 
 _MOST_NAMED_NODES = 30
 _RIGHT = "every node is right on the oracle's inputs"

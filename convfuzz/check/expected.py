@@ -15,8 +15,8 @@ from convfuzz.sandbox.process import CallError
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz_schemas import op_name
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.walking import reads
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.walking import reads
 
 Values = dict[str, np.ndarray]
 

@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from convfuzz.campaign.arguments import suggestion
 from convfuzz.converter.frontend.input_roles import SIZES, InputRoles, declared_size, is_mask
 from convfuzz.errors import UsageError
-from convfuzz_strategies.concrete import fed_inputs
+from convfuzz_strategies.cases.concrete import fed_inputs
 
 MOST_ELEMENTS = 1 << 28
 """In one generated input."""

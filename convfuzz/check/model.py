@@ -14,8 +14,8 @@ from convfuzz.converter.frontend.external_data import all_tensors
 from convfuzz.converter.frontend.loading import load_model
 from convfuzz.errors import UsageError
 from convfuzz.targets.detached import DETACHED
-from convfuzz_strategies.schemas import DTYPES, NEWEST_OPSET, onnx_type, opset_of
-from convfuzz_strategies.walking import defined, reads
+from convfuzz_strategies.drawing.schemas import DTYPES, NEWEST_OPSET, onnx_type, opset_of
+from convfuzz_strategies.graphs.walking import defined, reads
 
 MOST_BYTES = (1 << 31) - (1 << 24)
 """Protobuf cannot carry a larger model to the sandboxes."""

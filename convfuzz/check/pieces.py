@@ -11,11 +11,11 @@ from onnx import helper
 
 from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz_schemas import listed_name
-from convfuzz_strategies.concrete import known_tensors, view_of
-from convfuzz_strategies.graph import Case, assembled
-from convfuzz_strategies.schemas import opset_of
-from convfuzz_strategies.view import NodeView, Tensor
-from convfuzz_strategies.walking import reads
+from convfuzz_strategies.cases.concrete import known_tensors, view_of
+from convfuzz_strategies.drawing.graph import Case, assembled
+from convfuzz_strategies.drawing.schemas import opset_of
+from convfuzz_strategies.graphs.walking import reads
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 _NOT_TENSORS = frozenset(
     "SequenceConstruct SequenceEmpty SequenceErase SequenceInsert SequenceMap SplitToSequence "

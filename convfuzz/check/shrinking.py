@@ -20,9 +20,9 @@ from convfuzz.triage.profiles import bare_profile
 from convfuzz.triage.triage import Bench, OutOfTime, Triage, Triaged
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Outcome, Test, Verdict
-from convfuzz_strategies.cases import Builder, one_node
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.schemas import OLDEST_OPSET
+from convfuzz_strategies.cases.seeded import Builder, one_node
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import OLDEST_OPSET
 
 SECONDS = 120
 _PROBES = 32

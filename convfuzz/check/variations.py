@@ -9,14 +9,14 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx
 
-from convfuzz_strategies import values
-from convfuzz_strategies.cases import NODE
-from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.concrete import case_of
-from convfuzz_strategies.graph import Case, assembled
-from convfuzz_strategies.schemas import DTYPES
-from convfuzz_strategies.view import NodeView, Tensor
-from convfuzz_strategies.walking import subgraphs
+from convfuzz_strategies.cases.concrete import case_of
+from convfuzz_strategies.cases.seeded import NODE
+from convfuzz_strategies.drawing import values
+from convfuzz_strategies.drawing.choices import Chooser, Rejected
+from convfuzz_strategies.drawing.graph import Case, assembled
+from convfuzz_strategies.drawing.schemas import DTYPES
+from convfuzz_strategies.graphs.walking import subgraphs
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 T = TypeVar("T")
 

@@ -86,7 +86,7 @@ def conducted_around(
     from convfuzz.check import around, checker
     from convfuzz.check.model import checked_model
     from convfuzz_schemas import listed_name
-    from convfuzz_strategies.schemas import opset_of
+    from convfuzz_strategies.drawing.schemas import opset_of
 
     models = [checked_model(path) for path in paths]
     used = {listed_name(node, opset_of(model)) for model in models for node in model.graph.node}

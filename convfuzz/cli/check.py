@@ -40,7 +40,7 @@ def check(
     from convfuzz.converter.frontend.graphs import defaults_of, with_inputs_for
     from convfuzz.store.records import Plan
     from convfuzz.store.store import Store
-    from convfuzz_strategies.schemas import PADDLE_DTYPES, opset_of
+    from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES, opset_of
 
     # The time limit in the settings is for small drawn cases.
     settings = replace(settings, case_timeout=settings.asked.get("case_timeout"))

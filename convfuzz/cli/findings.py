@@ -31,7 +31,7 @@ def findings(
     from convfuzz.triage.finding import Status
     from convfuzz.verdicts.verdict import Kind
     from convfuzz_schemas import DOMAINS
-    from convfuzz_strategies.subjects import subject_names
+    from convfuzz_strategies.cases.subjects import subject_names
 
     wanted = queries.Filter(
         " ".join(words or ()),

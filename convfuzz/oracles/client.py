@@ -16,7 +16,7 @@ from convfuzz.oracles.rewrites import retyping
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
 from convfuzz_schemas import op_name
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.registry import free_result, rounding_of
 
 _NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)

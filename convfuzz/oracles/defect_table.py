@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from convfuzz.oracles import defects
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.traits.view import NodeView
 
 RUNTIME = "onnxruntime"
 REFERENCE = "reference"

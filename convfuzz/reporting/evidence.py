@@ -12,8 +12,8 @@ from convfuzz.reporting import words
 from convfuzz.reporting.builder import reproducer_of
 from convfuzz.reporting.model import ListedFinding
 from convfuzz.verdicts.verdict import Reproducer
-from convfuzz_strategies.concrete import fed_inputs
-from convfuzz_strategies.printing import array_text, model_text
+from convfuzz_strategies.cases.concrete import fed_inputs
+from convfuzz_strategies.cases.printing import array_text, model_text
 
 _DETAIL_LINES = 12
 _MODELS = 2

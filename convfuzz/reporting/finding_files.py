@@ -18,7 +18,7 @@ from convfuzz.verdicts import tolerance
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.verdict import Kind
-from convfuzz_strategies.printing import model_text
+from convfuzz_strategies.cases.printing import model_text
 
 _SCRIPT = Path(__file__).with_name("repro_script.py")
 _X2PADDLE = Path(__file__).parents[1] / "targets" / "x2paddle_adapter.py"

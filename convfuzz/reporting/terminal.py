@@ -18,7 +18,7 @@ from convfuzz.reporting.model import CampaignReport, ListedFinding, by_op
 from convfuzz.store.records import Progress, State
 from convfuzz.triage.finding import Status
 from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer
-from convfuzz_strategies.schemas import versions
+from convfuzz_strategies.drawing.schemas import versions
 
 _PLAIN_EVERY = 15
 _IN_FULL = 3

@@ -16,7 +16,7 @@ from convfuzz.campaign.options import read_settings
 from convfuzz.reporting.words import replay_command
 from convfuzz.scan import scanning
 from convfuzz.scan.configs import cases_of
-from convfuzz_strategies.drawing import keep_drawing
+from convfuzz_strategies.drawing.examples import keep_drawing
 
 _DEFAULT_TOLERANCE = 1e-5
 

@@ -11,10 +11,10 @@ import onnx
 from onnx import helper
 
 from convfuzz.errors import UsageError
-from convfuzz_strategies.concrete import case_of
-from convfuzz_strategies.graph import Case, assembled
-from convfuzz_strategies.schemas import DTYPES, FLOATS, numpy_type, schema
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.cases.concrete import case_of
+from convfuzz_strategies.drawing.graph import Case, assembled
+from convfuzz_strategies.drawing.schemas import DTYPES, FLOATS, numpy_type, schema
+from convfuzz_strategies.traits.view import Tensor
 
 _REQUIRED = (
     *("op_names", "test_data_shapes", "test_data_types", "inputs_shape"),

@@ -18,8 +18,8 @@ from convfuzz.store.store import Store
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.tolerance import doubles, is_float
 from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Verdict
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import OPSETS, PADDLE_DTYPES
 
 _BOTH_ORACLES_EVERY = 8
 

@@ -21,8 +21,8 @@ from onnx import helper, numpy_helper
 from convfuzz.converter.frontend.graphs import nodes_of
 from convfuzz.verdicts.tolerance import TOLERANCES, Tolerance
 from convfuzz.verdicts.verdict import Arrays, Call, Reproducer
-from convfuzz_strategies.concrete import fed_inputs
-from convfuzz_strategies.storage import stored_tensors
+from convfuzz_strategies.cases.concrete import fed_inputs
+from convfuzz_strategies.usage.storage import stored_tensors
 
 UNREADABLE = (ValueError, TypeError, OverflowError, DecodeError, onnx.parser.ParseError, zlib.error)
 """What `CaseText.reproducer` raises."""

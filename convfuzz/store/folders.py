@@ -21,7 +21,7 @@ from convfuzz.triage.finding import Finding
 from convfuzz.triage.profiles import digest_of
 from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.verdict import Arrays, Call, Reproducer
-from convfuzz_strategies.concrete import fed_inputs
+from convfuzz_strategies.cases.concrete import fed_inputs
 
 FORMAT = 2
 RECORD = "finding.json"

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import pydantic
 
-from convfuzz_strategies.predicates import NO, Trait, Value, from_key
+from convfuzz_strategies.traits.predicates import NO, Trait, Value, from_key
 
 StoredTrait = Annotated[
     Trait,

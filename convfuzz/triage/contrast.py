@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 
 from convfuzz.triage.conditions import Bounds, Condition, Conditions
 from convfuzz.triage.shrinking import answering, fingerprint
-from convfuzz_strategies.cases import Builder, rebuilt
-from convfuzz_strategies.choices import Choice
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.predicates import NO, Predicate, Role, Trait, Traits
-from convfuzz_strategies.sizes import LARGE
-from convfuzz_strategies.traits import is_general
-from convfuzz_strategies.usage import is_usage
+from convfuzz_strategies.cases.seeded import Builder, rebuilt
+from convfuzz_strategies.drawing.choices import Choice
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.traits.nodes import is_general
+from convfuzz_strategies.traits.predicates import NO, Predicate, Role, Trait, Traits
+from convfuzz_strategies.usage.sizes import LARGE
+from convfuzz_strategies.usage.variation import is_usage
 
 _MOST_OPTIONS = 12
 _OF_SETTINGS = (Predicate.NUMBER, Predicate.ITEM, Predicate.LEAST_ITEM)

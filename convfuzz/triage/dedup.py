@@ -14,11 +14,11 @@ from convfuzz.triage.conditions import Bounds, Condition, Conditions, overlap
 from convfuzz.triage.finding import Finding, Trigger
 from convfuzz.triage.locating import Place
 from convfuzz.verdicts.verdict import Difference, Kind
-from convfuzz_strategies.predicates import Predicate, Role, Trait, Traits, Value
-from convfuzz_strategies.sizes import SHORTEST
-from convfuzz_strategies.traits import VERSION, is_setting, role_of
-from convfuzz_strategies.usage_traits import USAGE_TRAITS
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.nodes import VERSION, is_setting, role_of
+from convfuzz_strategies.traits.predicates import Predicate, Role, Trait, Traits, Value
+from convfuzz_strategies.traits.usage import USAGE_TRAITS
+from convfuzz_strategies.traits.view import NodeView
+from convfuzz_strategies.usage.sizes import SHORTEST
 
 _NOT_ODDITIES = (Predicate.VALUE, Predicate.IS, Predicate.OMITTED)
 

@@ -14,11 +14,11 @@ from convfuzz.verdicts.calls import judged_call
 from convfuzz.verdicts.reproducers import reproducer_of
 from convfuzz.verdicts.verdict import Test, Verdict
 from convfuzz_schemas import op_name
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.grower import NEUTRAL
-from convfuzz_strategies.plain import computing_nodes
-from convfuzz_strategies.predicates import YES
-from convfuzz_strategies.traits import graph_traits
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.grower import NEUTRAL
+from convfuzz_strategies.traits.nodes import graph_traits
+from convfuzz_strategies.traits.predicates import YES
+from convfuzz_strategies.usage.plain import computing_nodes
 
 
 def found(

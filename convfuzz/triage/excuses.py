@@ -15,8 +15,8 @@ from convfuzz.triage.conditions import Bounds, Condition, Conditions
 from convfuzz.triage.finding import ANY_OP, Excuse, Finding
 from convfuzz.triage.samples import Samples, union
 from convfuzz.verdicts.verdict import Kind
-from convfuzz_strategies.predicates import Predicate, Role, Trait, Value
-from convfuzz_strategies.traits import VERSION
+from convfuzz_strategies.traits.nodes import VERSION
+from convfuzz_strategies.traits.predicates import Predicate, Role, Trait, Value
 
 AIM = 0.95
 """An excuse is narrowed until this share of what it covers fails, while the evidence is firm."""

@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from convfuzz.triage.finding import Finding
-from convfuzz_strategies.predicates import Role
-from convfuzz_strategies.traits import VERSION, is_general
+from convfuzz_strategies.traits.nodes import VERSION, is_general
+from convfuzz_strategies.traits.predicates import Role
 
 
 def folded(findings: Iterable[Finding]) -> list[list[Finding]]:

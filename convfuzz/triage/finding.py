@@ -17,9 +17,9 @@ from convfuzz.triage.conditions import Conditions, StoredTrait, meets
 from convfuzz.triage.profiles import Profile, Sample, bare_profile, digest_of, profile_of
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.verdict import Difference, Kind, Reproducer, Symptom, Test
-from convfuzz_strategies.predicates import Predicate, Trait, Value
-from convfuzz_strategies.schemas import DTYPES
-from convfuzz_strategies.traits import NAMES_COLLIDE, VERSION
+from convfuzz_strategies.drawing.schemas import DTYPES
+from convfuzz_strategies.traits.nodes import NAMES_COLLIDE, VERSION
+from convfuzz_strategies.traits.predicates import Predicate, Trait, Value
 
 ANY_OP = "*"
 

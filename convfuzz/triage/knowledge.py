@@ -12,10 +12,10 @@ from dataclasses import replace
 from convfuzz.triage.finding import ANY_OP, Finding
 from convfuzz.triage.profiles import Profile, node_profile
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
-from convfuzz_strategies.grower import NEUTRAL
-from convfuzz_strategies.predicates import Predicate
-from convfuzz_strategies.traits import DTYPE, graph_traits
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.graphs.grower import NEUTRAL
+from convfuzz_strategies.traits.nodes import DTYPE, graph_traits
+from convfuzz_strategies.traits.predicates import Predicate
+from convfuzz_strategies.traits.view import NodeView
 
 Lookup = Callable[[Profile, Symptom], Finding | None]
 

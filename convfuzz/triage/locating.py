@@ -13,8 +13,8 @@ from convfuzz.targets.tracing import Line, Span, function_at
 from convfuzz.triage.finding import Location
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Kind, Verdict
-from convfuzz_strategies.cases import Builder, drawn
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.cases.seeded import Builder, drawn
+from convfuzz_strategies.drawing.graph import Case
 
 Judged = tuple[Case, Verdict]
 

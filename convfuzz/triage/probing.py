@@ -9,10 +9,10 @@ from typing import Any
 
 from convfuzz.triage.conditions import Conditions, meets
 from convfuzz.triage.profiles import profile_of
-from convfuzz_strategies.cases import NODE, Builder, drawn, rebuilt
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.schemas import PADDLE_DTYPES
-from convfuzz_strategies.sizes import LARGE
+from convfuzz_strategies.cases.seeded import NODE, Builder, drawn, rebuilt
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
+from convfuzz_strategies.usage.sizes import LARGE
 
 _ATTEMPTS = 8
 _FIRST_OPTIONS = 6

@@ -16,14 +16,14 @@ from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
 from convfuzz.verdicts.reproducers import reproducer_of
 from convfuzz.verdicts.verdict import Call, Reproducer, Verdict
 from convfuzz_schemas import op_name
-from convfuzz_strategies.concrete import known_tensors, view_of
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.grower import MAX_NODES
-from convfuzz_strategies.predicates import Traits
-from convfuzz_strategies.schemas import DTYPES, OPSETS, versions
-from convfuzz_strategies.traits import DTYPE, graph_traits, node_traits
-from convfuzz_strategies.usage_traits import usage_traits
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.cases.concrete import known_tensors, view_of
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import DTYPES, OPSETS, versions
+from convfuzz_strategies.graphs.grower import MAX_NODES
+from convfuzz_strategies.traits.nodes import DTYPE, graph_traits, node_traits
+from convfuzz_strategies.traits.predicates import Traits
+from convfuzz_strategies.traits.usage import usage_traits
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 _MOST_DESCRIBED_NODES = 4
 _MEMORABLE = 120

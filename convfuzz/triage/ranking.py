@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from convfuzz.triage.finding import Finding
-from convfuzz_strategies.predicates import YES
-from convfuzz_strategies.predicates import Predicate as P
-from convfuzz_strategies.traits import ANY, DTYPE, GREATEST_RANK, NAMES_COLLIDE
-from convfuzz_strategies.usage_traits import Usage
+from convfuzz_strategies.traits.nodes import ANY, DTYPE, GREATEST_RANK, NAMES_COLLIDE
+from convfuzz_strategies.traits.predicates import YES
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.usage import Usage
 
 _RARE = (
     *(fact.of(ANY).key for fact in (P.EMPTY, P.NAN, P.INFINITY, P.PAST_2_24, P.PAST_2_53)),

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from convfuzz.triage.shrinking import Shrinker
-from convfuzz_strategies.cases import NODE
-from convfuzz_strategies.choices import Answers
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.grower import NEUTRAL
+from convfuzz_strategies.cases.seeded import NODE
+from convfuzz_strategies.drawing.choices import Answers
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.grower import NEUTRAL
 
 
 def slots(case: Case) -> list[str]:

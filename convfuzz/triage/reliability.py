@@ -11,7 +11,7 @@ from convfuzz.triage.titles import title
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Reproducer
-from convfuzz_strategies.predicates import YES
+from convfuzz_strategies.traits.predicates import YES
 
 _RUNS = 100
 _CONFIRMATIONS = 3

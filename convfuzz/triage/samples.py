@@ -11,7 +11,7 @@ import operator
 from collections.abc import Iterable, Mapping
 
 from convfuzz.triage.conditions import Condition, Conditions
-from convfuzz_strategies.predicates import NO, Trait, Traits, Value
+from convfuzz_strategies.traits.predicates import NO, Trait, Traits, Value
 
 
 def union(sets: Iterable[int]) -> int:

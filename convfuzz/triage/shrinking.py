@@ -14,11 +14,11 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz_strategies.cases import Builder, rebuilt
-from convfuzz_strategies.choices import Answers, Choice
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.usage import is_usage
+from convfuzz_strategies.cases.seeded import Builder, rebuilt
+from convfuzz_strategies.drawing.choices import Answers, Choice
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import FLOATS
+from convfuzz_strategies.usage.variation import is_usage
 
 _ROUNDS = 6
 _OPTIONS_TRIED = 10

@@ -8,11 +8,11 @@ from convfuzz.triage.conditions import Bounds, Condition, Conditions
 from convfuzz.triage.finding import ANY_OP, Finding
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind
-from convfuzz_strategies.operands import MAX_RANK
-from convfuzz_strategies.predicates import NO, YES, Trait, Value
-from convfuzz_strategies.predicates import Predicate as P
-from convfuzz_strategies.schemas import schema
-from convfuzz_strategies.traits import DTYPE, GREATEST_RANK, RUN_TIME_INPUT, VERSION
+from convfuzz_strategies.drawing.operands import MAX_RANK
+from convfuzz_strategies.drawing.schemas import schema
+from convfuzz_strategies.traits.nodes import DTYPE, GREATEST_RANK, RUN_TIME_INPUT, VERSION
+from convfuzz_strategies.traits.predicates import NO, YES, Trait, Value
+from convfuzz_strategies.traits.predicates import Predicate as P
 
 _SYMPTOMS = {
     Kind.VALUE: "wrong values",

@@ -21,10 +21,10 @@ from convfuzz.verdicts.differences import difference, same_results
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Test, Verdict
-from convfuzz_strategies.cases import Builder, rebuilt
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.predicates import YES, Predicate
-from convfuzz_strategies.traits import ANY, NAMES_COLLIDE, NAMING, is_general
+from convfuzz_strategies.cases.seeded import Builder, rebuilt
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.traits.nodes import ANY, NAMES_COLLIDE, NAMING, is_general
+from convfuzz_strategies.traits.predicates import YES, Predicate
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))

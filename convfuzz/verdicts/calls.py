@@ -9,8 +9,8 @@ import numpy as np
 
 from convfuzz.sandbox.process import CallError
 from convfuzz.verdicts.verdict import Arrays, Call, Outcome, Verdict
-from convfuzz_strategies.concrete import fed_inputs
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.cases.concrete import fed_inputs
+from convfuzz_strategies.drawing.graph import Case
 
 Run = Callable[[bytes], Arrays | CallError]
 """Gives the target's results for one call, once it is told the plain model with typed outputs."""

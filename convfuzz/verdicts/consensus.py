@@ -16,7 +16,7 @@ from convfuzz.verdicts.rounding import second_look
 from convfuzz.verdicts.tolerance import TOLERANCES, Tolerance
 from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Arrays, Difference, Kind
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.registry import free_result
 
 

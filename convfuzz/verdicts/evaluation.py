@@ -14,8 +14,8 @@ import onnx
 from convfuzz.oracles.client import Answer, Oracles
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect, on_threshold
 from convfuzz.verdicts.consensus import Poll
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.grower import Evaluate
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.grower import Evaluate
 
 _CORRECTLY_ROUNDED: dict[str, Callable[..., np.ndarray]] = {
     "Add": np.add,

@@ -16,7 +16,7 @@ from convfuzz.oracles.rewrites import retyping
 from convfuzz.verdicts.differences import layout_difference
 from convfuzz.verdicts.tolerance import doubles, is_float, scale
 from convfuzz.verdicts.verdict import Arrays
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # The finest first. The coarse ones get past the noise of an oracle that rounds to float32 inside.

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Kind, Outcome, Verdict
-from convfuzz_strategies.forms import forms
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.cases.forms import forms
+from convfuzz_strategies.drawing.graph import Case
 
 
 def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verdict:

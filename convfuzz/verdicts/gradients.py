@@ -31,10 +31,10 @@ from convfuzz.verdicts.verdict import (
     Symptom,
     Verdict,
 )
-from convfuzz_strategies.derivatives import fixed_outputs, float_leaves, variables
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.schemas import FLOATS, onnx_type
-from convfuzz_strategies.values import limits
+from convfuzz_strategies.cases.derivatives import fixed_outputs, float_leaves, variables
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import FLOATS, onnx_type
+from convfuzz_strategies.drawing.values import limits
 
 _TIGHTEST = 1e-4
 _ELEMENTS = 24

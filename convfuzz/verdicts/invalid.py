@@ -15,8 +15,8 @@ from convfuzz.sandbox.process import CallError
 from convfuzz.targets.target import Mode, Target
 from convfuzz.verdicts.judge import Judge, failure
 from convfuzz.verdicts.verdict import Kind, Outcome, Reproducer, Symptom, Verdict
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.mutations import BROKEN_RULE, Broken
+from convfuzz_strategies.cases.mutations import BROKEN_RULE, Broken
+from convfuzz_strategies.drawing.graph import Case
 
 _NO_KERNEL = re.compile(r"not.?implemented|find an implementation|no implementation", re.IGNORECASE)
 

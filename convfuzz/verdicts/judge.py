@@ -38,7 +38,7 @@ from convfuzz.verdicts.verdict import (
     Symptom,
     Verdict,
 )
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
 
 Feeds = Mapping[str, np.ndarray]
 

@@ -12,13 +12,13 @@ from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Reproducer, Test, Verdict
-from convfuzz_strategies import mutations
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.derivatives import differentiable, float_leaves
-from convfuzz_strategies.forms import foldable
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.cases import mutations
+from convfuzz_strategies.cases.derivatives import differentiable, float_leaves
+from convfuzz_strategies.cases.forms import foldable
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.patterns.registry import PATTERNS
-from convfuzz_strategies.usage import varied
+from convfuzz_strategies.usage.variation import varied
 
 
 @dataclass(frozen=True)

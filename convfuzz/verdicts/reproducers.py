@@ -10,8 +10,8 @@ import onnx
 
 from convfuzz.verdicts.calls import judged_call
 from convfuzz.verdicts.verdict import Call, Reproducer, Verdict
-from convfuzz_strategies.concrete import case_of, fed_inputs
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.cases.concrete import case_of, fed_inputs
+from convfuzz_strategies.drawing.graph import Case
 
 
 def reproducer_of(case: Case, verdict: Verdict) -> Reproducer:

@@ -25,7 +25,7 @@ from convfuzz.verdicts.tolerance import (
 )
 from convfuzz.verdicts.tolerances import as_coarse_as_inner_types
 from convfuzz.verdicts.verdict import Arrays, Difference, Kind
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
 
 _MANY_TIMES = {"float64": 16, "float32": 16, "float16": 4, "bfloat16": 2.5}
 """A result is wrong if its error is this many times the oracle's own. A 16-bit float has too few

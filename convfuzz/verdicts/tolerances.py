@@ -9,10 +9,10 @@ import onnx
 from convfuzz.converter.frontend.graphs import graphs
 from convfuzz.verdicts.tolerance import LAST_BIT, TOLERANCES, Rule, Tolerance
 from convfuzz_schemas import onnx_schema, op_name
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import onnx_type
 from convfuzz_strategies.registry import free_result, rounding_of
-from convfuzz_strategies.schemas import onnx_type
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _FLOAT_NAMES = {onnx_type(name): name for name in TOLERANCES}
 _INNER_TYPES = ("stash_type", "softmax_precision")

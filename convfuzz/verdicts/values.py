@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Reproducer, Verdict
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
 
 
 def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verdict:

@@ -17,10 +17,10 @@ from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import schemas
-from convfuzz_strategies.concrete import fed_inputs
-from convfuzz_strategies.printing import array_text
-from convfuzz_strategies.schemas import opset_of
-from convfuzz_strategies.walking import reads
+from convfuzz_strategies.cases.concrete import fed_inputs
+from convfuzz_strategies.cases.printing import array_text
+from convfuzz_strategies.drawing.schemas import opset_of
+from convfuzz_strategies.graphs.walking import reads
 
 _ROWS, _COLUMNS = 16, 8
 _MOST_NODES = 120

@@ -20,14 +20,14 @@ from convfuzz.verdicts.evaluation import Evaluation, outside_campaign
 from convfuzz_schemas import DOMAINS
 from convfuzz_strategies.blocks.cases import lone_block
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.graph import Case, GraphDraw
-from convfuzz_strategies.grower import MAX_NODES, Growth, by_commonness
-from convfuzz_strategies.printing import array_text, model_text
-from convfuzz_strategies.schemas import DTYPES, OPSETS, PADDLE_DTYPES
-from convfuzz_strategies.subjects import opset_groups, subject_names, valid_cases
-from convfuzz_strategies.usage import varied
+from convfuzz_strategies.cases.printing import array_text, model_text
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.cases.subjects import opset_groups, subject_names, valid_cases
+from convfuzz_strategies.drawing.choices import Chooser, Rejected
+from convfuzz_strategies.drawing.graph import Case, GraphDraw
+from convfuzz_strategies.drawing.schemas import DTYPES, OPSETS, PADDLE_DTYPES
+from convfuzz_strategies.graphs.grower import MAX_NODES, Growth, by_commonness
+from convfuzz_strategies.usage.variation import varied
 
 Opsets: TypeAlias = int | Iterable[int] | st.SearchStrategy[Any]
 Dtypes: TypeAlias = npt.DTypeLike | Iterable[npt.DTypeLike]

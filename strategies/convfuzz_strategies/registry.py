@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from convfuzz_strategies import ops
-from convfuzz_strategies.graph import Fragment, GraphDraw
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.values import Rounding
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.drawing.graph import Fragment, GraphDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.values import Rounding
+from convfuzz_strategies.traits.view import NodeView
 
 Draw = Callable[[NodeDraw], None]
 Facts = Callable[[NodeView], Iterable[str]]

@@ -8,7 +8,7 @@ from convfuzz.store.records import Plan
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.verdict import Counts, Outcome
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.subjects import subject_names
+from convfuzz_strategies.cases.subjects import subject_names
 
 
 def test_an_op_without_faults_gets_a_share_beside_one_with_many():

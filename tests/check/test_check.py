@@ -15,7 +15,7 @@ from convfuzz.sandbox import wire
 from convfuzz.store.folders import read
 from convfuzz.store.store import Store
 from convfuzz.targets.service import Service
-from convfuzz_strategies.printing import model_text
+from convfuzz_strategies.cases.printing import model_text
 from models import MODES, parsed
 
 

@@ -16,7 +16,7 @@ from convfuzz.check.inputs import Inputs
 from convfuzz.check.model import checked_model
 from convfuzz.converter.errors import ModelError
 from convfuzz.errors import UsageError
-from convfuzz_strategies.schemas import NEWEST_OPSET
+from convfuzz_strategies.drawing.schemas import NEWEST_OPSET
 from manual import blocks
 from models import parsed
 

@@ -7,7 +7,7 @@ from convfuzz.oracles.client import Answer
 from convfuzz.oracles.defect_table import tables
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.tolerances import tolerance_for
-from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.cases.concrete import case_of
 from models import assert_gives, feeds_for, parsed, typed
 
 each_defect = pytest.mark.parametrize(

@@ -8,9 +8,9 @@ from onnx.reference import ReferenceEvaluator
 from convfuzz.oracles.rewrites.upgrades import upgraded
 from convfuzz.verdicts.differences import difference
 from convfuzz_schemas import is_contrib
-from convfuzz_strategies.cases import one_node
+from convfuzz_strategies.cases.seeded import one_node
+from convfuzz_strategies.drawing.schemas import versions
 from convfuzz_strategies.registry import free_result, recipes
-from convfuzz_strategies.schemas import versions
 from models import parsed
 from seeded import drawn_by
 

@@ -13,7 +13,7 @@ from convfuzz.campaign.options import Settings
 from convfuzz.campaign.schedule import Schedule
 from convfuzz.store import folders
 from convfuzz.store.store import Store
-from convfuzz_strategies.traits import GREATEST_RANK
+from convfuzz_strategies.traits.nodes import GREATEST_RANK
 from nightly import campaign, command, contents, ids
 
 OPS, FAULTS = "LeakyRelu Neg Abs", "alpha dtype"

@@ -12,8 +12,8 @@ from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.evaluation import Evaluation
 from convfuzz_strategies.blocks.cases import lone_block
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.cases import drawn, rebuilt
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
+from convfuzz_strategies.cases.seeded import drawn, rebuilt
+from convfuzz_strategies.drawing.schemas import OPSETS, PADDLE_DTYPES
 from models import parsed
 
 

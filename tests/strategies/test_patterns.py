@@ -12,11 +12,11 @@ from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome
 from convfuzz.verdicts.verdict import Test as Kind
-from convfuzz_strategies.cases import rebuilt
+from convfuzz_strategies.cases.printing import model_text
+from convfuzz_strategies.cases.seeded import rebuilt
+from convfuzz_strategies.drawing.schemas import OPSETS
 from convfuzz_strategies.patterns.registry import PATTERNS
-from convfuzz_strategies.predicates import from_key
-from convfuzz_strategies.printing import model_text
-from convfuzz_strategies.schemas import OPSETS
+from convfuzz_strategies.traits.predicates import from_key
 from seeded import drawn_by
 
 

@@ -5,11 +5,11 @@ import pytest
 from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.verdict import Outcome
 from convfuzz_schemas import is_contrib
-from convfuzz_strategies.cases import one_node, rebuilt
-from convfuzz_strategies.printing import model_text
+from convfuzz_strategies.cases.printing import model_text
+from convfuzz_strategies.cases.seeded import one_node, rebuilt
+from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
 from convfuzz_strategies.registry import recipes
-from convfuzz_strategies.schemas import PADDLE_DTYPES
-from convfuzz_strategies.traits import node_traits
+from convfuzz_strategies.traits.nodes import node_traits
 from seeded import drawn
 
 

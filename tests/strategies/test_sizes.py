@@ -5,10 +5,10 @@ import math
 
 import numpy as np
 
-from convfuzz_strategies.cases import drawn, one_node
-from convfuzz_strategies.grower import size_hangs_on_rounding
-from convfuzz_strategies.schemas import schema
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.cases.seeded import drawn, one_node
+from convfuzz_strategies.drawing.schemas import schema
+from convfuzz_strategies.graphs.grower import size_hangs_on_rounding
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 
 def test_many_operands_broadcast_to_a_bounded_result():

@@ -2,8 +2,8 @@
 
 import itertools
 
-from convfuzz_strategies.cases import drawn, one_node
-from convfuzz_strategies.usage import varied
+from convfuzz_strategies.cases.seeded import drawn, one_node
+from convfuzz_strategies.usage.variation import varied
 
 
 def test_a_dead_node_takes_only_dtypes_that_its_opset_has():

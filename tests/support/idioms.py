@@ -5,9 +5,9 @@ import onnx
 import pytest
 
 from convfuzz.verdicts.verdict import Outcome
-from convfuzz_strategies.choices import Chooser
+from convfuzz_strategies.drawing.choices import Chooser
+from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
 from convfuzz_strategies.patterns.sketch import PREFIX, Sketch
-from convfuzz_strategies.schemas import PADDLE_DTYPES
 from models import results
 
 both_forms = pytest.mark.parametrize("form", ["initializer", "input"])

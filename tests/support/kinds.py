@@ -8,9 +8,9 @@ from pathlib import Path
 from cli import convfuzz, environment
 from convfuzz.store.folders import read
 from convfuzz.verdicts.kinds import KINDS
-from convfuzz_strategies.cases import one_node
-from convfuzz_strategies.choices import Chooser, Rejected, hashed
-from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.cases.concrete import case_of
+from convfuzz_strategies.cases.seeded import one_node
+from convfuzz_strategies.drawing.choices import Chooser, Rejected, hashed
 from models import feeds_for, parsed
 
 

@@ -8,8 +8,8 @@ import onnx
 from onnx import helper
 
 from convfuzz.verdicts.differences import difference
-from convfuzz_strategies.concrete import fed_inputs
-from convfuzz_strategies.schemas import ir_version
+from convfuzz_strategies.cases.concrete import fed_inputs
+from convfuzz_strategies.drawing.schemas import ir_version
 
 MODES = ("eager", "export")
 

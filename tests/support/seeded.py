@@ -2,17 +2,17 @@
 
 import itertools
 
-from convfuzz_strategies import cases
-from convfuzz_strategies.schemas import OPSETS, versions
+from convfuzz_strategies.cases import seeded
+from convfuzz_strategies.drawing.schemas import OPSETS, versions
 
 
 def drawn_by(builder, count, opsets):
     """The first is the plainest, and the opsets take turns."""
     turns = itertools.cycle(opsets)
-    attempts = cases.drawn(builder, 1, count, lambda: {"opset": next(turns)})
+    attempts = seeded.drawn(builder, 1, count, lambda: {"opset": next(turns)})
     return list(itertools.islice(filter(None, itertools.islice(attempts, 8 * count)), count))
 
 
 def drawn(op, count, opsets=OPSETS):
     """The op's schema versions take turns."""
-    return drawn_by(cases.one_node(op), count, [g[0] for g in versions(op, opsets).values()])
+    return drawn_by(seeded.one_node(op), count, [g[0] for g in versions(op, opsets).values()])

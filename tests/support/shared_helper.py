@@ -1,6 +1,6 @@
 """A converter in which two ops share a faulty helper, and a third has a fault of its own."""
 
-from convfuzz_strategies.plain import plain_model
+from convfuzz_strategies.usage.plain import plain_model
 from targets import honest
 
 

@@ -14,7 +14,7 @@ import onnx
 import onnxruntime
 from onnx import helper, numpy_helper
 
-from convfuzz_strategies.plain import plain_model
+from convfuzz_strategies.usage.plain import plain_model
 
 
 def honest(model):

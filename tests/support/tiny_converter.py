@@ -3,7 +3,7 @@
 import numpy as np
 from onnx import numpy_helper
 
-from convfuzz_strategies.plain import plain_model
+from convfuzz_strategies.usage.plain import plain_model
 
 
 def relu(x, node):

@@ -5,7 +5,7 @@ from convfuzz.targets.target import Mode
 from convfuzz.triage.faces import folded
 from convfuzz.triage.finding import Finding, Trigger
 from convfuzz.verdicts import verdict
-from convfuzz_strategies.predicates import from_key
+from convfuzz_strategies.traits.predicates import from_key
 
 
 def wrong_in_a_helper(op, setting):

@@ -3,9 +3,9 @@
 import pytest
 
 from convfuzz.triage.titles import phrases
-from convfuzz_strategies.predicates import YES, from_key
-from convfuzz_strategies.schemas import PADDLE_DTYPES
-from convfuzz_strategies.traits import DTYPE, GREATEST_RANK
+from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
+from convfuzz_strategies.traits.nodes import DTYPE, GREATEST_RANK
+from convfuzz_strategies.traits.predicates import YES, from_key
 
 CAUSE = {from_key("axes is unsorted"): (YES,)}
 

@@ -11,8 +11,8 @@ from convfuzz.targets.target import Target
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome, Test
-from convfuzz_strategies.forms import forms
-from convfuzz_strategies.schemas import PADDLE_DTYPES
+from convfuzz_strategies.cases.forms import forms
+from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
 from kinds import drawn, only_finding, repro, verdict_on
 from models import MODES, parsed
 

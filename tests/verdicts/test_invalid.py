@@ -12,7 +12,7 @@ from convfuzz.targets.target import Target
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
-from convfuzz_strategies.mutations import BROKEN_RULE, RULES
+from convfuzz_strategies.cases.mutations import BROKEN_RULE, RULES
 from kinds import drawn, only_finding, repro
 from models import parsed
 

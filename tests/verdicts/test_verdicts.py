@@ -12,7 +12,7 @@ from convfuzz.verdicts.signatures import symptom_of
 from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.tolerances import tolerance_for
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
-from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.cases.concrete import case_of
 from models import feeds_for, parsed
 
 

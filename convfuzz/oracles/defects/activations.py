@@ -17,7 +17,7 @@ from convfuzz.oracles.defect_table import (
     defect,
     threshold,
 )
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _FLOAT32_BIT = 2.0**-23
 _CONSTANTS = "float64 is computed with constants that are rounded to float32"

@@ -7,8 +7,8 @@ import math
 import numpy as np
 
 from convfuzz.oracles.defect_table import PAST_FLOAT32, REFERENCE, RUNTIME, VALUES, Witness, defect
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.drawing.schemas import FLOATS
+from convfuzz_strategies.traits.view import NodeView
 
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Spoils, Witness, defect
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _keys(node: NodeView) -> int:

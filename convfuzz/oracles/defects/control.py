@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _counted_loop(condition: str) -> Witness:

@@ -15,7 +15,7 @@ from convfuzz.oracles.defect_table import (
     threshold,
 )
 from convfuzz_strategies.ops.sliding import SAME, Axis, axes_of
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _axes(node: NodeView) -> list[Axis]:

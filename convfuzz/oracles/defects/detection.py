@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from convfuzz.oracles.defect_table import RUNTIME, VALUES, Leeway, Witness, defect, span, threshold
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _is_short(value: float) -> bool:

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from convfuzz.oracles.defect_table import REFERENCE, Leeway, Witness, defect, threshold
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _operands(node: NodeView) -> list[float]:

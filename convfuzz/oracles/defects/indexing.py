@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _ONE_HOT = """(float[1] x, float depth, float[2] values) => (float[1,2] y)
     { y = OneHot(x, depth, values) }"""

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Leeway, Witness, defect, threshold
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _ODD = 2**53 + 1
 

@@ -17,7 +17,7 @@ from convfuzz.oracles.defect_table import (
     defect,
     threshold,
 )
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
 _CANCELS = 40

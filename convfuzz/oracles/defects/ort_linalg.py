@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convfuzz.oracles.defect_table import PAST_FLOAT32, RUNTIME, VALUES, Witness, defect
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 @defect(

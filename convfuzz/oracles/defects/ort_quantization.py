@@ -8,7 +8,7 @@ import numpy as np
 
 from convfuzz.oracles.defect_table import RUNTIME, VALUES, Leeway, Witness, defect, threshold
 from convfuzz_strategies.ops.sliding import axes_of
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _ERROR = 2e-6
 """A few roundings in float32, relative to the terms of a result."""

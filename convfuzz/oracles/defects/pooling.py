@@ -13,9 +13,9 @@ from convfuzz.oracles.defect_table import (
     defect,
     threshold,
 )
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.ops.sliding import SAME, axes_of
-from convfuzz_strategies.values import limits
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _row(op: str, x: list[float], y: list[float], dtype: str = "float") -> Witness:

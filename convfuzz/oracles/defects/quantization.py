@@ -6,7 +6,7 @@ import numpy as np
 from onnx import helper
 
 from convfuzz.oracles.defect_table import REFERENCE, VALUES, Leeway, Witness, defect, threshold
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _precision(node: NodeView) -> np.dtype:

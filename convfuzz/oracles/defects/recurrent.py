@@ -18,7 +18,7 @@ from convfuzz.oracles.defect_table import (
     defect,
     threshold,
 )
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 

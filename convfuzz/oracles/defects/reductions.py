@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, VALUES, Witness, defect
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _ODD = 2**53 + 1
 

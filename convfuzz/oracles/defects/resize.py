@@ -18,7 +18,7 @@ from convfuzz.oracles.defect_table import (
     defect,
     threshold,
 )
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _OPS = "Resize", "Upsample"
 _CROP = "tf_crop_and_resize"

@@ -14,7 +14,7 @@ from convfuzz.oracles.defect_table import (
     span,
     threshold,
 )
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _pixels(node: NodeView) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convfuzz.oracles.defect_table import REFERENCE, Witness, defect
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 @defect(

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from convfuzz.oracles.defect_table import PAST_FLOAT32, RUNTIME, Leeway, Witness, defect, threshold
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _WINDOWS = "HannWindow", "HammingWindow", "BlackmanWindow"
 _FLOATS = TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16

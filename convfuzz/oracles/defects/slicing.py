@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _SLICE = """(float[3] x, int64[1] starts, int64[1] ends) => (float[{}] y)
     <int64[1] axes = {{0}}, int64[1] steps = {{-1}}>

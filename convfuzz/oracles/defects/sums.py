@@ -8,7 +8,7 @@ import numpy as np
 
 from convfuzz.oracles.defect_table import Leeway, Witness, threshold
 from convfuzz.oracles.defects.reductions import reduced_axes
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _LONG = 128
 """Fewer terms cannot round by float32's tolerance, unless they cancel."""

@@ -23,8 +23,8 @@ from convfuzz_server.errors import Refusal, problems
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.schemas import Created, Paged
 from convfuzz_server.workspace import Here, Stored, Workspace
-from convfuzz_strategies.schemas import DTYPES, OPSETS
-from convfuzz_strategies.subjects import family_of, subject_names
+from convfuzz_strategies.cases.subjects import family_of, subject_names
+from convfuzz_strategies.drawing.schemas import DTYPES, OPSETS
 
 ACTIVE = (State.QUEUED, State.RUNNING)
 RESUMABLE = (State.CANCELLED, State.INTERRUPTED, State.FAILED)

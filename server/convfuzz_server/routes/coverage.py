@@ -21,7 +21,7 @@ from convfuzz_server.rendering import family_label
 from convfuzz_server.routes.campaigns import families
 from convfuzz_server.schemas import Cell
 from convfuzz_server.workspace import Here, Stored
-from convfuzz_strategies.schemas import OPSETS
+from convfuzz_strategies.drawing.schemas import OPSETS
 
 Show = Literal["tried", "failing", "different", "all"]
 Map = dict[str, dict[int, Cell]]

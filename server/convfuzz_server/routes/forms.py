@@ -14,7 +14,7 @@ from convfuzz_server.errors import Refusal
 from convfuzz_server.rendering import rendered
 from convfuzz_server.routes import campaigns, findings
 from convfuzz_server.workspace import Here, Stored
-from convfuzz_strategies.subjects import subject_names
+from convfuzz_strategies.cases.subjects import subject_names
 
 router = APIRouter(include_in_schema=False)
 

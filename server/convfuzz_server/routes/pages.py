@@ -31,8 +31,8 @@ from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.rendering import link, rendered
 from convfuzz_server.routes import campaigns, checks, coverage, findings
 from convfuzz_server.workspace import Here, Stored
-from convfuzz_strategies.schemas import OPSETS
-from convfuzz_strategies.subjects import subject_names
+from convfuzz_strategies.cases.subjects import subject_names
+from convfuzz_strategies.drawing.schemas import OPSETS
 
 router = APIRouter(include_in_schema=False)
 

@@ -6,7 +6,7 @@ import math
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.registry import block
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 
 def _halved(b: BlockDraw, x: Tensor, gate: Tensor) -> Tensor:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.cases import NODE, Builder
-from convfuzz_strategies.choices import Chooser
-from convfuzz_strategies.graph import Case, GraphDraw
-from convfuzz_strategies.grower import Evaluate, Growth
+from convfuzz_strategies.cases.seeded import NODE, Builder
+from convfuzz_strategies.drawing.choices import Chooser
+from convfuzz_strategies.drawing.graph import Case, GraphDraw
+from convfuzz_strategies.graphs.grower import Evaluate, Growth
 from convfuzz_strategies.patterns.sketch import idiom_traits
 
 

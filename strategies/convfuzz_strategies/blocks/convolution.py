@@ -5,7 +5,7 @@ from __future__ import annotations
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.linear import activated, normalised
 from convfuzz_strategies.blocks.registry import block
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 
 def _image(b: BlockDraw) -> Tensor:

@@ -10,13 +10,13 @@ from typing import Any, TypeVar
 import numpy as np
 from onnx import helper
 
-from convfuzz_strategies import schemas
-from convfuzz_strategies.choices import Rejected
-from convfuzz_strategies.concrete import view_of
-from convfuzz_strategies.graph import Fragment, GraphDraw
-from convfuzz_strategies.operands import Wanted
-from convfuzz_strategies.tensors import TensorDraw
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.cases.concrete import view_of
+from convfuzz_strategies.drawing import schemas
+from convfuzz_strategies.drawing.choices import Rejected
+from convfuzz_strategies.drawing.graph import Fragment, GraphDraw
+from convfuzz_strategies.drawing.operands import Wanted
+from convfuzz_strategies.drawing.tensors import TensorDraw
+from convfuzz_strategies.traits.view import Tensor
 
 T = TypeVar("T")
 Compute = Callable[[Fragment], Sequence[np.ndarray]]

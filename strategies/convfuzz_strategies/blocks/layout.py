@@ -6,7 +6,7 @@ from onnx import TensorProto
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.registry import block
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 
 def _permuted(b: BlockDraw, x: Tensor, usual: list[int]) -> Tensor:

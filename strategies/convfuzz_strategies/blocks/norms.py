@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.registry import block
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 
 def _squared(b: BlockDraw, x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.patterns.sketch import Idiom
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 Draw = Callable[[BlockDraw], Tensor | Sequence[Tensor]]
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.values import limits
 
 _GELU = {"approximate": ["none", "tanh"]}
 _SWISH = {"alpha": [1.0, 1.702, 0.5, 0.0, -1.0]}

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.values import limits
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _BY_ZERO = {"an integer divisor of 0": "the spec gives it no result"}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops.linalg import no_infinity
 from convfuzz_strategies.registry import recipe
 

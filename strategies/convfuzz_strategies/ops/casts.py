@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from onnx import helper
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type
+from convfuzz_strategies.drawing.values import bounded, limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS, numpy_type
-from convfuzz_strategies.values import bounded, limits
 
 _OUT_OF_RANGE = {
     "a float that the integer dtype cannot hold, NaN included": "the spec calls it undefined"

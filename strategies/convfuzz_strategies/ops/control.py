@@ -7,8 +7,9 @@ from collections.abc import Sequence
 import onnx
 from onnx import helper
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
+from convfuzz_strategies.drawing.schemas import onnx_type
 from convfuzz_strategies.ops.subgraphs import (
     Body,
     moderate,
@@ -19,8 +20,7 @@ from convfuzz_strategies.ops.subgraphs import (
     unpacked,
 )
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import onnx_type
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _BOOL = tensor_type("bool", [])
 _TRIPS = {1: 3, 2: 5, 3: 5, 0: 2, 5: 1, 11: 1}

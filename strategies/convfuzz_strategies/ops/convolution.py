@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops import sliding
 from convfuzz_strategies.ops.sliding import SAME, Axis
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 
 def _groups(node: NodeDraw, name: str, channels: int) -> int:

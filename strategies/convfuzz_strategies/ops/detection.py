@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _LEFT_OUT = {
     "a roi that ends before it starts, or is not finite": "the spec gives it no region",

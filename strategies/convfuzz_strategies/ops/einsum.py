@@ -6,7 +6,7 @@ import functools
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops.linalg import OVERFLOW, no_infinity, with_headroom, without_overflow
 from convfuzz_strategies.registry import recipe
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 from onnx import TensorProto, helper
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS, numpy_type
-from convfuzz_strategies.values import limits
 
 
 # ONNX's own function body adds delta again and again, so errors follow the scale of the range.

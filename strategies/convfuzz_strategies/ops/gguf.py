@@ -6,9 +6,9 @@ import math
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import onnx_type
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import onnx_type
 
 # The elements and the bytes in a block.
 _GGUF = {

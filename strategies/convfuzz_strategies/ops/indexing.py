@@ -8,11 +8,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
+from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _OUT_OF_RANGE = {"an index out of range": "the spec makes it an error"}
 _EARLY_NEGATIVE = {"a negative index before version 11": "the spec does not yet give it a meaning"}

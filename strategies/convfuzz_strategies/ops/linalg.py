@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 Fix = Callable[[np.ndarray], np.ndarray]
 

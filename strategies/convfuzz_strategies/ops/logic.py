@@ -5,9 +5,9 @@ from __future__ import annotations
 import ml_dtypes
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
 
 
 @recipe("Not", "IsNaN", "BitwiseNot", rounding="exact")

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.ops.reductions import draw_axis, some_axes
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _EPSILONS = [1e-5, 1e-3, 0.5, 1e-12]
 _NO_ELEMENTS = {"statistics of no elements": "the spec calls their mean undefined"}

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from onnx import TensorProto
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
 
 _NIBBLES = {"int4": (TensorProto.INT4, -8), "uint4": (TensorProto.UINT4, 0)}

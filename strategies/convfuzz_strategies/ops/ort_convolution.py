@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops import sliding
 from convfuzz_strategies.ops.convolution import draw_filter
 from convfuzz_strategies.ops.ort_linalg import weight_dtype

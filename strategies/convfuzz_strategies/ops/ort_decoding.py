@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops.ort_attention import FINITE, draw_bias
 from convfuzz_strategies.registry import recipe
 

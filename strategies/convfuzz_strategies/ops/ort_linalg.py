@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.ops.ort_quantization import SCALES, draw_grid, draw_scale
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 NO_RANGE = {"NaN and infinities in what is quantised": "they leave no finite scale"}
 _FACTORS = [1.0, 2.0, -1.0, 0.5, 0.1]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.ops.ort_quantization import draw_scale
 from convfuzz_strategies.ops.reductions import draw_axis
 from convfuzz_strategies.registry import recipe

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 SCALES = {"a scale that is not positive and finite": "it quantises nothing"}
 # Powers of two give exact ties.

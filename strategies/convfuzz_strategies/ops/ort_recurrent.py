@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops.ort_linalg import NO_RANGE
 from convfuzz_strategies.ops.ort_quantization import SCALES, draw_scale
 from convfuzz_strategies.registry import recipe

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.registry import recipe
 
 _FACTORS = [1.0, 2.0, 0.5, -1.5, 0.0]

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops import sliding
 from convfuzz_strategies.ops.sliding import SAME, Axis
 from convfuzz_strategies.registry import recipe

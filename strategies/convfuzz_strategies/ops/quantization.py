@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS, onnx_type
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS, onnx_type
-from convfuzz_strategies.values import limits
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 # Powers of two divide exactly, so that halves among the data become ties.
 _SCALES = {

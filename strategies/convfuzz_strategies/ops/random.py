@@ -9,10 +9,10 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS, onnx_type
 from convfuzz_strategies.registry import FreeResult, recipe
-from convfuzz_strategies.schemas import FLOATS, onnx_type
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 _SAMPLES = 4096
 """Enough to tell a share from one that is 0.06 away."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops.linalg import no_infinity
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 _USUAL = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}

@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
+from convfuzz_strategies.drawing.schemas import FLOATS
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.values import limits
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _OVERFLOW = {"integer results that overflow": "the spec does not say if they wrap or saturate"}
 _PRODUCTS = _OVERFLOW | {

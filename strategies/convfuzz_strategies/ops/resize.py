@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 _CROP = "tf_crop_and_resize"
 _MOST_ELEMENTS = 3000

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import FLOATS
 
 
 @recipe(

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
+from convfuzz_strategies.drawing.schemas import onnx_type
 from convfuzz_strategies.ops.subgraphs import (
     Body,
     moderate,
@@ -16,8 +17,7 @@ from convfuzz_strategies.ops.subgraphs import (
     unpacked,
 )
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import onnx_type
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _OUT_OF_RANGE = {"a position out of range": "the spec calls it an error"}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.storage import sparse_tensor
+from convfuzz_strategies.usage.storage import sparse_tensor
 
 
 @recipe("Constant", rounding="exact")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from onnx import helper
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import numpy_type
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.schemas import numpy_type
 
 _LEFT_OUT = {
     "NaN and infinities": "which results they reach depends on the algorithm",

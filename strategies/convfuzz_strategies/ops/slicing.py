@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.values import limits
 
 _MOST_ELEMENTS = 2000
 """An op that enlarges its input stops doing so, axis by axis, once the result is this large."""

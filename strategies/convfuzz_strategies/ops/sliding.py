@@ -7,8 +7,8 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
 

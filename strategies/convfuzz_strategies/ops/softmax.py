@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.ops.reductions import NAN_ORDER, draw_axis, without_nan
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _INFINITE_SCORE = {
     "a score of +inf": "the spec's formula gives the others probability 0, its function body NaN"

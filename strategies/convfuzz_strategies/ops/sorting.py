@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.ops.reductions import NAN_ORDER, draw_axis, without_nan
 from convfuzz_strategies.registry import FreeResult, recipe
-from convfuzz_strategies.view import NodeView
+from convfuzz_strategies.traits.view import NodeView
 
 
 def _top_k_problem(node: NodeView, results: Sequence[np.ndarray]) -> str | None:

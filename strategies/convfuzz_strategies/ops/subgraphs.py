@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz_strategies.node import NodeDraw
-from convfuzz_strategies.schemas import FLOATS, numpy_type, onnx_type, schema
-from convfuzz_strategies.walking import defined
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type, onnx_type, schema
+from convfuzz_strategies.graphs.walking import defined
 
 Shape = Sequence[int | None] | None
 

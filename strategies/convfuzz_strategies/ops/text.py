@@ -6,7 +6,7 @@ import itertools
 
 import numpy as np
 
-from convfuzz_strategies.node import NodeDraw
+from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
 
 

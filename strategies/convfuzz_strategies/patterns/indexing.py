@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.patterns import subscripts
 from convfuzz_strategies.patterns.sketch import Idiom, Sketch
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 IDIOM = Idiom(
     "Indexing",

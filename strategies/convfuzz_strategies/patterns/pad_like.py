@@ -7,12 +7,12 @@ import math
 import numpy as np
 from onnx import numpy_helper
 
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.operands import MAX_RANK
+from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type
+from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.patterns.sketch import Idiom, Sketch, Value
-from convfuzz_strategies.schemas import FLOATS, numpy_type
-from convfuzz_strategies.values import limits
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 IDIOM = Idiom("PadLike", ("Pad", "ConstantOfShape", "Concat"), oldest_opset=11)
 ENCODINGS = {"Pad": ("Pad",), "Concat": ("ConstantOfShape", "Concat")}

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import onnx_type, schema
 from convfuzz_strategies.patterns.sketch import Idiom, Sketch, Value
-from convfuzz_strategies.schemas import onnx_type, schema
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 _SEQUENCE_OPS = ("SplitToSequence", "Concat", "ConcatFromSequence")
 ENCODINGS = {

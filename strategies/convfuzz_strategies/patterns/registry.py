@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields
 
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.choices import Chooser
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.mutations import Broken
+from convfuzz_strategies.cases.mutations import Broken
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.drawing.choices import Chooser
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import OPSETS, PADDLE_DTYPES
 from convfuzz_strategies.patterns import indexing, pad_like, ragged_concat
 from convfuzz_strategies.patterns.sketch import Idiom, Sketch
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES
 
 
 @dataclass(frozen=True)

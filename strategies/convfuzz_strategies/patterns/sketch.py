@@ -10,16 +10,16 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz_strategies.choices import Chooser
-from convfuzz_strategies.concrete import view_of
-from convfuzz_strategies.graph import Case, GraphDraw, assembled
-from convfuzz_strategies.mutations import BROKEN_RULE
-from convfuzz_strategies.operands import Wanted
-from convfuzz_strategies.predicates import Traits, stated
-from convfuzz_strategies.schemas import OPSETS, Schema, Slot, numpy_type, onnx_type, schema
-from convfuzz_strategies.tensors import TensorDraw
-from convfuzz_strategies.traits import node_traits
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.cases.concrete import view_of
+from convfuzz_strategies.cases.mutations import BROKEN_RULE
+from convfuzz_strategies.drawing.choices import Chooser
+from convfuzz_strategies.drawing.graph import Case, GraphDraw, assembled
+from convfuzz_strategies.drawing.operands import Wanted
+from convfuzz_strategies.drawing.schemas import OPSETS, Schema, Slot, numpy_type, onnx_type, schema
+from convfuzz_strategies.drawing.tensors import TensorDraw
+from convfuzz_strategies.traits.nodes import node_traits
+from convfuzz_strategies.traits.predicates import Traits, stated
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 T = TypeVar("T")
 Value: TypeAlias = Tensor | str

@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from convfuzz_strategies.patterns.sketch import Sketch, Value
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 V = TypeVar("V", bound=Value)
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.cases.concrete import case_of
 from convfuzz_strategies.registry import free_result
 from models import MODES, assert_gives, feeds_for, parsed, results
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from convfuzz.converter.errors import ModelError
-from convfuzz_strategies.concrete import case_of
+from convfuzz_strategies.cases.concrete import case_of
 from convfuzz_strategies.registry import free_result
 from models import assert_gives, feeds_for, parsed, results
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz_strategies.walking import (
+from convfuzz_strategies.graphs.walking import (
     defined,
     reads,
     renamed,

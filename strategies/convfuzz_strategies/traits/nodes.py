@@ -18,12 +18,12 @@ from typing import Any
 import numpy as np
 import onnx
 
-from convfuzz_strategies.predicates import NO, YES, Role, Trait, Traits, Value, from_key
-from convfuzz_strategies.predicates import Predicate as P
+from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import facts_of
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.usage_traits import USAGE_TRAITS
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.traits.predicates import NO, YES, Role, Trait, Traits, Value, from_key
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.usage import USAGE_TRAITS
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 ANY = "an operand"
 VERSION = Trait("version")

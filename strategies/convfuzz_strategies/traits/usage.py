@@ -12,11 +12,11 @@ from collections.abc import Iterator, Sequence
 
 import onnx
 
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.plain import LITERALS, live_nodes
-from convfuzz_strategies.predicates import YES, Traits, from_key
-from convfuzz_strategies.storage import stored_tensors
-from convfuzz_strategies.walking import defined, reads, subgraphs, with_inner
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.walking import defined, reads, subgraphs, with_inner
+from convfuzz_strategies.traits.predicates import YES, Traits, from_key
+from convfuzz_strategies.usage.plain import LITERALS, live_nodes
+from convfuzz_strategies.usage.storage import stored_tensors
 
 _PUNCTUATION = re.compile(r"\W")
 

@@ -12,12 +12,12 @@ from onnx import numpy_helper
 from onnx.defs import OpSchema
 
 from convfuzz_schemas import is_contrib, op_name
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.drawing.choices import Chooser, Rejected
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import FLOATS, NEWEST_OPSET, onnx_type, schema
+from convfuzz_strategies.drawing.steering import DTYPE_LABEL, Steered
 from convfuzz_strategies.registry import free_result
-from convfuzz_strategies.schemas import FLOATS, NEWEST_OPSET, onnx_type, schema
-from convfuzz_strategies.steering import DTYPE_LABEL, Steered
 
 # Their results do not move when a float operand moves a little.
 _FLAT = frozenset({"Ceil", "Floor", "Round", "Sign", "EyeLike", "NonMaxSuppression"})

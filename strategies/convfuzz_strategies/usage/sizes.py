@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from convfuzz_strategies.choices import Chooser
+from convfuzz_strategies.drawing.choices import Chooser
 
 LARGE = "large"
 LARGE_ODDS = (13, 1)

@@ -12,13 +12,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convfuzz_schemas import opset_imports
-from convfuzz_strategies import names
-from convfuzz_strategies.choices import Answers, Choice, Chooser
-from convfuzz_strategies.plain import plain_model
-from convfuzz_strategies.predicates import Trait, Value
-from convfuzz_strategies.schemas import ir_version, onnx_type, opset_of
-from convfuzz_strategies.sizes import LARGE, LARGE_ODDS, Room
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.drawing.choices import Answers, Choice, Chooser
+from convfuzz_strategies.drawing.schemas import ir_version, onnx_type, opset_of
+from convfuzz_strategies.traits.predicates import Trait, Value
+from convfuzz_strategies.traits.view import NodeView, Tensor
+from convfuzz_strategies.usage import names
+from convfuzz_strategies.usage.plain import plain_model
+from convfuzz_strategies.usage.sizes import LARGE, LARGE_ODDS, Room
 
 SEEDS = range(1 << 16)
 CALLS = "calls"

@@ -10,13 +10,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convfuzz_schemas import domain_and_type
-from convfuzz_strategies import schemas
-from convfuzz_strategies.choices import Rejected
-from convfuzz_strategies.graph import Fragment, GraphDraw
-from convfuzz_strategies.operands import Wanted
-from convfuzz_strategies.tensors import TensorDraw
-from convfuzz_strategies.values import Rounding
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.drawing import schemas
+from convfuzz_strategies.drawing.choices import Rejected
+from convfuzz_strategies.drawing.graph import Fragment, GraphDraw
+from convfuzz_strategies.drawing.operands import Wanted
+from convfuzz_strategies.drawing.tensors import TensorDraw
+from convfuzz_strategies.drawing.values import Rounding
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from convfuzz_strategies.storage import stored_tensors
+from convfuzz_strategies.usage.storage import stored_tensors
 
 _LONGEST_LINE = 400
 _MOST_LINES = 80

@@ -5,10 +5,10 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 
-from convfuzz_strategies.choices import Answers, Chooser, Rejected, hashed, plainest
-from convfuzz_strategies.graph import Case, GraphDraw
+from convfuzz_strategies.drawing.choices import Answers, Chooser, Rejected, hashed, plainest
+from convfuzz_strategies.drawing.graph import Case, GraphDraw
+from convfuzz_strategies.drawing.schemas import OPSETS, PADDLE_DTYPES, schema
 from convfuzz_strategies.registry import recipes
-from convfuzz_strategies.schemas import OPSETS, PADDLE_DTYPES, schema
 
 Builder = Callable[[Chooser], Case]
 """Makes a case from the answers of a chooser, or raises `Rejected`."""

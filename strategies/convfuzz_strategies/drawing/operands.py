@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from convfuzz_strategies import values
-from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.sizes import LONGEST, Room
+from convfuzz_strategies.drawing import values
+from convfuzz_strategies.drawing.choices import Chooser, Rejected
+from convfuzz_strategies.usage.sizes import LONGEST, Room
 
 MAX_RANK = 9
 """Paddle has no tensors of a higher rank."""

@@ -8,11 +8,11 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz_strategies import names
-from convfuzz_strategies.choices import Chooser
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.plain import LITERALS
-from convfuzz_strategies.walking import subgraphs, with_inner
+from convfuzz_strategies.drawing.choices import Chooser
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.walking import subgraphs, with_inner
+from convfuzz_strategies.usage import names
+from convfuzz_strategies.usage.plain import LITERALS
 
 
 def stored_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:

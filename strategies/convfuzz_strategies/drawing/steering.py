@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
-from convfuzz_strategies.choices import Chooser
+from convfuzz_strategies.drawing.choices import Chooser
 
 T = TypeVar("T")
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.graph import Case, Fragment, GraphDraw, alone
-from convfuzz_strategies.operands import MAX_RANK
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.cases.subjects import opset_groups
+from convfuzz_strategies.drawing.choices import Chooser, Rejected
+from convfuzz_strategies.drawing.graph import Case, Fragment, GraphDraw, alone
+from convfuzz_strategies.drawing.operands import MAX_RANK
+from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import free_result, recipes
-from convfuzz_strategies.schemas import FLOATS
-from convfuzz_strategies.subjects import opset_groups
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 Evaluate = Callable[[Case], Sequence[np.ndarray] | None]
 """Computes a one-node case, or returns None if it cannot be trusted with it."""

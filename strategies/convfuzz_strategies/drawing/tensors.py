@@ -10,12 +10,12 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz_strategies import values
-from convfuzz_strategies.choices import Rejected
-from convfuzz_strategies.graph import GraphDraw
-from convfuzz_strategies.operands import Wanted
-from convfuzz_strategies.schemas import FLOATS, schema
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.drawing import values
+from convfuzz_strategies.drawing.choices import Rejected
+from convfuzz_strategies.drawing.graph import GraphDraw
+from convfuzz_strategies.drawing.operands import Wanted
+from convfuzz_strategies.drawing.schemas import FLOATS, schema
+from convfuzz_strategies.traits.view import Tensor
 
 _DTYPE_WEIGHTS = {"float32": 10, "float64": 3, "int64": 4, "int32": 3, "float16": 2, "bfloat16": 1}
 _MOST_ELEMENTS = 200_000

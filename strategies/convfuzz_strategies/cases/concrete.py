@@ -9,10 +9,10 @@ import onnx
 from onnx import numpy_helper
 
 from convfuzz_schemas import op_name
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.plain import computing_nodes, constant_value
-from convfuzz_strategies.schemas import Slot, attribute_value, opset_of, schema
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import Slot, attribute_value, opset_of, schema
+from convfuzz_strategies.traits.view import NodeView, Tensor
+from convfuzz_strategies.usage.plain import computing_nodes, constant_value
 
 
 def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:

@@ -6,10 +6,10 @@ from collections.abc import Collection, Sequence
 
 from convfuzz_schemas import ONNX, domain_of
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.cases import Builder, one_node
+from convfuzz_strategies.cases.seeded import Builder, one_node
+from convfuzz_strategies.drawing.schemas import versions
 from convfuzz_strategies.patterns.registry import PATTERNS
 from convfuzz_strategies.registry import recipes
-from convfuzz_strategies.schemas import versions
 
 
 def subject_names(graphs: bool = False, domains: Collection[str] = (ONNX,)) -> list[str]:

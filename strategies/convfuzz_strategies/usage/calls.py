@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz_strategies.cases import Builder, rebuilt
-from convfuzz_strategies.choices import Answers, Choice, Chooser
-from convfuzz_strategies.graph import CALLS, SEEDS, Case
+from convfuzz_strategies.cases.seeded import Builder, rebuilt
+from convfuzz_strategies.drawing.choices import Answers, Choice, Chooser
+from convfuzz_strategies.drawing.graph import CALLS, SEEDS, Case
 
 _TRIES = 3
 _MOST_OPTIONS = 24

@@ -14,15 +14,15 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.concrete import known_tensors
-from convfuzz_strategies.forms import has_constant_node
-from convfuzz_strategies.graph import Case, assembled
-from convfuzz_strategies.predicates import Trait
-from convfuzz_strategies.schemas import FLOATS, PADDLE_DTYPES
-from convfuzz_strategies.values import fitted
-from convfuzz_strategies.view import NodeView, Tensor
+from convfuzz_strategies.cases.concrete import known_tensors
+from convfuzz_strategies.cases.forms import has_constant_node
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.drawing.choices import Chooser, Rejected
+from convfuzz_strategies.drawing.graph import Case, assembled
+from convfuzz_strategies.drawing.schemas import FLOATS, PADDLE_DTYPES
+from convfuzz_strategies.drawing.values import fitted
+from convfuzz_strategies.traits.predicates import Trait
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 BROKEN_RULE = Trait("broken rule")
 """The trait that marks an invalid case, and names what is wrong with it."""

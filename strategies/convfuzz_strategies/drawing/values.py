@@ -10,7 +10,7 @@ from typing import Literal
 import ml_dtypes
 import numpy as np
 
-from convfuzz_strategies.schemas import FLOATS, numpy_type
+from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type
 
 Rounding = Literal["exact", "pointwise", "sums"]
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from convfuzz_strategies.schemas import Schema
+from convfuzz_strategies.drawing.schemas import Schema
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,12 +9,12 @@ from typing import Any
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz_strategies.cases import Builder
-from convfuzz_strategies.choices import Chooser, Rejected
-from convfuzz_strategies.graph import Case
-from convfuzz_strategies.schemas import schema
-from convfuzz_strategies.steering import DTYPE_LABEL, Steered
-from convfuzz_strategies.view import Tensor
+from convfuzz_strategies.cases.seeded import Builder
+from convfuzz_strategies.drawing.choices import Chooser, Rejected
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.schemas import schema
+from convfuzz_strategies.drawing.steering import DTYPE_LABEL, Steered
+from convfuzz_strategies.traits.view import Tensor
 
 _BEHIND_IDENTITY = "constant behind Identity"
 

@@ -8,13 +8,13 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz_strategies import calls, storage
-from convfuzz_strategies.cases import Builder, rebuilt
-from convfuzz_strategies.choices import Chooser
-from convfuzz_strategies.functions import draw_functions
-from convfuzz_strategies.graph import Case
+from convfuzz_strategies.cases.seeded import Builder, rebuilt
+from convfuzz_strategies.drawing.choices import Chooser
+from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.graphs.walking import reads
 from convfuzz_strategies.registry import free_result
-from convfuzz_strategies.walking import reads
+from convfuzz_strategies.usage import calls, storage
+from convfuzz_strategies.usage.functions import draw_functions
 
 _UNREAD = "unread0"
 _MOST_OPTIONS = 8

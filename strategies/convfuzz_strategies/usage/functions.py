@@ -8,9 +8,9 @@ import onnx
 from onnx import helper
 
 from convfuzz_schemas import op_name
-from convfuzz_strategies.choices import Chooser
-from convfuzz_strategies.schemas import opset_of, schema
-from convfuzz_strategies.walking import reads, renamed, replace_nodes
+from convfuzz_strategies.drawing.choices import Chooser
+from convfuzz_strategies.drawing.schemas import opset_of, schema
+from convfuzz_strategies.graphs.walking import reads, renamed, replace_nodes
 
 DOMAIN = "local"
 

@@ -1,0 +1,1 @@
+"""Growing graphs and subgraphs from the recipes."""

@@ -1,0 +1,1 @@
+"""Facts about a case that a fault may depend on."""

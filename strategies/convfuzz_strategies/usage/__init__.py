@@ -1,0 +1,1 @@
+"""How any model is sized, stored, named and called."""
