@@ -21,12 +21,12 @@ import numpy as np
 import psutil
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.coordinator import Coordinator
-from convfuzz.campaign.dask_executor import DaskExecutor
-from convfuzz.campaign.options import Settings
-from convfuzz.campaign.schedule import Schedule
-from convfuzz.campaign.units import Context, Fuzz, Subject
-from convfuzz.campaign.worker import Worker
+from convfuzz.campaign.engine.coordinator import Coordinator
+from convfuzz.campaign.engine.schedule import Schedule
+from convfuzz.campaign.engine.units import Context, Fuzz, Subject
+from convfuzz.campaign.engine.worker import Worker
+from convfuzz.campaign.executors.cluster import DaskExecutor
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.store.store import Store
 from convfuzz.verdicts.verdict import Counts, Test
 

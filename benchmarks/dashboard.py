@@ -22,7 +22,7 @@ import httpx
 import numpy as np
 import onnx.parser
 
-from convfuzz.campaign.options import Settings
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.store.records import Progress, State
 from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Mode

@@ -16,7 +16,7 @@ from typing import Any, NoReturn, cast
 import hypothesis
 import onnx
 
-from convfuzz.campaign.options import read_settings
+from convfuzz.campaign.options.settings import read_settings
 from convfuzz.campaign.replay import target_for
 from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.evidence import evidence

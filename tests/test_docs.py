@@ -10,7 +10,7 @@ import pytest
 
 from cli import convfuzz
 from convfuzz.baseline.file import read_baseline
-from convfuzz.campaign.options import read_settings
+from convfuzz.campaign.options.settings import read_settings
 from manual import ROOT, blocks
 from models import parsed
 

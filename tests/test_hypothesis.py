@@ -151,7 +151,7 @@ def test_a_named_target_runs_under_its_own_interpreter(monkeypatch):
 def test_campaigns_load_no_hypothesis_and_the_strategies_leave_its_settings_alone(tmp_path):
     script = """
 import sys
-import convfuzz.campaign.builders
+import convfuzz.campaign.engine.builders
 assert "hypothesis" not in sys.modules
 from hypothesis import given, settings
 from convfuzz_strategies import op_cases

@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.ledger import Ledger
-from convfuzz.campaign.options import Settings
+from convfuzz.campaign.engine.ledger import Ledger
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.errors import UsageError
 from convfuzz.store import database, folders
 from convfuzz.store.records import Checked, Plan, Progress, State, Summary

@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.events import Listener, Progressed, Started
-from convfuzz.campaign.session import Session
+from convfuzz.campaign.engine.events import Listener, Progressed, Started
+from convfuzz.campaign.engine.session import Session
 from convfuzz.check import shrinking
 from convfuzz.check.checker import expected_for
 from convfuzz.check.inputs import Inputs

@@ -10,8 +10,8 @@ import numpy as np
 import onnx
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.session import Session
-from convfuzz.campaign.units import Batch, Subject
+from convfuzz.campaign.engine.session import Session
+from convfuzz.campaign.engine.units import Batch, Subject
 from convfuzz.check.divergence import Divergence
 from convfuzz.check.expected import Expected
 from convfuzz.check.inputs import Feeds, Inputs

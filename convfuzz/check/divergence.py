@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from convfuzz.campaign.session import Session
+from convfuzz.campaign.engine.session import Session
 from convfuzz.check import shrinking
 from convfuzz.check.drift import drift
 from convfuzz.check.expected import Expected

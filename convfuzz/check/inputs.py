@@ -12,7 +12,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from convfuzz.campaign.arguments import suggestion
+from convfuzz.campaign.options.arguments import suggestion
 from convfuzz.converter.frontend.input_roles import SIZES, InputRoles, declared_size, is_mask
 from convfuzz.errors import UsageError
 from convfuzz_strategies.cases.concrete import fed_inputs

@@ -9,10 +9,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from convfuzz.baseline.matching import Accepted
-from convfuzz.campaign.observer import Observer
-from convfuzz.campaign.session import Session
-from convfuzz.campaign.units import Context, Failure, Subject
-from convfuzz.campaign.worker import examined, or_unreliable
+from convfuzz.campaign.engine.observer import Observer
+from convfuzz.campaign.engine.session import Session
+from convfuzz.campaign.engine.units import Context, Failure, Subject
+from convfuzz.campaign.engine.worker import examined, or_unreliable
 from convfuzz.check.variations import Variations, can_vary, overhangs
 from convfuzz.oracles.defect_table import RUNTIME
 from convfuzz.triage.knowledge import Knowledge

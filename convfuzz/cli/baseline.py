@@ -30,7 +30,7 @@ def update(
 ) -> None:
     """Accept the findings of a campaign, so that they no longer fail a run."""
     from convfuzz.baseline.update import accept
-    from convfuzz.campaign import arguments
+    from convfuzz.campaign.options import arguments
     from convfuzz.cli.campaigns import chosen_summary
     from convfuzz.errors import UsageError
     from convfuzz.reporting.terminal import warn
@@ -81,7 +81,7 @@ def prune(
 
     from convfuzz.baseline.editing import editing
     from convfuzz.baseline.file import read_baseline
-    from convfuzz.campaign.arguments import chosen
+    from convfuzz.campaign.options.arguments import chosen
     from convfuzz.campaign.replay import target_for
     from convfuzz.cli.campaigns import prepare_target
     from convfuzz.errors import BrokenError, UsageError

@@ -11,11 +11,11 @@ from typing import NoReturn
 import typer
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign import arguments
-from convfuzz.campaign.coordinator import Coordinator
-from convfuzz.campaign.events import Announced, Event, Listener, Progressed
-from convfuzz.campaign.executors import Executor, LocalExecutor, usable_cores
-from convfuzz.campaign.options import Settings
+from convfuzz.campaign.engine.coordinator import Coordinator
+from convfuzz.campaign.engine.events import Announced, Event, Listener, Progressed
+from convfuzz.campaign.executors.local import Executor, LocalExecutor, usable_cores
+from convfuzz.campaign.options import arguments
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.cli import publishing
 from convfuzz.errors import UsageError
 from convfuzz.reporting import terminal
@@ -40,7 +40,7 @@ def executor_for(plan: Plan, settings: Settings, scheduler: str | None) -> Itera
             prepare_target(target)
         yield LocalExecutor(settings.value("workers") or usable_cores())
     else:
-        from convfuzz.campaign.dask_executor import DaskExecutor
+        from convfuzz.campaign.executors.cluster import DaskExecutor
 
         with contextlib.closing(DaskExecutor(scheduler)) as executor:
             yield executor

@@ -32,7 +32,7 @@ def check(
     """Compare a converter with the oracles on your own model, and name the node that diverges."""
     from dataclasses import replace
 
-    from convfuzz.campaign.arguments import assignments
+    from convfuzz.campaign.options.arguments import assignments
     from convfuzz.check import checker
     from convfuzz.check.inputs import Inputs
     from convfuzz.check.model import checked_model, detach_weights

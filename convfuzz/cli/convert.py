@@ -20,7 +20,7 @@ def convert(
     import warnings
 
     import convfuzz
-    from convfuzz.campaign.arguments import assignments
+    from convfuzz.campaign.options.arguments import assignments
     from convfuzz.converter.errors import ModelError, UnsupportedError
     from convfuzz.converter.frontend.loading import load_model
     from convfuzz.converter.frontend.passes.fix_sizes import fix_sizes

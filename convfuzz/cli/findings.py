@@ -20,7 +20,7 @@ def findings(
     as_json: options.Json = False,
 ) -> None:
     """List the stored findings, those that would cost a user the most first."""
-    from convfuzz.campaign.arguments import one_of
+    from convfuzz.campaign.options.arguments import one_of
     from convfuzz.reporting import terminal
     from convfuzz.reporting.builder import fault_report
     from convfuzz.reporting.model import json_text, ranked

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from convfuzz.campaign.parameters import FOR_A_TARGET, OPTIONS, as_flag
+from convfuzz.campaign.options.parameters import FOR_A_TARGET, OPTIONS, as_flag
 
 if TYPE_CHECKING:
-    from convfuzz.campaign.options import Settings as Settings
+    from convfuzz.campaign.options.settings import Settings as Settings
 else:
     Settings = None  # It is slow to import, and only an annotation here.
 
@@ -42,7 +42,7 @@ def taking(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
     def decorate(command: Callable[..., None]) -> Callable[..., None]:
         @functools.wraps(command)
         def with_settings(config: Path | None, **given: Any) -> None:
-            from convfuzz.campaign.options import read_settings
+            from convfuzz.campaign.options.settings import read_settings
 
             flags = {name: given.pop(name) for name in names}
             command(read_settings(config).overridden(**flags), **given)

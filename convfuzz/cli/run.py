@@ -3,7 +3,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from convfuzz.campaign.parameters import OPTIONS
+from convfuzz.campaign.options.parameters import OPTIONS
 from convfuzz.cli import options
 
 

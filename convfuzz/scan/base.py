@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from hypothesis import strategies as st
 
-from convfuzz.campaign.observer import digest
-from convfuzz.campaign.options import read_settings
+from convfuzz.campaign.engine.observer import digest
+from convfuzz.campaign.options.settings import read_settings
 from convfuzz.reporting.words import replay_command
 from convfuzz.scan import scanning
 from convfuzz.scan.configs import cases_of

@@ -12,7 +12,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from convfuzz.campaign.options import Settings
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.scan import scanning

@@ -10,8 +10,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convfuzz.campaign.options import Settings
-from convfuzz.campaign.session import Session
+from convfuzz.campaign.engine.session import Session
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.check.shrinking import add_case
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store

@@ -17,7 +17,7 @@ from fastapi.staticfiles import StaticFiles
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 
-from convfuzz.campaign.options import WrongOptions
+from convfuzz.campaign.options.settings import WrongOptions
 from convfuzz.errors import UsageError
 from convfuzz.store.dashboard import Lane
 from convfuzz_server import jobs

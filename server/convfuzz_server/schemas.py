@@ -18,8 +18,8 @@ from pydantic import (
 )
 from pydantic_core import PydanticCustomError
 
-from convfuzz.campaign import arguments
-from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, Parameters
+from convfuzz.campaign.options import arguments
+from convfuzz.campaign.options.parameters import ON_THE_WEB, OPTIONS, Parameters
 from convfuzz.errors import UsageError
 from convfuzz.reporting.model import (
     CampaignReport,

@@ -14,9 +14,9 @@ from typing import Annotated, Any
 from fastapi import Depends, Request
 
 from convfuzz.baseline.file import Baseline, read_baseline
-from convfuzz.campaign import arguments
-from convfuzz.campaign.options import CONVERTERS, Problems, Settings
-from convfuzz.campaign.parameters import ON_THE_WEB, Side
+from convfuzz.campaign.options import arguments
+from convfuzz.campaign.options.parameters import ON_THE_WEB, Side
+from convfuzz.campaign.options.settings import CONVERTERS, Problems, Settings
 from convfuzz.store.store import Store
 
 

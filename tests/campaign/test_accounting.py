@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cli import convfuzz, fuzz
-from convfuzz.campaign.units import Batch, Examined, Fuzz, Shrink
+from convfuzz.campaign.engine.units import Batch, Examined, Fuzz, Shrink
 from convfuzz.store.folders import read
 from kinds import repro
 from nightly import Inline, campaign

@@ -11,9 +11,9 @@ import pytest
 
 from cli import COMMAND, environment
 from cluster import Cluster, wait_for
-from convfuzz.campaign import dask_executor, dask_worker
-from convfuzz.campaign.dask_executor import DaskExecutor
-from convfuzz.campaign.units import Fuzz
+from convfuzz.campaign.engine.units import Fuzz
+from convfuzz.campaign.executors import cluster_worker
+from convfuzz.campaign.executors.cluster import DaskExecutor
 from convfuzz.targets.target import Target
 from nightly import TARGET, campaign, command, ids, variables
 
@@ -91,10 +91,10 @@ def test_a_worker_with_another_version_is_refused(cluster, tmp_path):
 
 
 def test_a_worker_refuses_the_units_of_other_code():
-    other = replace(dask_worker.installed(), code="0" * 12)
-    message = pickle.dumps((dask_worker.Job("token", Target(), other), None))
+    other = replace(cluster_worker.installed(), code="0" * 12)
+    message = pickle.dumps((cluster_worker.Job("token", Target(), other), None))
 
-    assert "its convfuzz code is" in str(pickle.loads(dask_worker.perform(message)))
+    assert "its convfuzz code is" in str(pickle.loads(cluster_worker.perform(message)))
 
 
 @pytest.mark.parametrize("address", ["", ":8786", "127.0.0.1", "tls://127.0.0.1:1"])
@@ -106,7 +106,7 @@ def test_a_bad_address_is_refused_before_any_campaign(tmp_path, address):
 
 
 def test_a_scheduler_that_does_not_answer_gets_one_line(tmp_path, monkeypatch):
-    monkeypatch.setattr(dask_executor, "_CONNECT_SECONDS", 1)
+    monkeypatch.setattr("convfuzz.campaign.executors.cluster._CONNECT_SECONDS", 1)
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{closed.getsockname()[1]}"

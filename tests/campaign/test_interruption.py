@@ -18,8 +18,8 @@ import pytest
 
 from cli import COMMAND, environment, obey_permissions
 from cluster import wait_for
-from convfuzz.campaign.events import Progressed
-from convfuzz.campaign.units import Shrink
+from convfuzz.campaign.engine.events import Progressed
+from convfuzz.campaign.engine.units import Shrink
 from convfuzz.store import folders
 from convfuzz.store.store import Store
 from nightly import TARGET, Inline, campaign, command, contents, ids, resumed, switch_on, variables

@@ -2,8 +2,8 @@
 
 import collections
 
-from convfuzz.campaign.schedule import Schedule
-from convfuzz.campaign.units import Batch
+from convfuzz.campaign.engine.schedule import Schedule
+from convfuzz.campaign.engine.units import Batch
 from convfuzz.store.records import Plan
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.verdict import Counts, Outcome

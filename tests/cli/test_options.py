@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from convfuzz.campaign.options import Settings, read_settings
+from convfuzz.campaign.options.settings import Settings, read_settings
 from convfuzz.cli import campaigns
 from convfuzz_schemas import contrib_ops
 from nightly import command

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import convfuzz
 from convfuzz.baseline.file import read_baseline
-from convfuzz.campaign import arguments
-from convfuzz.campaign.options import Settings, read_settings
+from convfuzz.campaign.options import arguments
+from convfuzz.campaign.options.settings import Settings, read_settings
 from convfuzz.check.inputs import Inputs
 from convfuzz.check.model import checked_model
 from convfuzz.converter.errors import ModelError

@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from cli import COMMAND, obey_permissions
-from convfuzz.campaign.options import Settings
-from convfuzz.campaign.schedule import Schedule
+from convfuzz.campaign.engine.schedule import Schedule
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.store import folders
 from convfuzz.store.store import Store
 from convfuzz_strategies.traits.nodes import GREATEST_RANK

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from cli import convfuzz
-from convfuzz.campaign.options import Settings
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.store.folders import read
 from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.kinds import KINDS

@@ -13,9 +13,9 @@ import pytest
 
 from cli import TESTS, Done
 from convfuzz.baseline.file import read_baseline
-from convfuzz.campaign.coordinator import Coordinator
-from convfuzz.campaign.options import Settings
-from convfuzz.campaign.worker import Worker
+from convfuzz.campaign.engine.coordinator import Coordinator
+from convfuzz.campaign.engine.worker import Worker
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.cli.main import main
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Target

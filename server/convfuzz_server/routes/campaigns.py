@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import APIRouter
 
-from convfuzz.campaign.parameters import Side, as_field
+from convfuzz.campaign.options.parameters import Side, as_field
 from convfuzz.reporting.model import CampaignReport
 from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Job, Lane

@@ -13,9 +13,9 @@ from urllib.parse import quote
 from fastapi import APIRouter, Form, Response
 from starlette.datastructures import UploadFile
 
-from convfuzz.campaign import arguments
-from convfuzz.campaign.options import Problems
-from convfuzz.campaign.parameters import as_field
+from convfuzz.campaign.options import arguments
+from convfuzz.campaign.options.parameters import as_field
+from convfuzz.campaign.options.settings import Problems
 from convfuzz.errors import UsageError
 from convfuzz.store import dashboard
 from convfuzz.store.dashboard import Job, Lane, Upload

@@ -9,7 +9,7 @@ from typing import Literal
 
 from fastapi import APIRouter
 
-from convfuzz.campaign.builders import opset_groups
+from convfuzz.campaign.engine.builders import opset_groups
 from convfuzz.reporting.model import cell_state
 from convfuzz.store import queries
 from convfuzz.store.store import Store

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Form, Request, Response
 
-from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS, SWITCH, as_label
+from convfuzz.campaign.options.parameters import ON_THE_WEB, OPTIONS, SWITCH, as_label
 from convfuzz.verdicts.verdict import Test
 from convfuzz_schemas import DOMAINS
 from convfuzz_server import schemas

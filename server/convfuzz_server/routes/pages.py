@@ -12,9 +12,9 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Query, Request, Response
 from fastapi.responses import RedirectResponse
 
-from convfuzz.campaign import arguments
-from convfuzz.campaign.options import Settings, typed_options
-from convfuzz.campaign.parameters import ON_THE_WEB, OPTIONS
+from convfuzz.campaign.options import arguments
+from convfuzz.campaign.options.parameters import ON_THE_WEB, OPTIONS
+from convfuzz.campaign.options.settings import Settings, typed_options
 from convfuzz.reporting.evidence import place_text
 from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Lane

@@ -9,9 +9,9 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
-from convfuzz.campaign.builders import graph_builder, lone_builder
-from convfuzz.campaign.observer import Observer, digest
-from convfuzz.campaign.units import Batch, Fuzz, Subject
+from convfuzz.campaign.engine.builders import graph_builder, lone_builder
+from convfuzz.campaign.engine.observer import Observer, digest
+from convfuzz.campaign.engine.units import Batch, Fuzz, Subject
 from convfuzz.errors import BrokenError
 from convfuzz.targets.tracing import Line
 from convfuzz.triage import reduction

@@ -6,9 +6,9 @@ import time
 from collections.abc import Callable
 
 from convfuzz.baseline.matching import Accepted
-from convfuzz.campaign.builders import graph_builder, lone_builder
-from convfuzz.campaign.fuzzing import Fuzzing, own_fault
-from convfuzz.campaign.units import (
+from convfuzz.campaign.engine.builders import graph_builder, lone_builder
+from convfuzz.campaign.engine.fuzzing import Fuzzing, own_fault
+from convfuzz.campaign.engine.units import (
     Context,
     Examined,
     Failure,

@@ -18,7 +18,7 @@ from pathlib import Path
 import convfuzz
 import convfuzz_schemas
 import convfuzz_strategies
-from convfuzz.campaign.worker import Worker
+from convfuzz.campaign.engine.worker import Worker
 from convfuzz.errors import BrokenError
 from convfuzz.targets.target import Target
 

@@ -8,8 +8,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from convfuzz.campaign.builders import has_cases
-from convfuzz.campaign.units import Batch, Subject
+from convfuzz.campaign.engine.builders import has_cases
+from convfuzz.campaign.engine.units import Batch, Subject
 from convfuzz.store.records import Plan
 from convfuzz_strategies.blocks.registry import blocks
 

@@ -7,7 +7,7 @@ import collections
 
 import numpy as np
 
-from convfuzz.campaign.units import Batch, Subject
+from convfuzz.campaign.engine.units import Batch, Subject
 from convfuzz.store.records import Progress
 from convfuzz.verdicts.verdict import Counts
 

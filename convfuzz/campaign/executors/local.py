@@ -14,8 +14,8 @@ from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
-from convfuzz.campaign.units import Result, Unit
-from convfuzz.campaign.worker import Worker
+from convfuzz.campaign.engine.units import Result, Unit
+from convfuzz.campaign.engine.worker import Worker
 from convfuzz.errors import BrokenError
 from convfuzz.sandbox.lifetime import die_with_parent
 from convfuzz.targets.target import Target

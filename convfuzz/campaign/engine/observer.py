@@ -7,7 +7,7 @@ import hashlib
 from dataclasses import replace
 
 from convfuzz.baseline.matching import Accepted
-from convfuzz.campaign.units import Batch, Context, Failure, Subject
+from convfuzz.campaign.engine.units import Batch, Context, Failure, Subject
 from convfuzz.store.records import Dispute
 from convfuzz.triage.describing import unshrunk
 from convfuzz.triage.finding import UNRELIABLE

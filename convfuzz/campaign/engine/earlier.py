@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Collection
 
 from convfuzz.baseline.file import Baseline, Tested
-from convfuzz.campaign.units import Replay
+from convfuzz.campaign.engine.units import Replay
 from convfuzz.store.records import Plan
 from convfuzz.store.store import Store
 from convfuzz.triage.finding import Finding

@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from convfuzz.campaign import arguments
+from convfuzz.campaign.options import arguments
 from convfuzz.targets.target import Mode
 
 

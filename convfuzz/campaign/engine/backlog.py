@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from convfuzz.campaign.units import Failure, Subject
+from convfuzz.campaign.engine.units import Failure, Subject
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.profiles import size_of

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from convfuzz.baseline.file import Baseline
 from convfuzz.baseline.matching import Accepted
-from convfuzz.campaign.events import Announced, Listener
+from convfuzz.campaign.engine.events import Announced, Listener
 from convfuzz.reporting.finding_files import finding_files
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Target

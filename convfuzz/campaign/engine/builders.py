@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from convfuzz.campaign.units import Context, Subject
+from convfuzz.campaign.engine.units import Context, Subject
 from convfuzz.oracles.client import Oracles
 from convfuzz.triage.knowledge import Knowledge
 from convfuzz.verdicts.evaluation import Evaluation

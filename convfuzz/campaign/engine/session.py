@@ -7,13 +7,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.backlog import Backlog
-from convfuzz.campaign.builders import is_idiom
-from convfuzz.campaign.events import Listener
-from convfuzz.campaign.evidence import Evidence
-from convfuzz.campaign.ledger import Ledger, slim
-from convfuzz.campaign.tally import Tally
-from convfuzz.campaign.units import Batch, Context, Examined, Failure, Subject
+from convfuzz.campaign.engine.backlog import Backlog
+from convfuzz.campaign.engine.builders import is_idiom
+from convfuzz.campaign.engine.events import Listener
+from convfuzz.campaign.engine.evidence import Evidence
+from convfuzz.campaign.engine.ledger import Ledger, slim
+from convfuzz.campaign.engine.tally import Tally
+from convfuzz.campaign.engine.units import Batch, Context, Examined, Failure, Subject
 from convfuzz.errors import UsageError
 from convfuzz.store import folders
 from convfuzz.store.records import Checked, Progress, State

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping
 from typing import Any
 
-from convfuzz.campaign.units import Batch, Subject
+from convfuzz.campaign.engine.units import Batch, Subject
 from convfuzz.store import reach
 from convfuzz.store.records import Plan, Reach
 from convfuzz.store.store import Store

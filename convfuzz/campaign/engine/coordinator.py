@@ -11,13 +11,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.earlier import replay_units
-from convfuzz.campaign.events import Listener, Progressed, Started
-from convfuzz.campaign.executors import Executor
-from convfuzz.campaign.guidance import Guidance
-from convfuzz.campaign.schedule import Schedule
-from convfuzz.campaign.session import Session
-from convfuzz.campaign.units import (
+from convfuzz.campaign.engine.earlier import replay_units
+from convfuzz.campaign.engine.events import Listener, Progressed, Started
+from convfuzz.campaign.engine.guidance import Guidance
+from convfuzz.campaign.engine.schedule import Schedule
+from convfuzz.campaign.engine.session import Session
+from convfuzz.campaign.engine.units import (
     Batch,
     Context,
     Examined,
@@ -30,6 +29,7 @@ from convfuzz.campaign.units import (
     Subject,
     Unit,
 )
+from convfuzz.campaign.executors.local import Executor
 from convfuzz.errors import BrokenError
 from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Iterable
 from dataclasses import replace
 
-from convfuzz.campaign.units import Subject
+from convfuzz.campaign.engine.units import Subject
 from convfuzz.store.records import Passed
 from convfuzz.triage.excuses import learnt
 from convfuzz.triage.finding import ANY_OP, Excuse, Finding

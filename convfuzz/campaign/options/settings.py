@@ -20,8 +20,8 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from convfuzz.baseline.file import FILE, Baseline, read_baseline
-from convfuzz.campaign import arguments
-from convfuzz.campaign.parameters import FOR_A_TARGET, OPTIONS, Parameters, Side, as_flag
+from convfuzz.campaign.options import arguments
+from convfuzz.campaign.options.parameters import FOR_A_TARGET, OPTIONS, Parameters, Side, as_flag
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.reporting.builder import campaign_report

@@ -15,9 +15,9 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from convfuzz.campaign import dask_worker
-from convfuzz.campaign.executors import Versions
-from convfuzz.campaign.units import Result, Unit
+from convfuzz.campaign.engine.units import Result, Unit
+from convfuzz.campaign.executors import cluster_worker
+from convfuzz.campaign.executors.local import Versions
 from convfuzz.errors import BrokenError, UsageError
 from convfuzz.targets.target import Target
 
@@ -72,7 +72,7 @@ class DaskExecutor:
             raise BrokenError(f"lost the Dask cluster at {self._address}") from error
 
     def start(self, target: Target) -> Versions:
-        self._job = dask_worker.Job(self._token, target, dask_worker.installed())
+        self._job = cluster_worker.Job(self._token, target, cluster_worker.installed())
         with self._connected():
             while not self._census():
                 time.sleep(0.2)
@@ -103,16 +103,16 @@ class DaskExecutor:
             )
             for worker, theirs in answers.items():
                 if isinstance(theirs, ImportError):
-                    theirs = dask_worker.MISSING
+                    theirs = cluster_worker.MISSING
                 # Any other error is that of a worker that has just left.
                 if isinstance(theirs, str) and theirs != ours:
-                    raise dask_worker.refusal(f"the Dask worker {worker}", package, theirs, ours)
+                    raise cluster_worker.refusal(f"the Dask worker {worker}", package, theirs, ours)
 
     def _send(self, unit: Unit | None, **placement: Any) -> Any:
         # As bytes, or Dask would search every field of a unit for futures.
         message = pickle.dumps((self._job, unit))
         key = f"convfuzz-{self._token}{next(self._numbers):x}"
-        return self._client.submit(dask_worker.perform, message, key=key, **placement)
+        return self._client.submit(cluster_worker.perform, message, key=key, **placement)
 
     @property
     def idle(self) -> int:
@@ -158,7 +158,7 @@ class DaskExecutor:
         with contextlib.suppress(Exception):  # The cluster may be gone.
             if self._client.status == "running":
                 self._client.cancel(list(self._running))
-                self._client.run(dask_worker.release, self._token, on_error="ignore")
+                self._client.run(cluster_worker.release, self._token, on_error="ignore")
         self._running.clear()
         with contextlib.suppress(OSError):
             self._client.close(timeout=_CONNECT_SECONDS)
