@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -14,18 +14,21 @@ from convfuzz.campaign.engine.session import Session
 from convfuzz.campaign.engine.units import Batch, Subject
 from convfuzz.check.divergence import Divergence
 from convfuzz.check.expected import Expected
-from convfuzz.check.inputs import Feeds, Inputs
+from convfuzz.check.inputs import Attempt, Feeds, Inputs
+from convfuzz.check.nans import has_new_nans, is_all_nan
+from convfuzz.check.refusals import advice
 from convfuzz.converter.frontend.graphs import nodes_of
 from convfuzz.errors import UsageError
 from convfuzz.oracles.client import Answer
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, has_defects, known_defect
+from convfuzz.reporting import words
 from convfuzz.sandbox.process import MEMORY, CallError
 from convfuzz.store.records import Checked, Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.verdicts.differences import layout_difference, relative_error
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.tolerance import doubles, is_float
-from convfuzz.verdicts.verdict import Arrays, Counts, Outcome, Test
+from convfuzz.verdicts.tolerance import Tolerance, doubles, is_float, scale
+from convfuzz.verdicts.verdict import Counts, Outcome, Test
 from convfuzz_schemas import is_contrib, listed_name
 from convfuzz_strategies.cases.concrete import case_of
 from convfuzz_strategies.drawing.schemas import opset_of
@@ -35,6 +38,8 @@ TIMEOUT = 300.0
 
 _MISSING_KERNEL = ("NotImplemented", "InvalidGraph", "")
 _OUT_OF_MEMORY = ("MemoryError", "alloc", "too big", "overflow")
+_TINY = 1e-4
+"""The tolerance has a floor, which lets an error of a thousandth pass in outputs below this."""
 
 
 def op_names(model: onnx.ModelProto) -> tuple[str, ...]:
@@ -67,6 +72,12 @@ def check(
             session.ledger.versions = judge.versions()
             session.recognise_stored()
             checked = expected if isinstance(expected, Checked) else checking.run(session, expected)
+            checked = replace(checked, made_up=tuple(inputs.made_up))
+            if inputs.partly_given:
+                names = ", ".join(
+                    name for name, _ in words.alike(dict.fromkeys(inputs.made_up, ""))
+                )
+                session.notes.append(f"these inputs were not given, and so are made up: {names}")
             counts = Counts.of(checked.outcome)
             cells = {(op, opset_of(model)): counts for op in plan.names}
             session.tally.add(Subject("", Test.VALUES), Batch(counts, cells, [0]))
@@ -84,6 +95,22 @@ def _shown(feeds: Feeds) -> dict[str, str]:
     return {name: f"{array.dtype}{list(array.shape)}" for name, array in feeds.items()}
 
 
+def _weakness(expected: np.ndarray, tolerance: Tolerance) -> str | None:
+    """Why an output might stay within the tolerance whatever the nodes before it do."""
+    if not expected.size:
+        return "empty"
+    values, allowed = doubles(expected), np.max(tolerance.allowed(expected))
+    if np.isnan(values).all():
+        return "all NaN"
+    if expected.size > 1 and expected.min() == expected.max():
+        return "constant"
+    if not is_float(expected) or not np.isfinite(values).all():
+        return None
+    if scale(values) < min(_TINY, 1000 * allowed):
+        return f"within {scale(values):.1g} of zero"
+    return "nearly constant" if expected.size > 1 and np.ptp(values) < 10 * allowed else None
+
+
 class _Check:
     def __init__(
         self,
@@ -99,8 +126,14 @@ class _Check:
     def run(self, session: Session, expected: Expected) -> Checked:
         whole, answer, shown = expected.whole, expected.answer, _shown(expected.whole.feeds)
         self._tell(f"Running {self._judge.target.name}")
-        session.notes += self._warnings(answer.results)
         verdict = self._judge.compared(whole, self._judge.run(self._content, whole.feeds), answer)
+        assert verdict.tolerance is not None
+        outputs = list(zip(self._model.graph.output, answer.results, strict=True))
+        weak = {o.name: why for o, x in outputs if (why := _weakness(x, verdict.tolerance))}
+        session.notes += [
+            f"the expected output {names} is {why}, so a wrong op may not show in it"
+            for names, why in words.alike(weak)
+        ]
         if verdict.outcome == Outcome.UNSUPPORTED:
             return Checked(
                 verdict.outcome, verdict.detail + self._unsupported_alone(expected), shown
@@ -109,20 +142,31 @@ class _Check:
         if verdict.actual is not None and not layout_difference(verdict.actual, answer.results):
             error = relative_error(verdict.actual, answer.results)
             message = f"the greatest error is {error:.2g} of its output's scale"
+            if has_new_nans(verdict):
+                extent = "is all" if is_all_nan(verdict) else "has"
+                message = f"a result {extent} NaN where the oracle's has numbers"
         if expected.unsure and (verdict.outcome == Outcome.PASS or expected.overhanging):
             return Checked(
                 Outcome.UNDECIDED, f"{message}; none can judge {expected.unsure[0]}", shown, error
             )
         if verdict.outcome == Outcome.PASS:
-            return Checked(verdict.outcome, message, shown, error)
-        verdict = replace(verdict, oracles={answer.oracle: "answered"}, lone=True)
-        why = Divergence(session, self._judge, expected, verdict, self._tell).explained()
-        return Checked(why.outcome, f"{message}; {why.message}", shown, error, why.drift, why.node)
+            checked = Checked(verdict.outcome, message, shown, error)
+        else:
+            verdict = replace(verdict, oracles={answer.oracle: "answered"}, lone=True)
+            why = Divergence(session, self._judge, expected, verdict, self._tell).explained()
+            message = f"{message}; {why.message}"
+            checked = Checked(why.outcome, message, shown, error, why.drift, why.node)
+        if checked.outcome == Outcome.PASS and all(info.name in weak for info, _ in outputs):
+            reasons = " or ".join(dict.fromkeys(weak.values()))
+            message += f"; that proves little, as every output is {reasons}: give other inputs"
+            return replace(checked, message=message, proves_little=True)
+        return checked
 
     def expected(self) -> Expected | Checked:
         """For the first inputs that an oracle accepts, and that every window fits into."""
         failures, overhanging = [], []
-        for feeds in self._inputs.attempts():
+        for attempt in self._inputs.attempts():
+            feeds = attempt.feeds
             answer = self._judge.oracles.ask(RUNTIME, self._content, feeds)
             lacks = isinstance(answer, CallError) and (
                 answer.exception in _MISSING_KERNEL or answer.function == "_session"
@@ -136,15 +180,13 @@ class _Check:
                     return expected
                 overhanging.append(expected)
                 continue
-            failures.append((feeds, answer))
+            failures.append((attempt, answer))
             if lacks or any(word in str(answer) for word in _OUT_OF_MEMORY):
                 break
         if overhanging:
             return overhanging[0]
-        feeds, failure = failures[0]
-        return self._past_a_defect(feeds, failure) or self._without_oracle(
-            feeds, _shown(feeds), failure
-        )
+        attempt, failure = failures[0]
+        return self._past_a_defect(attempt.feeds, failure) or self._without_oracle(attempt, failure)
 
     def _past_a_defect(self, feeds: Feeds, failure: CallError) -> Expected | None:
         """A wrong shape from a known defect of onnxruntime makes it refuse a later node."""
@@ -161,7 +203,8 @@ class _Check:
         )
         return expected if explained else None
 
-    def _without_oracle(self, feeds: Feeds, shown: dict[str, str], failure: CallError) -> Checked:
+    def _without_oracle(self, attempt: Attempt, failure: CallError) -> Checked:
+        feeds, shown = attempt.feeds, _shown(attempt.feeds)
         reason = " ".join(str(failure).split())[:400]
         if any(word in reason for word in _OUT_OF_MEMORY):
             limit = f"{MEMORY >> 30} GB beyond 16 times its own size"
@@ -175,24 +218,15 @@ class _Check:
             )
         if failure.how in ("timeout", "unsupported") or failure.exception == "NotImplemented":
             return Checked(Outcome.UNDECIDED, f"no oracle can run the model: {reason}", shown)
-        names = self._inputs.guessed or self._inputs.generated
-        if failure.function == "_session" or not names:
+        if failure.function == "_session" or not self._inputs.made_up:
             raise UsageError(f"the model is not valid, or refuses its inputs: {reason}")
-        flags = " ".join(f"--input {name}=FILE.npy" for name in names)
-        raise UsageError(f"the model refuses generated inputs; give {flags}, or --dim ({reason})")
+        what_to_give = advice(self._inputs, attempt, self._refusal)
+        raise UsageError(f"the model refuses made-up inputs: {what_to_give} ({reason})")
 
-    def _warnings(self, expected: Arrays) -> Iterator[str]:
-        for info, array in zip(self._model.graph.output, expected, strict=True):
-            values = doubles(array) if is_float(array) else array
-            if not array.size:
-                problem = "empty"
-            elif is_float(array) and np.isnan(values).all():
-                problem = "all NaN"
-            elif array.size > 1 and values.min() == values.max():
-                problem = "constant"
-            else:
-                continue
-            yield f"the expected output {info.name} is {problem}, so a wrong op may not show in it"
+    def _refusal(self, feeds: Feeds) -> str:
+        self._tell("The model refuses the inputs. Looking for the size at fault")
+        answer = self._judge.oracles.ask(RUNTIME, self._content, feeds)
+        return str(answer) if isinstance(answer, CallError) else ""
 
     def _unsupported_alone(self, expected: Expected) -> str:
         """A plugin may name only the first op that it lacks, so one node of each op is tried."""

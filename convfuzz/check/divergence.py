@@ -10,8 +10,9 @@ import onnx
 
 from convfuzz.campaign.engine.session import Session
 from convfuzz.check import shrinking
-from convfuzz.check.drift import drift
+from convfuzz.check.drift import drift, rounding_nodes
 from convfuzz.check.expected import Expected
+from convfuzz.check.nans import first_nan, has_new_nans, is_all_nan
 from convfuzz.check.pieces import Pieces, described
 from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz.oracles.client import Answer
@@ -55,14 +56,29 @@ class Divergence:
 
     def explained(self) -> Explanation:
         if isinstance(pieces := self._expected.pieces(), CallError):
-            verdict = self._judge.verdict(self._whole, both=False)
+            verdict = self._verdict(self._whole)
+            if is_all_nan(self._failed):
+                verdict = self._failed
             if verdict.outcome != Outcome.FAIL:
                 return Explanation(verdict.outcome, verdict.detail or "that is rounding error")
             self._session.report(unshrunk(self._judge.target, Test.VALUES, self._whole, verdict))
             return Explanation(
                 Outcome.FAIL, f"the oracle cannot show each node's results ({pieces})"
             )
+        nan = first_nan(self._judge, self._whole, pieces) if has_new_nans(self._failed) else None
+        why = self._of_nodes(pieces, nan)
+        if nan is None:
+            return why
+        node = described(pieces.nodes[nan])
+        message = f"the first NaN is in {node}; {why.message}"
+        return replace(why, message=message, node=why.node or node)
+
+    def _of_nodes(self, pieces: Pieces, nan: int | None) -> Explanation:
         wrong = self._wrong_nodes(pieces)
+        if not wrong and is_all_nan(self._failed):
+            nodes = [index for index in pieces.testable if nan is None or index <= nan]
+            several = self._of_several(pieces, nodes, self._whole, self._failed, self._with_nans)
+            return replace(several, message=f"{_RIGHT}, but {several.message}")
         if not wrong and not self._expected.mended:
             return self._with_right_nodes(pieces)
         rest = None if self._has_new() else self._of_the_rest(pieces, wrong)
@@ -86,10 +102,10 @@ class Divergence:
                 break
             self._tell(f"The results differ. Checking node {index + 1} of {len(pieces.nodes)}")
             case = pieces.case([index])
-            verdict = self._judge.verdict(case, both=False)
+            verdict = self._verdict(case)
             if verdict.outcome == Outcome.UNSUPPORTED:
                 case = pieces.case([index], constant=True)
-                verdict = self._judge.verdict(case, both=False)
+                verdict = self._verdict(case)
             if verdict.symptom and not shrinking.is_undefined(case):
                 wrong[index] = verdict.symptom.kind
                 shrinking.add_case(self._session, self._judge, case, verdict, counted=True)
@@ -107,13 +123,13 @@ class Divergence:
         if not rest:
             return None
         case = pieces.case(rest)
-        verdict = self._judge.verdict(case, both=False)
+        verdict = self._verdict(case)
         if verdict.symptom is None or (self._unsure and verdict.symptom.kind.silent):
             return None
         return self._of_several(pieces, rest, case, verdict)
 
     def _with_right_nodes(self, pieces: Pieces) -> Explanation:
-        judge, failed, answer = self._judge, self._failed, self._expected.answer
+        failed = self._failed
         assert failed.symptom is not None
         if failed.actual is not None and failed.symptom.kind != Kind.DTYPE:
             if any(free_result(node) for node in self._whole.nodes) and not self._repeatable():
@@ -122,28 +138,53 @@ class Divergence:
                 return Explanation(
                     Outcome.UNDECIDED, f"no node is wrong, but none can judge {self._unsure[0]}"
                 )
-            moved = (
-                drift(judge, self._expected, pieces, failed)
-                if failed.symptom.kind == Kind.VALUE
-                else None
-            )
-            if moved and moved.explains:
-                node = described(pieces.nodes[moved.start])
-                step = "a value on a rounding threshold moves by one quantisation step"
-                message = f"that is drift: it starts at {node}, where {step}, and {_RIGHT}"
-                return Explanation(Outcome.PASS, message, node, drift=True)
-            assert failed.tolerance is not None
-            look = second_look(
-                judge.oracles, self._whole, failed.actual, [answer], failed.tolerance
-            )
-            if look.doubt:
-                return Explanation(Outcome.UNDECIDED, f"{_RIGHT}, but {look.doubt}")
-            if not look.difference:
-                return Explanation(
-                    Outcome.PASS, f"the oracle's own rounding errs as much, and {_RIGHT}"
-                )
+            if why := self._between_roundings(pieces) or self._as_rounding(pieces):
+                return why
         several = self._of_several(pieces, pieces.testable, self._whole, failed)
         return replace(several, message=f"{_RIGHT}, but {several.message}")
+
+    def _between_roundings(self, pieces: Pieces) -> Explanation | None:
+        """Without the nodes that round, no flipped step can hide a fault of the others."""
+        rounding = set(rounding_nodes(pieces))
+        rest = [index for index in pieces.testable if index not in rounding]
+        if not rounding or not rest:
+            return None
+        self._tell("Checking the nodes between those that round")
+        verdict = self._verdict(case := pieces.case(rest))
+        if verdict.symptom != self._failed.symptom:
+            return None
+        several = self._of_several(pieces, rest, case, verdict)
+        return replace(several, message=f"{_RIGHT}, but {several.message}")
+
+    def _as_rounding(self, pieces: Pieces) -> Explanation | None:
+        judge, failed, answer = self._judge, self._failed, self._expected.answer
+        assert failed.symptom and failed.actual is not None and failed.tolerance
+        self._tell("Measuring how far the oracle's own rounding moves the results")
+        in_values = failed.symptom.kind == Kind.VALUE
+        moved = drift(judge, self._expected, pieces, failed) if in_values else None
+        node = described(pieces.nodes[moved.start]) if moved else None
+        if moved and moved.explains:
+            step = "a value on a rounding threshold moves by one quantisation step"
+            message = f"that is drift: it starts at {node}, where {step}, and {_RIGHT}"
+            return Explanation(Outcome.PASS, message, node, drift=True)
+        look = second_look(judge.oracles, self._whole, failed.actual, [answer], failed.tolerance)
+        if look.difference:
+            return None
+        # The second look's margin is for last bits, and too wide for whole steps.
+        if doubt := look.doubt or (moved and f"drift from {node} explains only a part of that"):
+            return Explanation(Outcome.UNDECIDED, f"{_RIGHT}, but {doubt}")
+        return Explanation(Outcome.PASS, f"the oracle's own rounding errs as much, and {_RIGHT}")
+
+    def _verdict(self, case: Case) -> Verdict:
+        return self._judge.verdict(case, both=False)
+
+    def _with_nans(self, case: Case) -> Verdict:
+        """It fails only if it has a new NaN, and then whether or not rounding explains that."""
+        if answers := self._judge.poll(case, both=False).answers:
+            actual = self._judge.run(answers[0].model, case.feeds)
+            if has_new_nans(verdict := self._judge.compared(case, actual, answers[0])):
+                return replace(verdict, oracles={answers[0].oracle: "answered"}, lone=True)
+        return Verdict(Outcome.UNDECIDED)
 
     def _repeatable(self) -> bool:
         """Whether the results stay the same under other random numbers."""
@@ -160,7 +201,12 @@ class Divergence:
         return isinstance(again, Answer) and not difference(again.results, answer.results)
 
     def _of_several(
-        self, pieces: Pieces, nodes: Sequence[int], case: Case, verdict: Verdict
+        self,
+        pieces: Pieces,
+        nodes: Sequence[int],
+        case: Case,
+        verdict: Verdict,
+        judged: Callable[[Case], Verdict] | None = None,
     ) -> Explanation:
         """The fewest of these nodes that fail together."""
         kept, deadline, step = list(nodes), time.monotonic() + shrinking.SECONDS, len(nodes)
@@ -171,7 +217,7 @@ class Divergence:
                 if fewer and time.monotonic() < deadline:
                     self._tell(f"Narrowing down {len(kept)} nodes that fail together")
                     smaller = pieces.case(fewer)
-                    attempt = self._judge.verdict(smaller, both=False)
+                    attempt = (judged or self._verdict)(smaller)
                     if attempt.symptom == verdict.symptom:
                         kept, verdict, case = fewer, attempt, smaller
         describe = of_graph if 2 <= len(case.nodes) <= _MOST_NAMED_NODES else unshrunk

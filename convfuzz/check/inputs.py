@@ -1,4 +1,4 @@
-"""Inputs for a user's model: read from files, or generated to suit the model."""
+"""Inputs for a user's model: read from files, or made up to suit the model."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import contextlib
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +14,17 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convfuzz.campaign.options.arguments import suggestion
-from convfuzz.converter.frontend.input_roles import SIZES, InputRoles, declared_size, is_mask
+from convfuzz.check.shapes import ATTEMPTS, Shape, Shapes, Unknown, declared_shape, fits, is_name
+from convfuzz.converter.frontend.input_roles import InputRoles, is_mask
 from convfuzz.errors import UsageError
 from convfuzz_strategies.cases.concrete import fed_inputs
 
 MOST_ELEMENTS = 1 << 28
-"""In one generated input."""
+"""In one made-up input."""
 
 Feeds = dict[str, np.ndarray]
+
+_SIZE = re.compile(r"[0-9]{1,12}")
 
 
 def read_inputs(path: Path, names: Sequence[str]) -> Feeds:
@@ -74,19 +78,15 @@ def read_input(path: Path, info: onnx.ValueInfoProto) -> np.ndarray:
 
 
 def _fitting(array: np.ndarray, path: Path, info: onnx.ValueInfoProto) -> np.ndarray:
-    dtype, declared = _dtype(info), info.type.tensor_type
+    dtype = _dtype(info)
     if dtype.name == "bfloat16" and array.dtype == np.dtype("V2"):
         array = array.view(dtype)  # NumPy saves it as raw bytes.
     if array.dtype.name != dtype.name:
         raise UsageError(f"{path} holds {array.dtype.name}, but input {info.name} takes {dtype}")
-    sizes = [declared_size(dim) for dim in declared.shape.dim]
-    fits = len(sizes) == array.ndim and all(
-        s in (None, n) for s, n in zip(sizes, array.shape, strict=True)
-    )
-    if declared.HasField("shape") and not fits:
-        wanted = ", ".join(d.dim_param or str(declared_size(d) or "?") for d in declared.shape.dim)
+    if not fits(array.shape, info):
         raise UsageError(
-            f"{path} has shape {list(array.shape)}, but input {info.name} takes [{wanted}]"
+            f"{path} has shape {list(array.shape)}, "
+            f"but input {info.name} takes {declared_shape(info)}"
         )
     return np.array(array, dtype, order="C")
 
@@ -103,6 +103,25 @@ def _dtype(info: onnx.ValueInfoProto) -> np.dtype:
     return helper.tensor_dtype_to_np_dtype(kind)
 
 
+def _typed_shape(text: str, info: onnx.ValueInfoProto) -> Shape:
+    """Such as 1x3x48x192, or [1, 3, 48, 192]."""
+    sizes = re.split(r"\s*[x\u00d7,]\s*|\s+", text.strip("[]() ,"), flags=re.IGNORECASE)
+    if not all(map(_SIZE.fullmatch, sizes)):
+        raise UsageError(f"cannot read {text!r} as the shape of {info.name}; write 1x3x48x192")
+    if not fits(shape := tuple(map(int, sizes)), info):
+        raise UsageError(f"input {info.name} takes {declared_shape(info)}, not {list(shape)}")
+    return shape
+
+
+@dataclass(frozen=True)
+class Attempt:
+    feeds: Feeds
+    sizes: Mapping[Unknown, int]
+    """Those that were guessed."""
+    integers: tuple[str, ...]
+    """The made-up integer inputs whose meaning could not be told."""
+
+
 class Inputs:
     def __init__(
         self,
@@ -112,89 +131,94 @@ class Inputs:
         seed: int,
         sets: Sequence[str] = (),
         weights: Feeds | None = None,
+        shapes: Mapping[str, str] = {},
     ) -> None:
         """`files` have one input each and `sets` several. `weights` are fed as they are."""
         self._seed = seed
         self._infos = {info.name: info for info in fed_inputs(model)}
-        symbols = {d.dim_param for i in self._infos.values() for d in i.type.tensor_type.shape.dim}
-        _require_known(files, self._infos, "input")
-        _require_known(dims, dict.fromkeys(sorted(symbols - {""})), "symbolic dimension")
-        self._dims: dict[str, int] = {}
-        for name, text in dims.items():
-            if not re.fullmatch(r"[0-9]{1,12}", text):
-                raise UsageError(f"--dim {name} must be a whole number, not {text!r}")
-            self._dims[name] = int(text)
-        self._given = dict(weights or {})
+        _require_known({**files, **shapes}, self._infos, "input")
+        self._given: Feeds = {}
         for path in (Path(text).expanduser() for text in sets):
             arrays = read_inputs(path, list(self._infos))
             _require_known(arrays, self._infos, "input")
             self._given |= {n: _fitting(x, path, self._infos[n]) for n, x in arrays.items()}
         for name, text in files.items():
             self._given[name] = read_input(Path(text).expanduser(), self._infos[name])
+        self.partly_given = 0 < len(self._given) < len(self._infos) - len(weights or {})
+        self._given |= weights or {}
+        known = {name: _typed_shape(text, self._infos[name]) for name, text in shapes.items()}
         for name, array in self._given.items():
-            for dim, size in zip(
-                self._infos[name].type.tensor_type.shape.dim, array.shape, strict=False
-            ):
-                if dim.dim_param and self._dims.setdefault(dim.dim_param, size) != size:
-                    other = self._dims[dim.dim_param]
+            if known.setdefault(name, array.shape) != array.shape:
+                raise UsageError(
+                    f"input {name} is given with shape {list(array.shape)}, not {shapes[name]}"
+                )
+        self._shapes = Shapes(model.graph, self._infos, known, self._typed_dims(dims, known))
+        self._roles, self._shaped = InputRoles(model.graph), set(known)
+
+    def _typed_dims(self, dims: Mapping[str, str], known: Mapping[str, Shape]) -> dict[str, int]:
+        axes = {name: info.type.tensor_type.shape.dim for name, info in self._infos.items()}
+        symbols = {dim.dim_param for declared in axes.values() for dim in declared}
+        _require_known(dims, dict.fromkeys(sorted(symbols - {""})), "symbolic dimension")
+        for name, text in dims.items():
+            if not _SIZE.fullmatch(text):
+                raise UsageError(f"--dim {name} must be a whole number, not {text!r}")
+        sizes = {name: int(text) for name, text in dims.items()}
+        for name, shape in known.items():
+            for dim, size in zip(axes[name], shape, strict=False):
+                if (other := sizes.get(dim.dim_param, size)) != size and is_name(dim.dim_param):
                     raise UsageError(
                         f"{dim.dim_param} is {size} in input {name}, but {other} elsewhere"
                     )
-        self._roles = InputRoles(model.graph)
-        self.guessed: list[str] = []
-        """The generated integer inputs whose meaning could not be told."""
+        return sizes
 
     @property
-    def generated(self) -> list[str]:
+    def made_up(self) -> list[str]:
         return [name for name in self._infos if name not in self._given]
 
     @property
     def given_bytes(self) -> int:
         return sum(array.nbytes for array in self._given.values())
 
-    def attempts(self) -> Iterator[Feeds]:
+    def is_batch(self, size: Unknown) -> bool:
+        firsts = (dim for i in self._infos.values() for dim in i.type.tensor_type.shape.dim[:1])
+        return size.axis == 0 or any(Unknown(dim.dim_param) == size for dim in firsts)
+
+    def attempts(self) -> Iterator[Attempt]:
         """Different sets of inputs, until the model accepts one."""
         seen = set()
-        for attempt, sizes in enumerate(SIZES):
-            shapes = self._shapes(*sizes)
-            self.guessed = []
-            random = np.random.default_rng(self._seed % 2**64)
-            feeds = {
-                name: self._given[name]
-                if name in self._given
-                else self._filled(name, shapes, random, attempt)
-                for name in self._infos
-            }
-            key = repr(shapes), bool(self.guessed and attempt)
+        for number, usual in enumerate(ATTEMPTS):
+            attempt = self.with_sizes(self._shapes.guesses(usual), ones=number > 0)
+            key = *attempt.sizes.values(), bool(attempt.integers and number)
             if key not in seen:
                 seen.add(key)
-                yield feeds
+                yield attempt
 
-    def _shapes(self, first: int, other: int) -> dict[str, list[int]]:
-        dims, shapes = dict(self._dims), {n: list(a.shape) for n, a in self._given.items()}
-        for name in self.generated:
+    def with_sizes(self, sizes: Mapping[Unknown, int], ones: bool = False) -> Attempt:
+        """With `ones`, that is the value of integers whose meaning cannot be told."""
+        shapes, random = self._shapes.with_sizes(sizes), np.random.default_rng(self._seed % 2**64)
+        feeds, integers = dict(self._given), []
+        for name in self.made_up:
+            shape, dtype = shapes[name], _dtype(self._infos[name])
             declared = self._infos[name].type.tensor_type
-            _dtype(self._infos[name])
-            if not declared.HasField("shape"):
+            if name not in self._shaped and not declared.HasField("shape"):
                 raise UsageError(
-                    f"input {name} has no declared shape; give --input {name}=FILE.npy"
+                    f"input {name} has no declared shape; "
+                    f"give --input {name}=FILE.npy, or --shape {name}=SIZES"
                 )
-            shape = shapes[name] = []
-            for axis, dim in enumerate(declared.shape.dim):
-                usual = other if axis else first
-                size = (
-                    dims.setdefault(dim.dim_param, usual) if dim.dim_param else declared_size(dim)
-                )
-                shape.append(usual if size is None else size)
-            if math.prod(shape) > MOST_ELEMENTS:
+            if math.prod(size or 1 for size in shape) > MOST_ELEMENTS:
                 raise UsageError(
-                    f"input {name} of shape {shape} is past the limit of 2**28 elements"
+                    f"input {name} of shape {list(shape)} is past the limit of 2**28 elements"
                 )
-        return shapes
+            if (array := self._filled(name, shapes, random)) is None:
+                integers.append(name)
+                array = np.asarray(random.integers(1, 2 if ones else 10, shape), dtype)
+            feeds[name] = array
+        return Attempt({name: feeds[name] for name in self._infos}, sizes, tuple(integers))
 
     def _filled(
-        self, name: str, shapes: Mapping[str, list[int]], random: np.random.Generator, attempt: int
-    ) -> np.ndarray:
+        self, name: str, shapes: Mapping[str, Shape], random: np.random.Generator
+    ) -> np.ndarray | None:
+        """None for integers whose meaning cannot be told."""
         shape, dtype, word = shapes[name], _dtype(self._infos[name]), name.lower()
         if is_mask(name, dtype):
             mask = np.ones(shape, dtype)
@@ -217,10 +241,7 @@ class Inputs:
             return np.full(shape, shapes[source[0]][source[1]], dtype)
         if dtype.itemsize == 1:  # Pixels, or quantised values.
             return np.asarray(random.integers(0, 256, shape)).astype(dtype)
-        self.guessed.append(name)
-        return (
-            np.ones(shape, dtype) if attempt else np.asarray(random.integers(1, 10, shape), dtype)
-        )
+        return None
 
 
 def _require_known(names: Mapping[str, object], known: Mapping[str, object], what: str) -> None:

@@ -91,6 +91,9 @@ class Pieces:
     def op(self, index: int) -> str:
         return listed_name(self.nodes[index], self._opset)
 
+    def array(self, name: str) -> np.ndarray:
+        return self._tensors[name].array
+
     def views(self, *indices: int) -> list[NodeView]:
         views = (view_of(self.nodes[index], self._opset, self._tensors) for index in indices)
         return list(filter(None, views))

@@ -19,12 +19,16 @@ def check(
     dim: Annotated[
         list[str] | None, Option(metavar="NAME=N", help="The size of a symbolic dimension.")
     ] = None,
+    shape: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=SIZES", help="The shape of one input, such as x=1x3x48x192."),
+    ] = None,
     given: Annotated[
         list[str] | None,
         Option(
             "--input",
             metavar="[NAME=]FILE",
-            help="NAME=FILE.npy, an .npz or a test_data_set folder. Others are generated.",
+            help="NAME=FILE.npy, an .npz or a test_data_set folder. Others are made up.",
         ),
     ] = None,
     as_json: options.Json = False,
@@ -46,16 +50,18 @@ def check(
     settings = replace(settings, case_timeout=settings.asked.get("case_timeout"))
     chosen, known = settings.chosen_target(checker.TIMEOUT), settings.read_baseline()
     dims = assignments(dim or [], "--dim", "batch=2")
+    shapes = assignments(shape or [], "--shape", "x=1x3x48x192")
     sets = [text for text in given or [] if _is_a_set(text)]
     files = assignments([t for t in given or [] if t not in sets], "--input", "NAME=FILE.npy")
     proto = checked_model(model)
-    if fed := files.keys() & defaults_of(proto):
+    if fed := {*files, *shapes} & {*defaults_of(proto)}:
         proto = with_inputs_for(proto, fed)
     names, opsets = checker.op_names(proto), (opset_of(proto),)
     plan = Plan(names, chosen, opsets, PADDLE_DTYPES, settings.chosen_seed(), model=str(model))
-    flags = [*(f"--dim={text}" for text in dim or []), *(f"--input={text}" for text in given or [])]
+    typed = {"dim": dim, "shape": shape, "input": given}
+    flags = [f"--{flag}={text}" for flag, texts in typed.items() for text in texts or []]
     plan = replace(plan, input_flags=tuple(flags))
-    inputs = Inputs(proto, dims, files, plan.seed, sets, detach_weights(proto))
+    inputs = Inputs(proto, dims, files, plan.seed, sets, detach_weights(proto), shapes)
     prepare_target(chosen)
     with Store(settings.folder) as store:
         summary = checker.check(store, plan, proto, inputs, known, _progress())

@@ -90,8 +90,8 @@ def _outcomes(counts: Counts) -> str:
 
 def show_campaign(report: CampaignReport) -> None:
     if check := report.check:
-        for name, description in check.inputs.items():
-            say(f"input {name}: {description}")
+        for line in words.inputs(check.inputs, check.made_up):
+            say(f"input {line}")
         say(f"{check.outcome}: {check.message}", "" if check.outcome == Outcome.PASS else "red")
     elif report.opsets:
         console().print(_table(report), soft_wrap=False)

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
+import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from convfuzz.verdicts.verdict import Counts
@@ -19,6 +21,21 @@ def spans(numbers: Iterable[int]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def alike(kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """Many names of one kind that are the same up to a number, as "past.0 and 29 like it"."""
+    groups = collections.defaultdict(list)
+    for name, kind in kinds.items():
+        groups[re.sub(r"\d.*", "", name), kind].append(name)
+    for (_, kind), names in groups.items():
+        summed = [f"{names[0]} and {len(names) - 1} like it"] if len(names) > 3 else names
+        yield from ((name, kind) for name in summed)
+
+
+def inputs(types: Mapping[str, str], made_up: Collection[str]) -> list[str]:
+    kinds = {name: text + ", made up" * (name in made_up) for name, text in types.items()}
+    return [f"{names}: {kind}" for names, kind in alike(kinds)]
 
 
 def printable(text: str) -> str:

@@ -93,6 +93,10 @@ class Checked:
     drift: bool = False
     node: str | None = None
     """The first node that diverges."""
+    made_up: tuple[str, ...] = ()
+    """The inputs that the user did not give."""
+    proves_little: bool = False
+    """Whether a wrong op might show in none of the expected outputs."""
 
 
 @dataclass(frozen=True)

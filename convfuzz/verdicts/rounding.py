@@ -128,25 +128,47 @@ def _with_own_error(
     if len(case.nodes) == 1 and (precise := oracles.in_float64(case, answer.oracle)):
         tolerance = _accepting(tolerance, expected, precise)
         runs.append(precise)
-    widened = _within_spread(tolerance, expected, runs)
+    widened = _within_spread(tolerance, actual, expected, runs)
     if tolerance.rule != "scale" or not difference(actual, expected, widened):
         return widened
     noise = Noise(as_coarse_as_inner_types(case, LAST_BIT), spare_whole=len(case.nodes) > 1)
     reruns = (oracles.with_noise(case, answer.oracle, noise, (-1, 1), seed) for seed in range(3))
-    return _within_spread(tolerance, expected, [*runs, *filter(None, reruns)])
+    return _within_spread(tolerance, actual, expected, [*runs, *filter(None, reruns)])
 
 
-def _within_spread(tolerance: Tolerance, expected: Arrays, runs: Sequence[Arrays]) -> Tolerance:
+def comparable(
+    errors: np.ndarray, own: np.ndarray, allowed: np.ndarray | float, margin: float
+) -> bool:
+    """Whether errors are within `margin` times the oracle's own, beyond what is allowed anyway.
+
+    Rounding moves a few elements far, or all a little. So the share of elements that are off and
+    the mean square are weighed as well as the greatest error.
+    """
+    errors, own = np.maximum(errors - allowed, 0), margin * own
+    with np.errstate(over="ignore"):
+        return bool(
+            np.max(errors, initial=0) <= np.max(own, initial=0)
+            and np.sum(errors**2) <= np.sum(own**2)
+            and np.count_nonzero(errors) <= margin * np.count_nonzero(own > allowed)
+        )
+
+
+def _within_spread(
+    tolerance: Tolerance, actual: Arrays, expected: Arrays, runs: Sequence[Arrays]
+) -> Tolerance:
     slack = [0.0] * len(expected)
     for output, want in enumerate(expected):
         if not is_float(want):
             continue
         own = _spread(want, [results[output] for results in runs])
         own = np.where(np.isfinite(own), np.minimum(own, 1e300), 0)
-        error = np.minimum(_MANY_TIMES[want.dtype.name] * own, _HOPELESS * scale(doubles(want)))
-        allowed = tolerance.allowed(want)
+        margin, allowed = _MANY_TIMES[want.dtype.name], tolerance.allowed(want)
+        error = np.minimum(margin * own, _HOPELESS * scale(doubles(want)))
         if tolerance.rule == "scale":
-            slack[output] = float(np.max(error, initial=0))
+            # An element that is too far for any slack is left to the later steps.
+            most, errors = float(np.max(error, initial=0)), distance(actual[output], want)
+            errors = np.where(errors > most + allowed, 0, errors)
+            slack[output] = most if comparable(errors, own, allowed, margin) else 0.0
         else:
             mask = np.asarray(error > allowed / 2)
             tolerance = _with_ranges(tolerance, output, mask, doubles(want), error + allowed)

@@ -84,6 +84,7 @@ _templates.filters.update(
     op_type=lambda op: domain_and_type(op)[1],
     number="{:,.0f}".format,
     printable=words.printable,
+    inputs=words.inputs,
     sentence=sentence,
     spans=words.spans,
     subject=subject,

@@ -141,7 +141,7 @@ def test_a_tiny_model_that_asks_for_a_terabyte_is_refused(command, tmp_path):
 def test_generated_integers_suit_the_model(tmp_path):
     inputs = Inputs(checked_model(embedder(tmp_path)), {"length": "40"}, {}, seed=1)
 
-    feeds = next(inputs.attempts())
+    feeds = next(inputs.attempts()).feeds
 
     assert set(feeds["ids"].ravel()) == set(range(7))
     assert feeds["attention_mask"].sum(axis=1).tolist() == [40, 30]
@@ -174,7 +174,7 @@ def test_inputs_come_from_an_archive_or_a_test_data_set(tmp_path):
     model = checked_model(embedder(tmp_path))
 
     for source in (tmp_path / "named.npz", tmp_path / "placed.npz", tmp_path):
-        feeds = next(Inputs(model, {}, {}, 1, [str(source)]).attempts())
+        feeds = next(Inputs(model, {}, {}, 1, [str(source)]).attempts()).feeds
         assert (feeds["ids"].tolist(), feeds["attention_mask"].shape) == (ids.tolist(), (2, 3))
     with pytest.raises(UsageError, match="did you mean ids"):
         Inputs(model, {}, {}, 1, [str(tmp_path / "other.npz")])
@@ -184,7 +184,7 @@ def test_weights_too_large_for_a_message_reach_the_target_as_initializers(tmp_pa
     model, seen = checked_model(network(tmp_path)), []
     kernel = numpy_helper.to_array(model.graph.initializer[0])
     weights = detach_weights(model, room=200)
-    feeds = next(Inputs(model, {}, {}, 1, (), weights).attempts())
+    feeds = next(Inputs(model, {}, {}, 1, (), weights).attempts()).feeds
 
     service = Service(lambda given: seen.append(given) or (lambda fed: seen.append(fed) or []))
     service.run(model.SerializeToString(), [{name: wire.packed(x) for name, x in feeds.items()}])
@@ -222,6 +222,49 @@ def test_drift_excuses_no_more_than_it_moves_the_oracles_results(tmp_path):
 
     assert (drifting.status, drifting.json["check"]["drift"]) == (0, True)
     assert [finding["ops"] for finding in wrong.json["findings"]] == [["Add", "Tanh"]]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "last"),
+    [
+        ("q = QuantizeLinear(t, s, z)  d = DequantizeLinear(q, s, z)  m = Mul(d, f)", "Abs"),
+        ("u = Mul(t, f)  q = QuantizeLinear(u, s, z)  m = DequantizeLinear(q, s, z)", "Quantize"),
+        ("u = Mul(t, f)  q, a, b = DynamicQuantizeLinear(u)  m = DequantizeLinear(q, a, b)", "Dyn"),
+    ],
+)
+def test_a_few_flipped_steps_do_not_excuse_an_error_in_every_element(nodes, last, tmp_path):
+    graph = f"""(float[512,512] x) => (float[512,512] y)
+        <float s = {{0.03}}, int8 z = {{0}}, float f = {{1.004}}> {{
+        t = Add(x, w)  {nodes}  y = Abs(m) }}"""
+
+    run = check(tmp_path, saved(tmp_path, graph, w=(512,)), "drifts_and_drops_a_factor")
+
+    assert (run.status, run.json["check"]["node"][: len(last)]) == (1, last)
+    assert "Mul" in run.json["findings"][0]["ops"]
+
+
+def test_a_result_of_nothing_but_nan_fails_though_every_node_is_right(tmp_path):
+    graph = """(float[8] x) => (float[8] y) <float two = {2}> { a = Abs(x)  s = Add(a, a)
+        m = Mul(a, two)  d = Sub(m, s)  [root] r = Sqrt(d)  y = Add(r, x) }"""
+
+    run = check(tmp_path, saved(tmp_path, graph), "adds_a_last_bit")
+
+    assert (run.status, run.json["check"]["node"]) == (1, "Sqrt node 'root'")
+    assert "the first NaN is in Sqrt node 'root'" in run.json["check"]["message"]
+    assert [finding["nodes"] for finding in run.json["findings"]] == [3]
+
+
+def test_a_check_says_what_it_made_up_and_when_it_proves_little(tmp_path):
+    graph = """(float[4] x, float[4] bias) => (float[4] y) <float tiny = {1e-8}> {
+        a = Add(x, bias)  y = Mul(a, tiny) }"""
+    np.savez(tmp_path / "some.npz", x=np.ones(4, "f"))
+
+    run = check(tmp_path, saved(tmp_path, graph), "honest", "--input", "some.npz")
+
+    result = run.json["check"]
+    assert (run.status, result["proves_little"], result["made_up"]) == (0, True, ["bias"])
+    assert "that proves little" in result["message"]
+    assert "these inputs were not given, and so are made up: bias" in run.json["notes"]
 
 
 def test_a_known_fault_is_listed_once_and_excuses_nothing_after_it(tmp_path):

@@ -280,3 +280,16 @@ def wrong_when_long(site):
 @planted
 def wrong_at_7_by_11(site):
     return site.y + 1 if site.op == "Relu" and site.y.shape[-2:] == (7, 11) else None
+
+
+@rewritten
+def drops_a_factor(graph):
+    """It takes a Mul for part of the node that reads it, and then forgets it."""
+    products = {node.output[0]: node for node in graph.node if node.op_type == "Mul"}
+    for node in graph.node:
+        if node.input and node.input[0] in products.keys() - {y.name for y in graph.output}:
+            node.input[0] = products[node.input[0]].input[0]
+
+
+def drifts_and_drops_a_factor(model):
+    return drops_a_factor(model, adds_a_last_bit)
