@@ -81,8 +81,9 @@ A recipe leaves out only what the spec gives no defined result. Four rules hold 
   flushes them to zero.
 - An op that sums gets no floats at the limit of their range: whether a partial sum overflows
   depends on the order, which the spec leaves open.
-- A grown graph has only finite values up to 10,000, so that a NaN cannot mask a fault. It has no
-  subnormal result, which a target may flush to 0.
+- In a grown graph, a finite result is at most 10,000, or is the dtype's minimum. None is subnormal,
+  which a target may flush to 0, or all NaN, which would mask a fault. No node divides by a computed
+  zero, whose sign is open.
 - No node reads the result of a Unique over computed fractions that are equal up to rounding,
   since its size is open.
 

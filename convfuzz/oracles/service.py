@@ -16,6 +16,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKern
 from convfuzz.converter.frontend.graphs import copy_of, default_import
 from convfuzz.oracles.rewrites import contrib
 from convfuzz.oracles.rewrites.jitter import Jitter, add_jitter
+from convfuzz.oracles.rewrites.readings import as_run
 from convfuzz.oracles.rewrites.signedness import with_unsigned_factors
 from convfuzz.oracles.rewrites.structure import inlined, with_made_outputs
 from convfuzz.oracles.rewrites.upgrades import relabelled, upgraded
@@ -54,8 +55,8 @@ class Service:
         jitter: dict[str, Any] | None = None,
     ) -> tuple[list[wire.Packed], bytes]:
         """The oracle's results, and the model with any untyped outputs declared."""
-        model = onnx.ModelProto.FromString(content)
         inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
+        model = as_run(written := onnx.ModelProto.FromString(content), inputs)
         untyped = not all(output.HasField("type") for output in model.graph.output)
         if jitter:
             model = inlined(model)
@@ -63,7 +64,7 @@ class Service:
         if jitter:
             add_jitter(model := inferred, Jitter(**jitter))
         arrays = _arrays(self._loaded(oracle, model, inferred, inputs).run(None, inputs))
-        declared = _declared(model, inferred, arrays) if untyped and not jitter else b""
+        declared = _declared(written, inferred, arrays) if untyped and not jitter else b""
         return [wire.packed(array) for array in arrays], declared
 
     def again(
@@ -72,7 +73,7 @@ class Service:
         """The results of a model with typed outputs that is run many times, and so stays loaded."""
         inputs = {name: wire.unpacked(item) for name, item in feeds.items()}
         if (oracle, content) not in self._kept:
-            model = onnx.ModelProto.FromString(content)
+            model = as_run(onnx.ModelProto.FromString(content), inputs)
             self._kept = {(oracle, content): self._loaded(oracle, model, model, inputs)}
         results = self._kept[oracle, content].run(None, inputs)
         return [wire.packed(array) for array in _arrays(results)]

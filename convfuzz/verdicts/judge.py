@@ -16,6 +16,7 @@ import numpy as np
 from convfuzz.errors import BrokenError
 from convfuzz.oracles.client import Answer, Oracles, has_ranks
 from convfuzz.oracles.defect_table import RUNTIME
+from convfuzz.oracles.rewrites.readings import as_specified
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.confirming import ConfirmingSandbox
 from convfuzz.sandbox.process import CALLS_PER_RUNNER, MEMORY, CallError, Sandbox
@@ -194,6 +195,24 @@ class Judge:
 
     def weighed(self, case: Case, poll: Poll, model: bytes, actual: Arrays | CallError) -> Verdict:
         """The verdict on what the target made of the case's typed model."""
+        verdict = self._by_the_oracles(case, poll, model, actual)
+        if verdict.outcome == Outcome.FAIL and not isinstance(actual, CallError):
+            verdict = self._by_the_spec(case, verdict, actual)
+        return verdict
+
+    def _by_the_spec(self, case: Case, failed: Verdict, actual: Arrays) -> Verdict:
+        """Where onnxruntime reads a form against the spec, a target may follow either."""
+        if (model := as_specified(case.model, case.feeds)) is case.model:
+            return failed
+        for output in model.graph.output:
+            output.ClearField("type")
+        other = replace(case, model=model)
+        verdict = self._by_the_oracles(other, self.poll(other), failed.model, actual)
+        return replace(verdict, model=failed.model) if verdict.outcome == Outcome.PASS else failed
+
+    def _by_the_oracles(
+        self, case: Case, poll: Poll, model: bytes, actual: Arrays | CallError
+    ) -> Verdict:
         if poll.settled:
             verdict = self.compared(case, actual, poll.answers[0], poll.tolerance)
             if verdict.outcome == Outcome.FAIL:

@@ -24,6 +24,7 @@ _LEAST_NORMAL = {
     "float16": 2.0**-14,
     "bfloat16": 2.0**-126,
 }
+_GREATEST = {name: (2 - LAST_BIT[name]) * (2 / least) for name, least in _LEAST_NORMAL.items()}
 
 UNBOUNDED = sys.float_info.max
 """In place of infinity, which JSON lacks."""
@@ -67,7 +68,11 @@ class Tolerance:
         error = self.errors.get(name, TOLERANCES[name])
         if self.rule in ("scale", "slope"):
             floor = _SCALE_FLOOR if self.rule == "scale" else ELEMENT_FLOOR
-            return error * max(scale(values), floor)
+            # A mask made of the dtype's minimum says nothing of the other elements' errors.
+            masked = values == -_GREATEST[name]
+            if not masked.any():
+                return error * max(scale(values), floor)
+            return error * np.where(masked, -values, max(scale(values[~masked]), floor))
         sizes = np.where(np.isfinite(values), np.abs(values), 0)
         if self.rule == "relative":
             return np.maximum(error * np.maximum(sizes, _LEAST_NORMAL[name]), flushed)

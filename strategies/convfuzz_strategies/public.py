@@ -87,7 +87,7 @@ def graph_cases(
 ) -> st.SearchStrategy[ModelCase]:
     """Connected graphs of these ops and blocks, by default ONNX's. A block counts as one node.
 
-    Every result is finite. Cases shrink toward `min_nodes` nodes.
+    Cases shrink toward `min_nodes` nodes.
     """
     known, usual = subject_names(True, DOMAINS), subject_names(graphs=True)
     names = usual if ops is None else [ops] if isinstance(ops, str) else list(ops)
@@ -105,7 +105,7 @@ def graph_cases(
 
     def builder(draw: st.DrawFn, evaluation: Evaluation, usable: Sequence[int]) -> Builder:
         def build(chooser: Chooser) -> Case:
-            graph = GraphDraw(chooser, chooser.pick("opset", usable), allowed, grown=True)
+            graph = GraphDraw(chooser, chooser.pick("opset", usable), allowed, True, names)
             growth = Growth(graph, evaluation.evaluators)
 
             def grow(prefix: str) -> bool:

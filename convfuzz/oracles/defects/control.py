@@ -5,37 +5,22 @@ from __future__ import annotations
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Witness, defect
 from convfuzz_strategies.traits.view import NodeView
 
-
-def _counted_loop(condition: str) -> Witness:
-    graph = f"""(int64 m, float x) => (float y) {{
-        y = Loop(m, "", x) <body = b (int64 i, bool c, float v) => (bool go, float w) {{
-            go = {condition}(c)
-            w = Add(v, v)
-        }}>
-    }}"""
-    return Witness(21, graph, {"m": 3, "x": 1}, [8])
+_COUNTED_LOOP = """(int64 m, float x) => (float y) {
+    y = Loop(m, "", x) <body = b (int64 i, bool c, float v) => (bool go, float w) {
+        go = Identity(c)
+        w = Add(v, v)
+    }>
+}"""
 
 
 @defect(
     REFERENCE,
     "Loop",
     reason="it takes an omitted condition as false",
-    witness=_counted_loop("Identity"),
+    witness=Witness(21, _COUNTED_LOOP, {"m": 3, "x": 1}, [8]),
 )
 def no_condition(node: NodeView) -> bool:
     return node.get("cond") is None
-
-
-@defect(
-    RUNTIME,
-    "Loop",
-    reason="it obeys the body's condition, which the spec ignores if the node has none",
-    witness=_counted_loop("Not"),
-)
-def ignored_condition(node: NodeView) -> bool:
-    body = node.get("body")
-    makers = [inner.op_type for inner in body.node if body.output[0].name in inner.output]
-    return no_condition(node) and not set(makers) <= {"Identity", "Constant"}
 
 
 @defect(

@@ -87,6 +87,7 @@ class BlockDraw:
         allowed = [dtype for dtype in dtypes if dtype in self._graph.dtypes]
         wanted = {"min_size": 1, "max_size": 8, **wanted}
         self.first = self.tensors.data("in0", "T", allowed, Wanted(**wanted))
+        self.fragments += self.tensors.feeders
         self._dtype = self.first.dtype
         return self.first
 

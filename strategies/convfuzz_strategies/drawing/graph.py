@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -22,6 +22,8 @@ from convfuzz_strategies.usage.sizes import LARGE, LARGE_ODDS, Room
 
 SEEDS = range(1 << 16)
 CALLS = "calls"
+SPECIAL_VALUES, EMPTY_TENSORS = "special values", "empty tensors"
+_PASSING = (None, SPECIAL_VALUES, EMPTY_TENSORS)
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,13 +85,32 @@ class Fragment:
     view: NodeView
     drawn: dict[str, Tensor] = field(default_factory=dict)
     """The data that it drew anew, by label."""
+    feeders: Sequence[Fragment] = ()
+    """Those that must come before it, since it reads its operands through them."""
+    enclosed: Sequence[NodeView] = ()
+    """The nodes under test in its subgraphs."""
+
+    @property
+    def views(self) -> tuple[NodeView, ...]:
+        return (*self.enclosed, self.view)
 
 
 class GraphDraw:
-    def __init__(self, chooser: Chooser, opset: int, dtypes: Sequence[str], grown: bool) -> None:
+    def __init__(
+        self,
+        chooser: Chooser,
+        opset: int,
+        dtypes: Sequence[str],
+        grown: bool,
+        ops: Collection[str] = (),
+    ) -> None:
         self.chooser, self.opset, self.dtypes = chooser, opset, dtypes
         self.grown = grown
         """Whether nodes feed each other, so that values must stay moderate."""
+        self.ops = ops
+        """Those that a graph grows from."""
+        self.passing = chooser.pick("passing", _PASSING, (11, 7, 2)) if ops else None
+        """What may pass between its nodes, besides moderate numbers."""
         self.fragments: list[Fragment] = []
         self.pool: dict[str, Tensor] = {}
         """The tensors that a further node may read, by a label that survives reduction."""
@@ -123,7 +144,7 @@ class GraphDraw:
         tensors = (tensor for fragment in self.fragments for tensor in fragment.reads)
         nodes = [node for fragment in self.fragments for node in fragment.nodes]
         model, feeds = assembled(nodes, tensors, outputs, self.opset)
-        views = tuple(fragment.view for fragment in self.fragments)
+        views = tuple(view for fragment in self.fragments for view in fragment.views)
         return Case(model, feeds, views, self.chooser.choices, self.chooser.answers, self.data)
 
 

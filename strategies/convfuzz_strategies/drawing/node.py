@@ -172,17 +172,19 @@ class NodeDraw:
         self._inputs[index] = tensor
         return tensor
 
-    def param(self, name: str, values: Any, dtype: str | None = None, fed: bool = False) -> None:
+    def param(
+        self, name: str, values: Any, dtype: str | None = None, forms: Sequence[str] | None = None
+    ) -> None:
         """Give exactly these values, as the attribute or the input that this version has.
 
-        `fed` makes an input a run-time one, for values that ONNX's checker refuses as constants.
+        `forms` narrows how an input is given, as for values that the checker refuses as constants.
         """
         if name in self.schema.attributes:
             self.set(name, np.asarray(values).tolist())
             return
         index = self._index(name)
         array = np.asarray(values, schemas.numpy_type(dtype or self.dtype(name)))
-        self._inputs[index] = self._tensors.parameter(f"in{index}", array, fed)
+        self._inputs[index] = self._tensors.parameter(f"in{index}", array, forms)
 
     # Outputs, and further nodes for ops whose operands or results are not plain tensors
 
@@ -223,6 +225,14 @@ class NodeDraw:
         """Draw a tensor that is not an input of the node: an added node or a subgraph reads it."""
         return self._tensors.data(label, f"tensor({dtype})", [dtype], Wanted(**wanted))
 
+    def fixed(self, label: str, array: np.ndarray) -> Tensor:
+        """As `tensor`, with exactly these values."""
+        return self._tensors.fixed(label, array)
+
+    def read(self, tensor: Tensor) -> None:
+        """Let a subgraph read a tensor that another node drew or made."""
+        self._tensors.reads.append(tensor)
+
     def constant(self, values: Any, dtype: str = "int64") -> Tensor:
         """An initializer for an added node or a subgraph."""
         return self._tensors.constant(np.asarray(values, schemas.numpy_type(dtype)))
@@ -230,6 +240,10 @@ class NodeDraw:
     def add(self, op: str, inputs: Sequence[Tensor | str], **attributes: Any) -> str:
         """Add a node with one output, and return that output's name."""
         return self._tensors.add(op, inputs, **attributes)
+
+    def along(self, op: str, x: Tensor | str, axes: list[int]) -> str:
+        """Add a node that takes `axes` as an attribute or as an input, by its version."""
+        return self._tensors.along(op, x, axes)
 
     def connect(self, name: str | None, value: Tensor | str) -> None:
         """Use a tensor or an added node's output as the named input, or else as the next one."""
@@ -262,7 +276,8 @@ class NodeDraw:
             tuple(tensor for tensor in self._tensors.drawn if tensor not in inputs),
         )
         results = list(filter(None, node.output)) if self._results is None else self._results
-        return Fragment(self._tensors.nodes, self._tensors.reads, results, view, self._tensors.own)
+        drawn = self._tensors
+        return Fragment(drawn.nodes, drawn.reads, results, view, drawn.own, drawn.feeders)
 
     def _slot(self, name: str) -> schemas.Slot:
         return next(s for s in (*self.schema.inputs, *self.schema.outputs) if s.name == name)

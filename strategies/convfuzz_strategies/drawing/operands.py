@@ -54,7 +54,7 @@ class Wanted:
             return np.array(self.fix(array.copy()), array.dtype).reshape(array.shape)
 
     def accepts(self, array: np.ndarray) -> bool:
-        if not array.size or array.ndim not in self._ranks:
+        if array.shape.count(0) > 1 or array.ndim not in self._ranks:
             return False
         for axis, size in enumerate(array.shape):
             if self._is_free(axis, array.ndim):
@@ -68,7 +68,9 @@ class Wanted:
         mended = self.mended(array)
         return mended is array or mended.tobytes() == array.tobytes()
 
-    def draw_shape(self, chooser: Chooser, label: str, room: Room | None = None) -> list[int]:
+    def draw_shape(
+        self, chooser: Chooser, label: str, room: Room | None = None, often_empty: bool = False
+    ) -> list[int]:
         """With `room`, the shape is that of a large case."""
         ranks = self._ranks
         weights = [_RANKS[rank] for rank in ranks]
@@ -97,7 +99,7 @@ class Wanted:
             }
             return room.stretched(chooser, label, shape, axes, self.longest, self.broadcast or ())
         if may_be_empty:
-            weights = [16 * len(may_be_empty)] + [1] * len(may_be_empty)
+            weights = [1 if often_empty else 16 * len(may_be_empty)] + [1] * len(may_be_empty)
             empty = chooser.pick(f"{label}.empty", [None, *may_be_empty], weights)
             if empty is not None:
                 shape[empty] = 0

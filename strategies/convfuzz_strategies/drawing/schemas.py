@@ -133,3 +133,9 @@ def ir_version(opset: int) -> int:
     """The oldest IR version for this opset in which an initializer need not be an input."""
     imports = [helper.make_opsetid("", max(opset, OLDEST_OPSET))]
     return max(4, helper.find_min_ir_version_for(imports))
+
+
+def has_axes_input(op: str, opset: int) -> bool:
+    """Older versions have an attribute in its place."""
+    found = schema(op, opset)
+    return found is not None and "axes" not in found.attributes

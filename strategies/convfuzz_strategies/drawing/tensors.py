@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from convfuzz_strategies.drawing import values
+from convfuzz_strategies.drawing import computed, strided, values
 from convfuzz_strategies.drawing.choices import Rejected
-from convfuzz_strategies.drawing.graph import GraphDraw
+from convfuzz_strategies.drawing.graph import EMPTY_TENSORS, SPECIAL_VALUES, Fragment, GraphDraw
 from convfuzz_strategies.drawing.operands import Wanted
-from convfuzz_strategies.drawing.schemas import FLOATS, schema
+from convfuzz_strategies.drawing.schemas import FLOATS, has_axes_input, schema
 from convfuzz_strategies.traits.view import Tensor
 
 _DTYPE_WEIGHTS = {"float32": 10, "float64": 3, "int64": 4, "int32": 3, "float16": 2, "bfloat16": 1}
@@ -37,6 +37,7 @@ class TensorDraw:
         self.reads: list[Tensor] = []
         self.drawn: list[Tensor] = []
         """The data among `reads`."""
+        self.feeders: list[Fragment] = []
 
     def dtype(self, variable: str, allowed: Sequence[str]) -> str:
         if variable not in self._bound:
@@ -59,44 +60,43 @@ class TensorDraw:
             form = self._form(label, dtype, _DATA_FORMS if self.drawn else _FIRST_FORMS)
             symbolic = self._symbolic(label, array.ndim) if form == "input" else ()
             tensor = self.own[label] = Tensor(self._graph.name("x"), array, form, symbolic)
+            if feeder := strided.feeder(self._graph, label, tensor):
+                self.feeders.append(feeder)
+                self.own[label] = feeder.reads[0]
+                tensor = Tensor(feeder.results[0], array, "computed")
         self.reads.append(tensor)
         if tensor not in self.drawn:
             self._operands[label] = tensor
         self.drawn.append(tensor)
         return tensor
 
-    def parameter(self, name: str, array: np.ndarray, fed: bool) -> Tensor:
-        sizes = array.dtype == np.int64 and array.ndim == 1 and 0 < array.size <= 4
-        chains = self._graph.grown and sizes and self.drawn and self.drawn[0].rank
-        forms = _PARAMETER_FORMS | ({"computed": 4} if chains else {})
-        if self._graph.called_again:
+    def parameter(self, name: str, array: np.ndarray, among: Sequence[str] | None) -> Tensor:
+        graph, label = self._graph, self._prefix + name
+        ways = computed.ways(array, graph.opset) if graph.grown else {}
+        forms = _PARAMETER_FORMS | ({"computed": 8} if ways else {})
+        if graph.called_again:
             forms["input"] *= 4
-        form = self._form(self._prefix + name, array.dtype.name, {"input": 1} if fed else forms)
-        made = self._from_shape(array.tolist()) if form == "computed" else self._graph.name("p")
-        self.reads.append(Tensor(made, array, form, parameter=True))
+        form = self._form(label, array.dtype.name, {f: forms[f] for f in among or forms})
+        if form == "computed":
+            way = self._chooser.pick(f"{label}.computed", list(ways), list(ways.values()))
+            results = [t for t in reversed(graph.pool.values()) if t.form == "computed"]
+            measured = next((t for t in (*self.drawn, *results) if t.rank), None)
+            made = computed.computed(self, way, array, measured)
+            tensor = Tensor(made, array, form, parameter=True, origin=computed.ORIGINS[way])
+        else:
+            tensor = Tensor(graph.name("p"), array, form, parameter=True)
+        self.reads.append(tensor)
+        return tensor
+
+    def fixed(self, name: str, array: np.ndarray) -> Tensor:
+        form = self._form(self._prefix + name, array.dtype.name, _DATA_FORMS)
+        self.reads.append(Tensor(self._graph.name("x"), array, form))
         return self.reads[-1]
 
-    def _from_shape(self, wanted: list[int]) -> str:
-        """Compute these integers from the first operand's shape, in the way that exporters do."""
-
-        def ints(values: int | list[int]) -> Tensor:
-            return self.constant(np.array(values, np.int64))
-
-        shape = self.drawn[0].shape
-        sizes = self.add("Shape", self.drawn[:1])
-        place = next((i for i, value in enumerate(wanted) if value in shape), None)
-        if place is None:
-            first = self.add("Gather", [sizes, ints([0] * len(wanted))])
-            return self.add("Add", [self.add("Sub", [first, first]), ints(wanted)])
-        size = self.add("Gather", [sizes, ints(shape.index(wanted[place]))])
-        if self._graph.opset < 13:
-            size = self.add("Unsqueeze", [size], axes=[0])
-        else:
-            size = self.add("Unsqueeze", [size, ints([0])])
-        before, after = (
-            [ints(part)] if part else [] for part in (wanted[:place], wanted[place + 1 :])
-        )
-        return self.add("Concat", [*before, size, *after], axis=0)
+    def fed(self, array: np.ndarray, symbolic: bool = False) -> Tensor:
+        axes = tuple(range(array.ndim)) if symbolic else ()
+        self.reads.append(Tensor(self._graph.name("x"), array, "input", axes))
+        return self.reads[-1]
 
     def constant(self, array: np.ndarray) -> Tensor:
         self.reads.append(Tensor(self._graph.name("c"), array, "initializer", parameter=True))
@@ -107,6 +107,11 @@ class TensorDraw:
         self.nodes.append(helper.make_node(op, names, [self._graph.name("t")], **attributes))
         return self.nodes[-1].output[0]
 
+    def along(self, op: str, x: Tensor | str, axes: list[int], **attributes: Any) -> str:
+        if has_axes_input(op, self._graph.opset):
+            return self.add(op, [x, self.constant(np.array(axes, np.int64))], **attributes)
+        return self.add(op, [x], axes=axes, **attributes)
+
     def _reused(
         self, label: str, variable: str, allowed: Sequence[str], wanted: Wanted
     ) -> Tensor | None:
@@ -115,6 +120,8 @@ class TensorDraw:
         # What this node reads already goes by its operand's label, so that a repeat stays one
         # when the node is cut out of the graph.
         known = {k: t for k, t in self._graph.pool.items() if t not in self.drawn} | self._operands
+        if self._graph.passing != EMPTY_TENSORS:
+            known = {key: tensor for key, tensor in known.items() if tensor.array.size}
         sources = [key for key, t in known.items() if t.dtype in dtypes and wanted.accepts(t.array)]
         joins = any(known[key].form == "computed" for key in sources)
         # Most nodes that cannot join the graph by their first operand never will.
@@ -142,19 +149,26 @@ class TensorDraw:
         self._chooser.imply(f"{label}.data", tensor.array)
         for axis, size in enumerate(tensor.shape):
             self._chooser.imply(f"{label}.size[{axis}]", size)
+        if 0 in tensor.shape:
+            self._chooser.imply(f"{label}.empty", tensor.shape.index(0))
         return tensor
 
     def array(self, label: str, dtype: str, wanted: Wanted) -> np.ndarray:
-        shape = wanted.draw_shape(self._chooser, label, self._graph.room)
+        graph = self._graph
+        empty = graph.passing == EMPTY_TENSORS and not graph.fragments and not self.drawn
+        shape = wanted.draw_shape(self._chooser, label, graph.room, often_empty=empty)
         if math.prod(shape) > _MOST_ELEMENTS:
             raise Rejected("an operand that follows a long one is too large")
         without: frozenset[str] = frozenset()
-        if self._graph.grown:
+        if graph.passing == SPECIAL_VALUES:
+            without = values.EXTREME - (set() if dtype in FLOATS else {"limits"})
+        elif graph.grown:
             without = values.NON_FINITE | values.EXTREME
         elif self._rounding == "sums" and dtype in FLOATS:
             # Whether a partial sum overflows depends on the order, which the spec leaves open.
             without = frozenset({"limits"})
-        profile = self._chooser.pick(f"{label}.values", *values.profiles(dtype, without))
+        profiles = values.profiles(dtype, without, graph.passing == SPECIAL_VALUES)
+        profile = self._chooser.pick(f"{label}.values", *profiles)
         key = f"{label}.data"
         if (given := self._chooser.given.get(key)) is not None:
             array = values.fitted(given, dtype, shape)

@@ -40,15 +40,20 @@ _INTEGER = {
     "limits": 2,
 }
 _BOOL = {"ramp": 1, "uniform": 6, "all true": 1, "all false": 1}
+_SPECIAL = {"inf": 9, "nan": 5, "minimum": 3, "mask of -inf": 6, "mask of the minimum": 4}
 
 NON_FINITE = frozenset({"inf", "nan"})
 EXTREME = frozenset({"limits", "past 2**24", "past 2**53", "large"})
 
 
 @functools.cache
-def profiles(dtype: str, without: frozenset[str]) -> tuple[tuple[str, ...], tuple[int, ...]]:
-    """The profiles that suit a dtype, and their weights."""
+def profiles(
+    dtype: str, without: frozenset[str], special: bool = False
+) -> tuple[tuple[str, ...], tuple[int, ...]]:
+    """The profiles that suit a dtype, and their weights. `special` adds masks and the like."""
     table = dict(_BOOL if dtype == "bool" else _FLOAT if dtype in FLOATS else _INTEGER)
+    if special and dtype in FLOATS:
+        table |= _SPECIAL
     if dtype not in (*FLOATS, "bool"):
         for name, bits in (("past 2**24", 24), ("past 2**53", 53)):
             if limits(dtype)[1] <= 2**bits:
@@ -104,7 +109,12 @@ def _floats(profile: str, dtype: str, count: int, random: np.random.Generator) -
         "limits": [*limits(dtype), float(info.smallest_normal), 2.0 ** (info.nmant + 1) - 1],
         "inf": [np.inf, -np.inf],
         "nan": [np.nan],
+        "minimum": [limits(dtype)[0]],
+        "mask of -inf": [-np.inf],
+        "mask of the minimum": [limits(dtype)[0]],
     }
+    if profile.startswith("mask"):
+        base = np.zeros(count)
     return _sprinkled(base, np.array(specials[profile]), random)
 
 

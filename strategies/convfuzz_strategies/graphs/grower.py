@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -12,9 +13,11 @@ from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.cases.seeded import Builder
 from convfuzz_strategies.cases.subjects import opset_groups
 from convfuzz_strategies.drawing.choices import Chooser, Rejected
-from convfuzz_strategies.drawing.graph import Case, Fragment, GraphDraw, alone
-from convfuzz_strategies.drawing.operands import MAX_RANK
-from convfuzz_strategies.drawing.schemas import FLOATS
+from convfuzz_strategies.drawing.graph import SPECIAL_VALUES, Case, Fragment, GraphDraw, alone
+from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.graphs.bodies import BODIES
+from convfuzz_strategies.graphs.enclosing import Enclosed
+from convfuzz_strategies.graphs.passing import may_pass, size_hangs_on_rounding
 from convfuzz_strategies.registry import free_result, recipes
 from convfuzz_strategies.traits.view import NodeView, Tensor
 
@@ -34,8 +37,7 @@ _LENGTHS = {2: 6, 3: 8, 4: 8, 6: 8, 9: 5, 14: 2, 22: 1, 30: 1}
 # A block is a graph already, and each further node may hide what a fusion got wrong.
 _LENGTHS_WITH_A_BLOCK = {1: 28, 2: 6, 3: 3, 5: 2, 9: 1}
 _TRIES_OF_THE_LEAD = 8
-_LARGEST_VALUE = 1e4
-_MOST_ELEMENTS = 4000
+_MOST_ENCLOSED = 4
 
 _COMMON = frozenset(
     "Add Mul Sub Div Relu Sigmoid Cast Transpose Reshape Concat Slice Gather Unsqueeze Squeeze "
@@ -83,10 +85,10 @@ def grown(
     evaluators: Sequence[Evaluate],
     admit: Admit = lambda nodes: True,
 ) -> Builder:
-    """Graphs that start with `lead` and go on with `ops`.
+    """Graphs that start with `lead` and go on with `ops`. A lead with a body may enclose the start.
 
     Each node is computed as it is added, so that the next recipe sees real shapes and values, and
-    a node whose results are not finite and moderate is drawn again. The first of the `evaluators`
+    a node whose results may not pass on is drawn again. The first of the `evaluators`
     that can compute the first node computes them all.
     """
     opsets = [opset for group in opset_groups(lead, opsets) for opset in group]
@@ -95,26 +97,29 @@ def grown(
     def build(chooser: Chooser) -> Case:
         if _is_random(lead):
             raise Rejected("no node can be judged that reads a random result")
-        graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, grown=True)
+        graph = GraphDraw(chooser, chooser.pick("opset", opsets), dtypes, True, (lead, *ops))
         available = _available(tuple(ops), graph.opset)
         growth = Growth(graph, evaluators, admit)
-        length = MAX_NODES
+        length, place = MAX_NODES, 0
         if chooser.drawing:
             length = chooser.pick("length", list(lengths), list(lengths.values()))
+            if lead in BODIES and set(available) - set(BODIES):
+                place = chooser.pick("length before", range(4), (1, 4, 2, 1))
             chooser.forget("length")
         for slot in range(_SLOTS):
             prefix = f"n{slot}/"
             hopeless = chooser.drawing and slot >= _TRIES_OF_THE_LEAD and not growth.size
-            if growth.size >= length or hopeless:
+            if growth.size >= max(length, place + 1) or hopeless:
                 break
             if chooser.drawing:
                 # An op that cannot read its own results still gets a neighbour.
                 stuck = slot > _SLOTS // 4 and len(graph.fragments) == 1
-                options, weights = _candidates(graph, lead, [NEUTRAL] if stuck else available)
-                growth.add(chooser.pick(prefix + "op", options, weights), prefix)
+                wanted = [lead] if growth.size == place else [NEUTRAL] if stuck else available
+                growth.add(chooser.pick(prefix + "op", *_candidates(graph, wanted)), prefix)
             else:
                 growth.add_again(prefix)
-        if len(graph.fragments) < (2 if chooser.drawing else 1):
+        views = [view for fragment in graph.fragments for view in fragment.views]
+        if len(views) < (2 if chooser.drawing else 1) or growth.size <= place:
             raise Rejected("no connected graph came of these choices")
         return growth.case()
 
@@ -131,11 +136,11 @@ def _is_random(op: str) -> bool:
     return free is not None and free.when is None
 
 
-def _candidates(graph: GraphDraw, lead: str, ops: Sequence[str]) -> tuple[Sequence[str], list[int]]:
+def _candidates(graph: GraphDraw, ops: Sequence[str]) -> tuple[Sequence[str], list[int]]:
+    weights = [_weight(op) for op in ops]
     if not graph.fragments:
-        return [lead], [1]
+        return ops, weights
     last = graph.fragments[-1].view.op
-    weights = [8 if op in _COMMON else 1 for op in ops]
     total, followers = sum(weights), _FOLLOWERS.get(last, [])
     for index, op in enumerate(ops):
         weights[index] += total // 2 // len(followers) if op in followers else 0
@@ -146,7 +151,11 @@ def _candidates(graph: GraphDraw, lead: str, ops: Sequence[str]) -> tuple[Sequen
 def by_commonness(ops: Sequence[str]) -> tuple[list[str], list[int]]:
     """The ops with their weights, the plainest first."""
     ordered = sorted(ops, key=lambda op: (op not in _COMMON, op))
-    return ordered, [8 if op in _COMMON else 1 for op in ordered]
+    return ordered, list(map(_weight, ordered))
+
+
+def _weight(op: str) -> int:
+    return 12 if op == "Loop" else 8 if op in _COMMON or op in BODIES else 1
 
 
 class Growth:
@@ -159,6 +168,8 @@ class Growth:
         self._results: dict[str, str] = {}
         self._exposed: list[str] = []
         self._nodes = 0
+        self._starts: dict[str, int] = {}
+        """For each op that is in no body, the place of its first fragment."""
 
     def add_again(self, prefix: str) -> None:
         """Add what the given answers have in this slot, if anything."""
@@ -172,26 +183,69 @@ class Growth:
         try:
             if op in blocks():
                 self.add_block(op, prefix)
-                return
-            fragment = recipes()[op].fragment(graph, prefix)
-            nodes = len(fragment.nodes) + sum(
-                tensor.form == "constant" for tensor in fragment.reads
-            )
-            if self._nodes + nodes > MAX_NODES or not self._fits(fragment):
-                raise Rejected(op)
-            arrays = self._computed(fragment)
+            elif self._encloses(op, prefix):
+                self._enclose(op, prefix)
+            else:
+                self._add_node(op, prefix)
         except Rejected:
             undo()
             graph.chooser.forget(prefix)
-            return
-        self._nodes += nodes
-        self.size += 1
-        graph.fragments.append(fragment)
+
+    def _add_node(self, op: str, prefix: str) -> None:
+        graph = self._graph
+        fragment = recipes()[op].fragment(graph, prefix)
+        added = [*fragment.feeders, fragment]
+        nodes = sum(map(_node_count, added))
+        if self._nodes + nodes > MAX_NODES or not self._fits(added):
+            raise Rejected(op)
+        arrays = self._computed(fragment)
+        self._keep(prefix, added, nodes)
         graph.pool |= fragment.drawn
         for index, (name, array) in enumerate(zip(fragment.results, arrays, strict=True)):
             if not size_hangs_on_rounding(fragment.view):
                 graph.pool[f"{prefix}out{index}"] = Tensor(name, array, "computed")
             self._results[f"{prefix}out{index}"] = name
+
+    def _keep(self, prefix: str, fragments: Sequence[Fragment], nodes: int) -> None:
+        self._starts[prefix] = len(self._graph.fragments)
+        self._graph.fragments += fragments
+        self._nodes += nodes
+        self.size += 1
+
+    def _encloses(self, op: str, prefix: str) -> bool:
+        """Whether a body takes the latest nodes, rather than being its recipe's own."""
+        if op not in BODIES or not self._starts or (op == "Scan" and self._graph.opset < 9):
+            return False
+        return self._graph.chooser.pick(prefix + "encloses", (False, True), (1, 6))
+
+    def _enclose(self, op: str, prefix: str) -> None:
+        """The results keep their labels, so their readers outlive the body when it is cut out."""
+        graph, slots = self._graph, list(self._starts)[::-1][:_MOST_ENCLOSED]
+        start = self._starts[graph.chooser.pick(prefix + "first", slots)]
+        inner, pool = graph.fragments[start:], graph.pool
+        made = {name for fragment in inner for name in fragment.results}
+        read = {tensor.name for fragment in inner for tensor in fragment.reads}
+        labels = [label for label, name in self._results.items() if name in made - read]
+        if not set(labels) <= pool.keys() or made.intersection(self._exposed):
+            raise Rejected("a result cannot leave the body")
+        graph.pool = {label: tensor for label, tensor in pool.items() if tensor.name not in made}
+        try:
+            node = NodeDraw(graph, op, "sums", prefix)
+            BODIES[op](node, Enclosed(inner, [pool[label] for label in labels], self._computed))
+            fragment = replace(node.finished(), enclosed=[v for f in inner for v in f.views])
+            before = [view for earlier in graph.fragments for view in earlier.views]
+            if not self._admit([*before, fragment.view]):
+                raise Rejected(op)
+            arrays = self._computed(fragment)
+        except Rejected:
+            graph.pool = pool
+            raise
+        del graph.fragments[start:]
+        self._starts = {slot: place for slot, place in self._starts.items() if place < start}
+        self._results = {label: name for label, name in self._results.items() if name not in made}
+        self._keep(prefix, [fragment], 1)
+        for label, name, array in zip(labels, fragment.results, arrays, strict=True):
+            graph.pool[label], self._results[label] = Tensor(name, array, "computed"), name
 
     def add_block(self, name: str, prefix: str) -> BlockDraw:
         """Raises `Rejected`. It counts as a few nodes, however many it has."""
@@ -200,14 +254,9 @@ class Growth:
             raise Rejected(name)
         drawn = BlockDraw(graph, prefix, self._computed)
         made = blocks()[name].draw(drawn)
-        views = [fragment.view for fragment in (*graph.fragments, *drawn.fragments)]
-        ends = range(len(graph.fragments) + 1, len(views) + 1)
-        joined = drawn.first.form == "computed" or not (graph.chooser.drawing and graph.fragments)
-        if not joined or not all(self._admit(views[:end]) for end in ends):
+        if not self._fits(drawn.fragments):
             raise Rejected(name)
-        self._nodes += _NODES_OF_A_BLOCK
-        self.size += 1
-        graph.fragments += drawn.fragments
+        self._keep(prefix, drawn.fragments, _NODES_OF_A_BLOCK)
         graph.pool |= drawn.tensors.own
         self._exposed += drawn.exposed
         for index, tensor in enumerate([made] if isinstance(made, Tensor) else made):
@@ -215,24 +264,28 @@ class Growth:
             self._results[f"{prefix}out{index}"] = tensor.name
         return drawn
 
-    def _fits(self, fragment: Fragment) -> bool:
+    def _fits(self, added: Sequence[Fragment]) -> bool:
         graph = self._graph
         if graph.chooser.drawing and graph.fragments:
             results = set(self._results.values())
-            if not any(tensor.name in results for tensor in fragment.reads):
+            if not any(tensor.name in results for fragment in added for tensor in fragment.reads):
                 return False
-        views = [*(earlier.view for earlier in graph.fragments), fragment.view]
-        return free_result(fragment.view) is None and self._admit(views)
+        views = [view for earlier in graph.fragments for view in earlier.views]
+        for fragment in added:
+            views.append(fragment.view)
+            if free_result(fragment.view) or not self._admit(views):
+                return False
+        return True
 
     def _computed(self, fragment: Fragment) -> Sequence[np.ndarray]:
         case = alone(fragment)
         for evaluate in self._evaluators:
             if (arrays := evaluate(case)) is not None:
-                if not all(map(_moderate, arrays)):
+                if not may_pass(fragment.view, arrays, self._graph.passing == SPECIAL_VALUES):
                     break
                 self._evaluators = [evaluate]
                 return arrays
-        raise Rejected("the node has no finite, moderate results")
+        raise Rejected("the node has no results that may pass on")
 
     def case(self) -> Case:
         return self._graph.case(list(dict.fromkeys([*self._outputs(), *self._exposed])))
@@ -248,22 +301,5 @@ class Growth:
         ]
 
 
-def size_hangs_on_rounding(node: NodeView) -> bool:
-    """Then a right converter may find another size, which a further node would refuse."""
-    x = node.inputs[0] if node.op == "Unique" else None
-    if x is None or x.form != "computed" or x.dtype not in FLOATS:
-        return False
-    values = np.sort(x.array.astype(np.float64), axis=None)
-    close = np.diff(values) <= (1e-5 if x.array.itemsize > 2 else 2e-2) * np.abs(values[1:])
-    return bool((close & (values[1:] % 1 != 0)).any())
-
-
-def _moderate(array: np.ndarray) -> bool:
-    if array.size > _MOST_ELEMENTS or array.ndim > MAX_RANK:
-        return False
-    if array.dtype.name not in FLOATS:
-        return True
-    sizes = np.abs(array.astype(np.float64))
-    # A target may flush a subnormal result to 0, so what a later node makes of one is open.
-    least = np.finfo(np.float64 if array.dtype == np.float64 else np.float32).smallest_normal
-    return bool(np.all((sizes <= _LARGEST_VALUE) & ((sizes >= least) | (sizes == 0))))
+def _node_count(fragment: Fragment) -> int:
+    return len(fragment.nodes) + sum(tensor.form == "constant" for tensor in fragment.reads)

@@ -123,11 +123,14 @@ def split_to_sequence(node: NodeDraw) -> None:
     axis = 0
     if node.optional("axis"):
         node.set("axis", axis := node.axis("axis", x.rank))
-    node.attr("keepdims", [1, 0])
+    keeps = node.attr("keepdims", [1, 0])
     count = size = x.shape[axis]
     split = node.pick("split", (None, "scalar", "lengths") if size else (None, "scalar"))
     if split == "scalar":
-        node.param("split", step := node.integer("split.step", 1, size + 1))
+        step = node.integer("split.step", 1, size + 1)
+        # onnxruntime then drops the axis, so the rank would hang on a computed value.
+        unbinds = step == 1 and not keeps
+        node.param("split", step, forms=("initializer", "input", "constant") if unbinds else None)
         count = -(-size // step)
     elif split == "lengths":
         lengths: list[int] = []

@@ -143,7 +143,7 @@ def pad(node: NodeDraw) -> None:
     if node.optional("axes"):
         axes = _some_axes(node, data.rank)
         # ONNX's shape inference reads constant axes only as int64.
-        node.param("axes", axes, fed=node.dtype("axes") == "int32")
+        node.param("axes", axes, forms=["input"] if node.dtype("axes") == "int32" else None)
     spared = 2 if data.rank > 2 and node.flag("pads.only spatial", 3) else 0
     crops = node.flag("pads.negative", 4)
     # No oracle reflects more than once, so that is drawn seldom.

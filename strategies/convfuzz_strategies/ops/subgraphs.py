@@ -10,7 +10,13 @@ import onnx
 from onnx import helper, numpy_helper
 
 from convfuzz_strategies.drawing.node import NodeDraw
-from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type, onnx_type, schema
+from convfuzz_strategies.drawing.schemas import (
+    FLOATS,
+    has_axes_input,
+    numpy_type,
+    onnx_type,
+    schema,
+)
 from convfuzz_strategies.graphs.walking import defined
 
 Shape = Sequence[int | None] | None
@@ -81,6 +87,11 @@ class Body:
     def add(self, op: str, inputs: Sequence[str], **attributes: Any) -> str:
         self.graph.node.append(helper.make_node(op, inputs, [self._name()], **attributes))
         return self.graph.node[-1].output[0]
+
+    def along(self, op: str, name: str, axes: list[int]) -> str:
+        if has_axes_input(op, self._node.opset):
+            return self.add(op, [name, self.constant(axes, "int64")])
+        return self.add(op, [name], axes=axes)
 
     def constant(self, values: Any, dtype: str) -> str:
         array = np.asarray(values, numpy_type(dtype))

@@ -104,7 +104,7 @@ class Sketch:
     def parameter(self, label: str, values: Any, dtype: str = "int64") -> Tensor:
         """These values, as an initializer, a run-time input or a Constant."""
         array = np.asarray(values, numpy_type(dtype))
-        self._parameters.append(self._tensors.parameter(label, array, fed=False))
+        self._parameters.append(self._tensors.parameter(label, array, None))
         return self._parameters[-1]
 
     def constant(self, values: Any, dtype: str = "int64") -> Tensor:

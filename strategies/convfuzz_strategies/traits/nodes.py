@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 
 from convfuzz_strategies.drawing.schemas import FLOATS
+from convfuzz_strategies.graphs.walking import defined
 from convfuzz_strategies.registry import facts_of
 from convfuzz_strategies.traits.predicates import NO, YES, Role, Trait, Traits, Value, from_key
 from convfuzz_strategies.traits.predicates import Predicate as P
@@ -304,14 +305,18 @@ def graph_traits(nodes: Sequence[NodeView], wildcard: str | None = None) -> Trai
     readers: dict[str, NodeView] = {}
     producers = {name: node.op for node in nodes for name in node.outputs if name}
     for node in nodes:
+        bodies = [value for value in node.attributes.values() if isinstance(value, onnx.GraphProto)]
+        for name in (name for body in bodies for name in defined(body) if name in producers):
+            traits.update(
+                (P.ENCLOSES.of(node.op, op), YES) for op in (producers[name], wildcard) if op
+            )
         for tensor in filter(None, (*node.inputs, *node.extras)):
             first = readers.setdefault(tensor.name, node)
             if first is not node:
                 traits[P.SHARES_OPERAND.of(first.op, node.op)] = YES
             if tensor.form != "computed":
                 continue
-            # A computed parameter comes from a shape, and other results from an added node.
-            source = "a shape" if tensor.parameter else producers.get(tensor.name)
+            source = tensor.origin or producers.get(tensor.name)
             links = [(source, node.op), (wildcard, node.op), (source, wildcard)]
             traits.update((P.FEEDS.of(a, b), YES) for a, b in links if a and b)
     return traits

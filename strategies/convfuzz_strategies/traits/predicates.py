@@ -76,6 +76,7 @@ class Predicate(enum.Enum):
     UNEQUAL_VALUES = "{0} has unequal values"
 
     FEEDS = "{0} feeds {1}"
+    ENCLOSES = "{0} encloses {1}"
     SHARES_OPERAND = "{0} has an operand in common with {1}"
 
     # For what needs no row of its own. They come last, since keys are read in this order.

@@ -51,6 +51,12 @@ class Usage(enum.StrEnum):
     RETURNS_INPUT = "a subgraph's output is its input"
     RETURNS_INITIALIZER = "a subgraph's output is its initializer"
     REUSED_NAME = "a name is used in two subgraphs"
+    CALL_IN_SUBGRAPH = "a function is called in a subgraph"
+    OUTER_SEQUENCE = "a subgraph has an operand from an outer sequence"
+    READS_COUNTER = "an operand is computed from the trip number"
+    CONDITION_FROM_STATE = "a Loop's condition is computed from its state"
+    VECTOR_COUNTER = "a Loop's counter is a vector"
+    UNRANKED_STATE = "a Loop's state is of no declared rank"
     DEAD_NODE = "a node is dead"
     UNREAD_RESULT = "a result is never read"
     UNREAD_INPUT = "an input is never read"
@@ -72,6 +78,7 @@ def usage_traits(case: Case) -> Traits:
         _names(with_inner(nodes)),
         _functions(model),
         _subgraphs(case.plain.model.graph),
+        _loops(case.plain.model.graph),
         _unread(model.graph, case.plain.model.graph),
     )
     return {from_key(key.value): YES for group in groups for key, true in group if true}
@@ -116,6 +123,10 @@ def _functions(model: onnx.ModelProto) -> Statements:
         (n, functions[k]) for n, k in zip((*outer, *inner), keys, strict=True) if k in functions
     ]
     yield Usage.FUNCTION, calls
+    yield (
+        Usage.CALL_IN_SUBGRAPH,
+        any(k in functions for k in keys[len(model.graph.node) : len(outer)]),
+    )
     yield Usage.BY_REFERENCE, any(call.attribute for call, _ in calls)
     yield Usage.BY_DEFAULT, any(function.attribute_proto for _, function in calls)
     yield Usage.NOT_PASSED, any(len(call.attribute) < len(f.attribute) for call, f in calls)
@@ -135,6 +146,23 @@ def _subgraphs(graph: onnx.GraphProto) -> Statements:
     yield Usage.RETURNS_INPUT, inputs
     yield Usage.RETURNS_INITIALIZER, stored
     yield Usage.REUSED_NAME, any(count > 1 for count in counts.values())
+    items = ((n, inner) for inner in graphs for n in inner.node if n.op_type == "SequenceAt")
+    yield Usage.OUTER_SEQUENCE, any(n.input[0] not in defined(inner) for n, inner in items)
+
+
+def _loops(graph: onnx.GraphProto) -> Statements:
+    loops = [node for node in with_inner(graph.node) if node.op_type == "Loop"]
+    for body in (a.g for loop in loops for a in loop.attribute if len(a.g.input) > 1):
+        counter, _, *states = body.input
+        deciding, giving = (
+            {name for node in live_nodes(body.node, outputs) for name in reads(node)}
+            for outputs in (body.output[:1], body.output[1:])
+        )
+        types = [state.type.tensor_type for state in states if state.type.HasField("tensor_type")]
+        yield Usage.READS_COUNTER, counter.name in giving
+        yield Usage.CONDITION_FROM_STATE, any(state.name in deciding for state in states)
+        yield Usage.VECTOR_COUNTER, counter.type.tensor_type.shape.dim
+        yield Usage.UNRANKED_STATE, not all(kind.HasField("shape") for kind in types)
 
 
 def _unread(written: onnx.GraphProto, plain: onnx.GraphProto) -> Statements:

@@ -23,6 +23,8 @@ class Tensor:
     """The axes whose size the model does not declare."""
     parameter: bool = False
     """Whether the values steer the op, as axes do, rather than being data."""
+    origin: str = ""
+    """What a parameter is computed from, by nodes that have no view: "a shape" or "data"."""
 
     @property
     def shape(self) -> tuple[int, ...]:

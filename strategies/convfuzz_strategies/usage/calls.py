@@ -91,7 +91,7 @@ def _with_inputs(case: Case, way: str) -> dict[str, Any]:
 def _changes(case: Case) -> dict[str, Choice]:
     """The choices that may decide a symbolic size, or an input that steers the op."""
     operands = (t for view in case.nodes for t in (*view.inputs, *view.extras) if t)
-    steered = any(t.form == "input" and (t.parameter or not t.rank) for t in operands)
+    steered = any(t.origin or (t.form == "input" and (t.parameter or not t.rank)) for t in operands)
     attributes = {name for view in case.nodes for name in view.schema.attributes}
 
     def may_change(label: str) -> bool:

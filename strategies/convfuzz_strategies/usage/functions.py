@@ -10,7 +10,7 @@ from onnx import helper
 from convfuzz_schemas import op_name
 from convfuzz_strategies.drawing.choices import Chooser
 from convfuzz_strategies.drawing.schemas import opset_of, schema
-from convfuzz_strategies.graphs.walking import reads, renamed, replace_nodes
+from convfuzz_strategies.graphs.walking import reads, renamed, replace_nodes, subgraphs
 
 DOMAIN = "local"
 
@@ -24,7 +24,12 @@ def draw_functions(
     graph = model.graph
     several = sum(node.op_type != "Constant" for node in graph.node) > 1
     ways = {None: 70, "one": 5} | ({"one for each node": 3} if several else {})
+    bodies = list(subgraphs(graph.node))
+    ways |= {"in subgraphs": 12} if bodies else {}
     if not (way := chooser.pick("function", list(ways), list(ways.values()))):
+        return
+    if way == "in subgraphs":
+        _call_in(chooser, model, bodies)
         return
     moved = [node.op_type != "Constant" for node in graph.node]
     if way == "one" and not all(moved) and (not any(moved) or _flag(chooser, "constants", 2)):
@@ -49,6 +54,16 @@ def draw_functions(
         calls = [writer.call([node], node.output) for node in body]
     replace_nodes(graph, kept + calls)
     writer.finish()
+
+
+def _call_in(chooser: Chooser, model: onnx.ModelProto, bodies: list[onnx.GraphProto]) -> None:
+    """Each plain node of these subgraphs becomes the call of a function."""
+    nodes = [node for body in bodies for node in body.node]
+    if nodes := [n for n in nodes if n.op_type != "Constant" and not any(subgraphs([n]))]:
+        writer = _Writer(chooser, model)
+        for node in nodes:
+            node.CopyFrom(writer.call([node], node.output))
+        writer.finish()
 
 
 def _flag(chooser: Chooser, name: str, one_in: int) -> bool:
