@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,12 +46,12 @@ def located(name: str, out: Path) -> Path:
 
 def target_for(settings: Settings, finding: Finding) -> Target:
     """Its own, unless the settings ask for another."""
+    target = settings.replaying(finding).chosen_target(finding.timeout)
     home = finding.versions.get("target", {}).get("folder")
-    paths = os.getenv("PYTHONPATH", "").split(os.pathsep)
     # A plugin is found where the campaign found it, if it is nowhere else.
-    if home and "target" not in settings.asked and home not in paths:
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, home]))
-    return settings.replaying(finding).chosen_target(finding.timeout)
+    if home and not settings.asked.keys() & {"target", "target_python"}:
+        return replace(target, last_folders=(home,))
+    return target
 
 
 def replay(judge: Judge, finding: Finding, baseline: Baseline) -> Replayed:

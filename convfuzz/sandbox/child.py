@@ -26,7 +26,6 @@ from pathlib import Path
 from typing import Any
 
 _PACKAGE = Path(__file__).resolve().parents[1]
-_LIBRARIES = ("/paddle/", "/numpy/", "/onnx/", "/onnxruntime/", "/decorator", "<frozen ")
 
 
 def _import_convfuzz() -> None:
@@ -39,10 +38,11 @@ def _import_convfuzz() -> None:
     spec.loader.exec_module(sys.modules["convfuzz"])
 
 
-def _described(error: BaseException) -> tuple[str, ...]:
+def _described(error: BaseException, own: tuple[str, ...] = ()) -> tuple[str, ...]:
     """("raised", type, message, the function at fault, traceback), of the error's root cause.
 
     Converters wrap whatever goes wrong in one "could not convert" error, which tells nothing apart.
+    Of installed code, only that under the paths `own` can be at fault.
     """
     chain = [error]
     while len(chain) < 20:
@@ -57,13 +57,14 @@ def _described(error: BaseException) -> tuple[str, ...]:
         frame.name
         for link in chain
         for frame in traceback.extract_tb(link.__traceback__)
-        if not any(part in frame.filename for part in _LIBRARIES)
-        and not (frame.filename.startswith(standard) and "-packages" not in frame.filename)
+        if f"{frame.filename}/".startswith(own)
+        or not (frame.filename.startswith((standard, "<frozen ")) or "-packages/" in frame.filename)
     ]
     trace = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     root = chain[-1]
     wrapper = "" if root is error else f"{type(error).__name__}: {error}"[:4000]
-    return "raised", type(root).__name__, str(root)[:4000], frames[-1], trace[-8000:], wrapper
+    function = frames[-1] if frames else ""
+    return "raised", type(root).__name__, str(root)[:4000], function, trace[-8000:], wrapper
 
 
 def _limit_memory(extra: int) -> None:
@@ -80,7 +81,7 @@ def _reply(service: Any, method: str, arguments: tuple[Any, ...]) -> tuple[Any, 
     except SystemExit as error:
         os._exit(error.code if isinstance(error.code, int) else int(error.code is not None))
     except BaseException as error:
-        return _described(error)
+        return _described(error, getattr(service, "own_paths", ()))
 
 
 def _serve(service: Any, channel: socket.socket) -> None:

@@ -5,16 +5,14 @@ from __future__ import annotations
 import collections
 from typing import Any
 
-from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
+from convfuzz.sandbox.process import CallError, Sandbox
 
 
 class ConfirmingSandbox(Sandbox):
     """Tries a failed call in a process that was never forked. If that cures it, forks no more."""
 
-    def __init__(
-        self, module: str, arguments: tuple[Any, ...], python: str | None, memory: int = MEMORY
-    ) -> None:
-        super().__init__(module, arguments, python, memory)
+    def __init__(self, *launch: Any) -> None:
+        super().__init__(*launch)
         self._repeated = collections.Counter[tuple[str, str]]()
         self._has_answered = False
 

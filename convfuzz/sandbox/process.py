@@ -65,9 +65,11 @@ class Sandbox:
         arguments: tuple[Any, ...],
         python: str | None,
         memory: int = MEMORY,
+        path: Sequence[str] | None = None,
         forks: bool = True,
     ) -> None:
-        self.launch = (module, arguments, python, memory)
+        """`path` takes the place of PYTHONPATH."""
+        self.launch = (module, arguments, python, memory, path)
         self.forks = forks
         """If not, each runner is a process of its own, and costs an import."""
         self.threads = 1
@@ -77,6 +79,8 @@ class Sandbox:
 
     def _start(self) -> None:
         """Start the process, and let it import while the caller goes on."""
+        module, arguments, _, memory, path = self.launch
+        search = {} if path is None else {"PYTHONPATH": os.pathsep.join(path)}
         self._control, theirs = socket.socketpair()
         self._scratch = tempfile.mkdtemp(prefix="convfuzz-")
         try:
@@ -86,7 +90,7 @@ class Sandbox:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _SETTINGS | {"TMPDIR": self._scratch},
+                env=os.environ | _SETTINGS | search | {"TMPDIR": self._scratch},
                 start_new_session=True,  # Ctrl-C is for the owner to handle.
             )
         except OSError as error:
@@ -100,7 +104,6 @@ class Sandbox:
         self._channel: socket.socket | None = None
         self._ready = False
         self._calls = 0
-        module, arguments, _, memory = self.launch
         with contextlib.suppress(ConnectionError):
             self._control.sendall(wire.framed((module, arguments, memory, self.forks)))
 

@@ -1,4 +1,4 @@
-"""X2Paddle's own Python environment: it needs onnx 1.18, and silently does nothing on 1.24."""
+"""The interpreter and the search path that a target runs with, and the cache that holds them."""
 
 from __future__ import annotations
 
@@ -14,9 +14,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from convfuzz.errors import BrokenError
+from convfuzz.sandbox.confirming import ConfirmingSandbox
+from convfuzz.sandbox.process import MEMORY, Sandbox
 from convfuzz.targets.target import Target
 
+Say = Callable[[str], None]
+
 REQUIREMENTS = ("x2paddle==1.6.0", "onnx==1.18.0", "six", "requests")
+"""X2Paddle has an environment of its own, since it silently does nothing on onnx 1.24."""
 
 
 def cache_folder() -> Path:
@@ -24,7 +29,34 @@ def cache_folder() -> Path:
     return Path(os.environ.get("CONVFUZZ_CACHE") or Path(base, "convfuzz")).absolute()
 
 
-def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: None) -> str | None:
+def made_once(folder: Path, make: Callable[[Path], None]) -> Path:
+    """A folder of the cache. Of several processes that want it, one fills it and the rest wait."""
+    if not (folder / "finished").exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        with Path(f"{folder}.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if not (folder / "finished").exists():
+                shutil.rmtree(folder, ignore_errors=True)
+                folder.mkdir()
+                make(folder)
+                (folder / "finished").touch()
+    return folder
+
+
+def sandbox_for(target: Target, memory: int = MEMORY) -> Sandbox:
+    """A named interpreter runs what it has installed, whatever the folder and PYTHONPATH hold."""
+    around = [os.getcwd()] * (":" in target.implementation)
+    inherited = [*filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep))]
+    early, late = ([], around + inherited) if target.python else (around, [])
+    path = [*target.first_folders, *([] if target.python else inherited)]
+    search = target.first_folders, early, [*late, *target.last_folders], bool(target.python)
+    arguments = target.implementation, str(target.mode), target.packages, search
+    return ConfirmingSandbox(
+        "convfuzz.targets.service", arguments, interpreter_for(target), memory, path
+    )
+
+
+def interpreter_for(target: Target, say: Say = lambda text: None) -> str | None:
     """The Python that runs a target; None for this one. X2Paddle's is made on first use."""
     if target.python or target.implementation != "x2paddle":
         return target.python
@@ -34,34 +66,29 @@ def interpreter_for(target: Target, say: Callable[[str], None] = lambda text: No
     borrowed = str(Path(paddle.origin).parents[1])
     key = hashlib.sha256(repr((REQUIREMENTS, sys.version, borrowed)).encode()).hexdigest()[:10]
     folder = cache_folder() / f"x2paddle-{key}"
-    python, finished = folder / "bin" / "python", folder / "finished"
+    python = folder / "bin" / "python"
+
+    def create(folder: Path) -> None:
+        say(f"Installing {', '.join(REQUIREMENTS)} into {folder} (once)")
+        run(sys.executable, "-m", "venv", str(folder))
+        packages = sysconfig.get_path("purelib", "venv", {"base": str(folder)})
+        Path(packages, "borrowed.pth").write_text(borrowed + "\n", encoding="utf-8")
+        run(str(python), "-m", "pip", "install", "--disable-pip-version-check", *REQUIREMENTS)
+
     try:
-        if not (finished.exists() and python.exists()):
-            folder.parent.mkdir(parents=True, exist_ok=True)
-            with folder.with_suffix(".lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                if not (finished.exists() and python.exists()):
-                    say(f"Installing {', '.join(REQUIREMENTS)} into {folder} (once)")
-                    _create(folder, python, borrowed)
-                    finished.touch()
-    except OSError as error:
-        raise BrokenError(f"cannot make X2Paddle's environment in {folder}: {error}") from error
+        if python.is_symlink() and not python.exists():  # The Python that made it has moved.
+            (folder / "finished").unlink(missing_ok=True)
+        made_once(folder, create)
+    except (OSError, BrokenError) as error:
+        raise BrokenError(
+            f"cannot make X2Paddle's environment in {folder} ({error}); "
+            "install it yourself, and pass --target-python"
+        ) from error
     return str(python)
 
 
-def _create(folder: Path, python: Path, borrowed: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    _run(sys.executable, "-m", "venv", str(folder))
-    packages = sysconfig.get_path("purelib", "venv", {"base": str(folder)})
-    Path(packages, "borrowed.pth").write_text(borrowed + "\n", encoding="utf-8")
-    _run(str(python), "-m", "pip", "install", "--disable-pip-version-check", *REQUIREMENTS)
-
-
-def _run(*command: str) -> None:
+def run(*command: str) -> None:
+    """If it fails, the error has the last line that it printed."""
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if done.returncode:
-        last = (done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2]
-        raise BrokenError(
-            f"cannot make X2Paddle's environment ({last}); "
-            "install it yourself, and pass --target-python"
-        )
+        raise BrokenError((done.stderr.strip() or done.stdout.strip()).rpartition("\n")[2])

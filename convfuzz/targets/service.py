@@ -5,10 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib
-import importlib.metadata
-import os
 import platform
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -18,13 +15,16 @@ import onnx
 import onnx.parser
 
 from convfuzz.sandbox import wire
-from convfuzz.targets import tracing
+from convfuzz.targets import search_path, tracing
 from convfuzz.targets.detached import attach_weights
+from convfuzz.targets.inventory import files_of, inventory
 
 _ADAPTERS = {"builtin": "builtin", "x2paddle": "x2paddle_adapter"}
-_CODE = {"builtin": "convfuzz", "x2paddle": "x2paddle"}
+_CODE = {"builtin": "convfuzz.converter", "x2paddle": "x2paddle"}
 _WARM_UP = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
-_PACKAGES = ("onnx", "numpy", "paddlepaddle", "x2paddle")
+
+Search = tuple[Sequence[str], Sequence[str], Sequence[str], bool]
+"""The folders that come first, early and last, and whether the interpreter was named."""
 
 
 class InputChanged(Exception):
@@ -37,33 +37,38 @@ class ResultChanged(Exception):
 
 class Service:
     def __init__(
-        self, name: str | Callable[..., Any], mode: str = "eager", packages: Sequence[str] = ()
+        self,
+        name: str | Callable[..., Any],
+        mode: str = "eager",
+        packages: Sequence[str] = (),
+        search: Search = ((), (), (), False),
     ) -> None:
-        self._tracer = tracing.Tracer(packages)
-        with contextlib.suppress(
-            ImportError
-        ):  # Or each runner would load it for its first bfloat16.
+        with contextlib.suppress(ImportError):  # Or each runner would load it for a bfloat16.
             importlib.import_module("ml_dtypes")
-        self._found = {"python": platform.python_version()}
-        if not isinstance(name, str):
-            self._prepare: Any = name
-            return
-        if name in _ADAPTERS:
-            adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
-            self._prepare = getattr(adapter, f"prepare_{mode}")
-            self._found |= tracing.provenance(str(sys.modules[_CODE[name]].__file__))
-            # Whatever loads on first use is loaded once, here, and not again by every runner.
-            self._prepare(onnx.parser.parse_model(_WARM_UP))({"x": np.ones(1, np.float32)})
-            return
-        sys.path.insert(0, os.getcwd())
-        module, _, path = name.partition(":")
-        self._prepare = functools.reduce(getattr, path.split("."), importlib.import_module(module))
-        if file := getattr(sys.modules[module.partition(".")[0]], "__file__", None):
-            # For repro.py, which may be run from any folder.
-            self._found["folder"] = str(Path(file).parents[Path(file).stem == "__init__"])
-            self._found |= tracing.provenance(file)
-        if not callable(self._prepare):
-            raise TypeError(f"{name} is not callable")
+        self._prepare: Any = name
+        self._inventory: dict[str, Any] = {"parts": []}
+        if isinstance(name, str):
+            self._prepare = _loaded(name, mode, search)
+            self._inventory = inventory(_CODE.get(name, name.partition(":")[0]))
+        own = [Path(part["place"]) for part in self._inventory["parts"]]
+        self.own_paths = tuple(f"{place}/" for place in own)
+        for older in map(Path, search[0]):
+            for place in own:
+                if (older / place.name).exists() and str(place.parent) not in search[0]:
+                    raise ImportError(f"it loads today's {place} by its path; use --against-python")
+        traced = {name: tracing.places_of(name) for name in packages if name != "none"}
+        self._missing = [name for name, places in traced.items() if not places]
+        places = [place for found in traced.values() for place in found] if packages else own
+        files = (str(file) for place in places for file in files_of(place).values())
+        self._tracer = tracing.Tracer([file for file in files if file.endswith(".py")])
+
+    def inventory(self) -> dict[str, Any]:
+        """Its own code and its libraries, as they were when it was loaded."""
+        return self._inventory | {"version": platform.python_version()}
+
+    def missing(self) -> list[str]:
+        """The packages to trace that do not exist."""
+        return self._missing
 
     def run(
         self, model: bytes, calls: list[dict[str, wire.Packed]], traced: bool = False
@@ -80,7 +85,11 @@ class Service:
 
     functions = staticmethod(tracing.functions)
     source_around = staticmethod(tracing.source_around)
-    statements = staticmethod(tracing.statements)
+
+    def statements(self, folder: str | None = None) -> dict[str, tuple[list[int], list[int]]]:
+        """Of the traced files in one folder, or else of all, whether they were entered or not."""
+        files = (file for file in self._tracer.files if folder in (None, str(Path(file).parent)))
+        return {file: lines for file in files if (lines := tracing.statements(file))}
 
     def generated(self, model: bytes) -> dict[str, str]:
         """What the target makes of a model, by file name, if it has the hook."""
@@ -135,21 +144,33 @@ class Service:
             if found.get(name) is not None
         }
 
-    def versions(self) -> dict[str, str]:
-        found = dict(self._found)
-        for package in _PACKAGES:
-            if package.replace("paddlepaddle", "paddle") in sys.modules:
-                try:
-                    found[package] = importlib.metadata.version(package)
-                except importlib.metadata.PackageNotFoundError:
-                    found[package] = "not installed"
-        return found
-
     def lowerings(self) -> dict[str, list[tuple[int, int]]]:
         """The schema versions that the builtin converter covers, as ranges for each op."""
         from convfuzz.converter.registry import lowerings
 
         return {op: sorted(entry.versions for entry in found) for op, found in lowerings().items()}
+
+
+def _loaded(name: str, mode: str, search: Search) -> Any:
+    """The target's `prepare`."""
+    first, early, last, is_named = search
+    search_path.arrange(first, early, [] if name == "builtin" else last)
+    has_older = any(Path(folder, "convfuzz").exists() for folder in first)
+    if name != "x2paddle" and (is_named or has_older):
+        has_one = search_path.use_other_convfuzz()
+        if name == "builtin" and not has_one:
+            raise ImportError("this interpreter has no convfuzz")
+    if name in _ADAPTERS:
+        adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
+        prepare = getattr(adapter, f"prepare_{mode}")
+        # Whatever loads on first use is loaded once, here, and not again by every runner.
+        prepare(onnx.parser.parse_model(_WARM_UP))({"x": np.ones(1, np.float32)})
+        return prepare
+    module, _, path = name.partition(":")
+    prepare = functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    if not callable(prepare):
+        raise TypeError(f"{name} is not callable")
+    return prepare
 
 
 def _array(result: Any) -> np.ndarray:

@@ -27,7 +27,11 @@ class Target:
     source: str | None = None
     """What a name from the settings stands for."""
     packages: tuple[str, ...] = ()
-    """Those whose lines are traced: by default all but the libraries, and with "none" none."""
+    """Those whose lines are traced: by default its own code, and with "none" none."""
+    first_folders: tuple[str, ...] = ()
+    """Where an older converter and its libraries are. They come before all other code."""
+    last_folders: tuple[str, ...] = ()
+    """For a module that is found nowhere else."""
 
     @property
     def traces(self) -> bool:

@@ -9,13 +9,10 @@ import ast
 import contextlib
 import dis
 import functools
+import importlib.util
 import inspect
 import linecache
-import os
-import subprocess
 import sys
-import sysconfig
-import tempfile
 import traceback
 import types
 from collections.abc import Iterator, Sequence
@@ -25,34 +22,18 @@ from typing import Any
 Line = tuple[str, int]
 Span = tuple[int, int, str]
 
-_LIBRARIES = frozenset(
-    "paddle onnx onnx_ir onnxruntime numpy ml_dtypes google sympy mpmath opt_einsum decorator six "
-    "typing_extensions requests packaging setuptools convfuzz_schemas convfuzz_strategies".split()
-)
-_OURS = ("convfuzz.targets", "convfuzz.sandbox", "convfuzz.files", "__main__")
 _CONTEXT = 2
+_ADAPTER = "convfuzz/targets/builtin.py"
 
 
 class Tracer:
-    def __init__(self, packages: Sequence[str] = ()) -> None:
+    def __init__(self, files: Sequence[str]) -> None:
+        self.files = [file for file in files if not file.endswith(_ADAPTER)]
         self.lines: set[Line] = set()
         """Those of the latest traced run."""
         self.frames: list[Line] = []
         """If that raised, the target's frames, the innermost first."""
-        self._packages = tuple(f"{name}." for name in packages)
-        self._wanted: dict[str, bool] = {}
-
-    def _is_wanted(self, frame: types.FrameType) -> bool:
-        file = frame.f_code.co_filename
-        if file not in self._wanted:
-            module, standard = str(frame.f_globals.get("__name__")), sysconfig.get_path("stdlib")
-            foreign = module.partition(".")[0] in _LIBRARIES or module.startswith(_OURS)
-            foreign |= file.startswith(standard) and "-packages" not in file
-            # What a converter generates is its output, not its code.
-            foreign |= file.startswith(tempfile.gettempdir() + os.sep) or not os.path.isfile(file)
-            named = f"{module}.".startswith(self._packages) and os.path.isfile(file)
-            self._wanted[file] = named if self._packages else not foreign
-        return self._wanted[file]
+        self._wanted = frozenset(self.files)
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -64,21 +45,38 @@ class Tracer:
             return on_line
 
         def on_call(frame: types.FrameType, event: str, _: Any) -> Any:
-            known = wanted.get(frame.f_code.co_filename)
-            return on_line if known or (known is None and self._is_wanted(frame)) else None
+            return on_line if frame.f_code.co_filename in wanted else None
 
         sys.settrace(on_call)
         try:
             yield
         except BaseException as error:
-            link: BaseException | None = error
-            while link is not None and len(self.frames) < 200:
-                steps = traceback.walk_tb(link.__traceback__)
-                own = [(f.f_code.co_filename, line) for f, line in steps if self._is_wanted(f)]
-                self.frames[:0], link = own[::-1], link.__cause__
+            self._note(error)
             raise
         finally:
             sys.settrace(before)
+
+    def _note(self, error: BaseException | None) -> None:
+        """Start from the root cause. A handler that only raises again is not what went wrong."""
+        chain: list[BaseException] = []
+        while error is not None and len(chain) < 20:
+            chain.append(error)
+            error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+        failed_at: dict[types.FrameType, int] = {}
+        for link in reversed(chain):
+            for frame, line in reversed(list(traceback.walk_tb(link.__traceback__))):
+                if (file := frame.f_code.co_filename) in self._wanted:
+                    handler = range(failed_at.setdefault(frame, line) + 1, frame.f_lineno + 1)
+                    self.lines -= {(file, number) for number in handler}
+        self.frames = [(frame.f_code.co_filename, line) for frame, line in failed_at.items()][:200]
+
+
+def places_of(module: str) -> list[Path]:
+    """The folders of a package or the file of a module, if it exists."""
+    with contextlib.suppress(ImportError, ValueError):
+        if spec := importlib.util.find_spec(module):
+            return [*map(Path, spec.submodule_search_locations or [str(spec.origin)])]
+    return []
 
 
 @functools.cache
@@ -104,42 +102,24 @@ def source_around(file: str, line: int) -> dict[int, str]:
     return {n: text.rstrip()[:200] for n in numbers if (text := linecache.getline(file, n))}
 
 
-def statements(folder: str) -> dict[str, tuple[list[int], list[int]]]:
-    """For each Python file, the lines that run in a call, and those that run on import."""
+def statements(file: str) -> tuple[list[int], list[int]] | None:
+    """The lines that run in a call, and those that run on import, if the file compiles."""
 
     def codes(code: types.CodeType) -> Iterator[types.CodeType]:
         yield code
         for constant in code.co_consts:
             yield from codes(constant) if isinstance(constant, types.CodeType) else ()
 
-    found = {}
-    for path in sorted(Path(folder).glob("*.py")):
-        with contextlib.suppress(SyntaxError, ValueError, OSError):
-            called: set[int] = set()
-            imported: set[int] = set()
-            for code in codes(compile(path.read_bytes(), str(path), "exec")):
-                is_function = code.co_flags & inspect.CO_OPTIMIZED and function_at(
-                    functions(str(path)), code.co_firstlineno + 1
-                )
-                lines = {line for _, line in dis.findlinestarts(code) if line}
-                (called if is_function else imported).update(lines)
-            found[str(path)] = sorted(called - imported), sorted(imported)
-    return found
-
-
-def provenance(file: str) -> dict[str, str]:
-    """Where a target's code is, and its git commit if git tracks it."""
-    path = Path(file)
-    found = {"path": str(path.parent if path.stem == "__init__" else path)}
-
-    def git(*arguments: str) -> str:
-        command = ["git", "-C", str(path.parent), *arguments]
-        return subprocess.run(command, capture_output=True, text=True, timeout=20).stdout.strip()
-
-    with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-        if git("ls-files", path.name):
-            changed = git("status", "--porcelain", "--untracked-files=no", found["path"])
-            found["commit"] = git("rev-parse", "--short=12", "HEAD") + " with changes" * bool(
-                changed
-            )
-    return found
+    called: set[int] = set()
+    imported: set[int] = set()
+    try:
+        module = compile(Path(file).read_bytes(), file, "exec")
+    except (SyntaxError, ValueError, OSError):
+        return None
+    for code in codes(module):
+        is_function = code.co_flags & inspect.CO_OPTIMIZED and function_at(
+            functions(file), code.co_firstlineno + 1
+        )
+        lines = {line for _, line in dis.findlinestarts(code) if line}
+        (called if is_function else imported).update(lines)
+    return sorted(called - imported), sorted(imported)

@@ -13,14 +13,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from convfuzz.errors import BrokenError
+from convfuzz.errors import BrokenError, UsageError
 from convfuzz.oracles.client import Answer, Oracles, has_ranks
 from convfuzz.oracles.defect_table import RUNTIME
 from convfuzz.oracles.rewrites.readings import as_specified
 from convfuzz.sandbox import wire
-from convfuzz.sandbox.confirming import ConfirmingSandbox
 from convfuzz.sandbox.process import CALLS_PER_RUNNER, MEMORY, CallError, Sandbox
-from convfuzz.targets.environments import interpreter_for
+from convfuzz.targets.code import Code
+from convfuzz.targets.environments import sandbox_for
 from convfuzz.targets.target import Target
 from convfuzz.targets.tracing import Line
 from convfuzz.verdicts import calls
@@ -58,10 +58,7 @@ class Judge:
         oracles: Oracles | None = None,
     ) -> None:
         self.target = target
-        arguments = target.implementation, str(target.mode), target.packages
-        self.sandbox = sandbox or ConfirmingSandbox(
-            "convfuzz.targets.service", arguments, interpreter_for(target), memory
-        )
+        self.sandbox = sandbox or sandbox_for(target, memory)
         self.oracles = oracles or Oracles(target.timeout, memory)
         self.older: Judge | None = None
         """That of the converter which the target is compared against."""
@@ -91,6 +88,8 @@ class Judge:
                 sandbox.wait_until_ready()
             except BrokenError as error:
                 raise BrokenError(f"cannot load {name}: {error}") from None
+        if self.target.traces and self.target.packages and (missing := self.about("missing")):
+            raise UsageError(f"--trace: the target's environment has no package {missing[0]}")
 
     def close(self) -> None:
         if self.older:
@@ -109,13 +108,20 @@ class Judge:
         usual = 2.0 if self._slowest is None else max(0.3, 5 * self._slowest)
         return min(usual, self.target.timeout)
 
+    @functools.cached_property
+    def code(self) -> Code:
+        if (inventory := self.about("inventory")) is None:
+            raise BrokenError(f"the target {self.target.name} does not say which code it loaded")
+        return Code(self.target, inventory)
+
     def versions(self) -> dict[str, dict[str, str]]:
         """The versions of what the target and the oracles run on."""
-        sandboxes = {"target": self.sandbox, "oracles": self.oracles.sandbox}
-        sandboxes |= {"against": self.older.sandbox} if self.older else {}
-        found = {name: box.call("versions", timeout=60) for name, box in sandboxes.items()}
+        oracles = self.oracles.sandbox.call("versions", timeout=60)
+        found = {"target": self.code.versions}
+        found |= {} if isinstance(oracles, CallError) else {"oracles": oracles}
+        found |= {"against": self.older.code.versions} if self.older else {}
         found["fuzzer"] = {n: importlib.metadata.version(n) for n in ("convfuzz", "hypothesis")}
-        return {name: item for name, item in found.items() if not isinstance(item, CallError)}
+        return found
 
     def run(self, model: bytes, feeds: Feeds, timeout: float | None = None) -> Arrays | CallError:
         """The target's results."""

@@ -91,5 +91,6 @@ def test_a_working_copy_is_recorded_with_its_commit(tmp_path):
     ).json
 
     tested = run["versions"]["target"]
-    assert (tested["path"], tested["commit"]) == (str(tmp_path / "working.py"), commit[:12])
+    assert tested["path"].split(", ")[0] == str(tmp_path / "working.py")
+    assert tested["commit"] == commit[:12]
     assert run["reach"] == []

@@ -151,8 +151,6 @@ class Settings(Parameters):
             problems["mode"] = f"{name} is a plugin, which has one mode; choose eager"
         elif named.target == "x2paddle" and mode == Mode.SOURCE:
             problems["mode"] = "X2Paddle's source is what its eager mode runs; choose eager"
-        if python and named.target == "builtin":
-            problems["target_python"] = "the builtin converter runs in this Python; leave this out"
         with _blaming(problems, "target_python"):
             python = python and _interpreter(python)
         source, timeout = None if named.target == name else named.target, values.get("case_timeout")
