@@ -12,6 +12,7 @@ import onnx
 from convfuzz.baseline.file import Baseline
 from convfuzz.campaign.engine.session import Session
 from convfuzz.campaign.engine.units import Batch, Subject
+from convfuzz.check.cost import has_cost, measured
 from convfuzz.check.divergence import Divergence
 from convfuzz.check.expected import Expected
 from convfuzz.check.inputs import Attempt, Feeds, Inputs
@@ -63,7 +64,8 @@ def check(
     tell: Callable[[str], None] = lambda step: None,
 ) -> Summary:
     """Check a model, and store that as a campaign of one case. `tell` hears of each step."""
-    with Judge(plan.target, MEMORY + 16 * (model.ByteSize() + inputs.given_bytes)) as judge:
+    memory = MEMORY + 16 * (model.ByteSize() + inputs.given_bytes)
+    with Judge(plan.target, memory) as judge:
         started, checking = time.monotonic(), _Check(judge, model, inputs, tell)
         tell("Running the oracle")
         expected = checking.expected()
@@ -72,11 +74,21 @@ def check(
             session.ledger.versions = judge.versions()
             session.recognise_stored()
             checked = expected if isinstance(expected, Checked) else checking.run(session, expected)
+            if (
+                isinstance(expected, Expected)
+                and checked.error is not None
+                and has_cost(plan.target)
+            ):
+                tell("Timing the export beside onnxruntime")
+                judge.refresh()  # Its process still holds the model.
+                cost = measured(expected.whole, plan.target.timeout, memory)
+                if isinstance(cost, CallError):
+                    session.notes.append(f"the export could not be timed ({cost})")
+                else:
+                    checked = replace(checked, cost=cost)
             checked = replace(checked, made_up=tuple(inputs.made_up))
             if inputs.partly_given:
-                names = ", ".join(
-                    name for name, _ in words.alike(dict.fromkeys(inputs.made_up, ""))
-                )
+                names = words.names(inputs.made_up)
                 session.notes.append(f"these inputs were not given, and so are made up: {names}")
             counts = Counts.of(checked.outcome)
             cells = {(op, opset_of(model)): counts for op in plan.names}

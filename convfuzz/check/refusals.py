@@ -19,7 +19,7 @@ def advice(inputs: Inputs, attempt: Attempt, refusal: Refusal) -> str:
     sizes = _suspects(inputs, attempt, refusal)
     names = attempt.integers or (() if sizes else inputs.made_up)
     guesses = [f"{size} = {attempt.sizes[size]}" for size in sizes]
-    guesses += [f"the values of {name}" for name, _ in words.alike(dict.fromkeys(names, ""))]
+    guesses += [f"the values of {words.names(names)}"] if names else []
     flags = [*dict.fromkeys(size.flag for size in sizes), *(f"--input {n}=FILE.npy" for n in names)]
     more = ", and so on" * (len(flags) > _MOST_TRIED)
     return f"check guessed {', '.join(guesses)}; give {' '.join(flags[:_MOST_TRIED])}{more}"

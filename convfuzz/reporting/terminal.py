@@ -93,6 +93,8 @@ def show_campaign(report: CampaignReport) -> None:
         for line in words.inputs(check.inputs, check.made_up):
             say(f"input {line}")
         say(f"{check.outcome}: {check.message}", "" if check.outcome == Outcome.PASS else "red")
+        if check.cost:
+            say(f"serving: {words.cost(check.cost)}")
     elif report.opsets:
         console().print(_table(report), soft_wrap=False)
     for finding in report.new[:_IN_FULL]:

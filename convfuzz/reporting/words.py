@@ -9,6 +9,7 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
+from convfuzz.store.records import Cost
 from convfuzz.verdicts.verdict import Counts
 
 
@@ -33,9 +34,27 @@ def alike(kinds: Mapping[str, str]) -> Iterator[tuple[str, str]]:
         yield from ((name, kind) for name in summed)
 
 
+def names(many: Iterable[str]) -> str:
+    return ", ".join(name for name, _ in alike(dict.fromkeys(many, "")))
+
+
 def inputs(types: Mapping[str, str], made_up: Collection[str]) -> list[str]:
     kinds = {name: text + ", made up" * (name in made_up) for name, text in types.items()}
     return [f"{names}: {kind}" for names, kind in alike(kinds)]
+
+
+def cost(of: Cost) -> str:
+    def duration(seconds: float) -> str:
+        return f"{seconds:.1f} s" if seconds >= 0.999 else f"{1000 * seconds:.3g} ms"
+
+    text = (
+        f"first result after {duration(of.first_result_seconds)}, "
+        f"peak memory {of.peak_bytes / 1e9:.2f} GB; "
+        f"then {duration(of.run_seconds)} a run on one thread"
+    )
+    if theirs := of.onnxruntime_seconds:
+        text += f", {of.run_seconds / theirs:.1f} times onnxruntime's {duration(theirs)}"
+    return text
 
 
 def printable(text: str) -> str:

@@ -82,6 +82,18 @@ class Reach:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """Of serving an export on one thread."""
+
+    first_result_seconds: float
+    """From the start of loading."""
+    peak_bytes: int
+    run_seconds: float
+    onnxruntime_seconds: float | None
+    """None if it cannot run the model."""
+
+
+@dataclass(frozen=True)
 class Checked:
     """What `convfuzz check` learnt of a whole model."""
 
@@ -97,6 +109,7 @@ class Checked:
     """The inputs that the user did not give."""
     proves_little: bool = False
     """Whether a wrong op might show in none of the expected outputs."""
+    cost: Cost | None = None
 
 
 @dataclass(frozen=True)

@@ -85,6 +85,7 @@ _templates.filters.update(
     number="{:,.0f}".format,
     printable=words.printable,
     inputs=words.inputs,
+    cost=words.cost,
     sentence=sentence,
     spans=words.spans,
     subject=subject,

@@ -53,6 +53,8 @@ def test_a_right_converter_passes(mode, tmp_path):
 
     assert (run.status, run.json["outcomes"]["pass"]) == (0, 1)
     assert run.json["check"]["inputs"] == {"image": "float32[3, 3, 12, 12]"}
+    cost = run.json["check"]["cost"]
+    assert all(figure > 0 for figure in cost.values()) if mode == "export" else cost is None
 
 
 def test_the_first_wrong_node_is_named_and_shrunk(tmp_path):
