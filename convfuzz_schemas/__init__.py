@@ -23,7 +23,7 @@ ONNX = "ai.onnx"
 ONNX_DOMAINS = ("", ONNX)
 DOMAINS = (ONNX, MICROSOFT)
 
-FOLLOWS = {"TY": "TYZ", "QK": "T", "T_CACHE": "T"}
+FOLLOWS = {"TY": "TYZ", "QK": "T", "T_CACHE": "T", "S": "T"}
 """Type variables of onnxruntime's outputs that no input need have, each with the one it follows."""
 
 _EARLY = "onnxruntime."

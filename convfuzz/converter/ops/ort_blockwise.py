@@ -37,7 +37,7 @@ def _decoded(packed: Tensor, table: Sequence[Sequence[float]]) -> Tensor:
     return tensor_ops.reshape(values, [*leading, length * len(table[0])])
 
 
-def _unpacked(packed: Tensor, bits: int, count: Dim | None = None) -> Tensor:
+def unpacked(packed: Tensor, bits: int, count: Dim | None = None) -> Tensor:
     """The first `count` codes of each row of bytes, low bits first, as float32."""
     if bits not in (2, 4, 8):
         raise ModelError(f"bits must be 2, 4 or 8, but is {bits}")
@@ -86,7 +86,7 @@ def matmul_nbits(
             return tensor_ops.reshape(values, [N, blocks, 1])
         return tensor_ops.take(tensor_ops.reshape(values, [N, blocks]), groups, 1)
 
-    codes = _unpacked(tensor_ops.reshape(b, [N, blocks, block_size * bits // 8]), bits)
+    codes = unpacked(tensor_ops.reshape(b, [N, blocks, block_size * bits // 8]), bits)
     if g_idx is not None:
         # It may have an entry for the padding of the last block too.
         groups = tensor_ops.narrow(flat(g_idx), 0, 0, K)
@@ -98,7 +98,7 @@ def matmul_nbits(
         centres = spread(zero_points)
     else:
         rows = tensor_ops.reshape(zero_points, [N, ceil_div(blocks * bits, 8)])
-        centres = spread(_unpacked(rows, bits, blocks))
+        centres = spread(unpacked(rows, bits, blocks))
     weights = _C_ops.multiply(_C_ops.subtract(codes, centres), spread(scales))
     if g_idx is None:
         weights = tensor_ops.narrow(tensor_ops.reshape(weights, [N, blocks * block_size]), 1, 0, K)
@@ -172,7 +172,7 @@ def gather_block_quantized(
 
     def spread(x: Tensor, unpack: bool = False) -> Tensor:
         x = picked(x, block_of(places) if axis == blocked else places)
-        x = _unpacked(x, bits, blocks[-1]) if unpack else cast(x, paddle.float32)
+        x = unpacked(x, bits, blocks[-1]) if unpack else cast(x, paddle.float32)
         if axis == blocked:
             return x
         return tensor_ops.take(x, block_of(tensor_ops.arange(shape[blocked])), blocked)
@@ -180,7 +180,7 @@ def gather_block_quantized(
     if packed and (axis != 0 or blocked != data.ndim - 1 or axis == blocked):
         raise ModelError("uint8 data is gathered along its first axis and quantised along its last")
     y = picked(data, places)
-    y = _unpacked(y, bits) if packed else cast(y, paddle.float32)
+    y = unpacked(y, bits) if packed else cast(y, paddle.float32)
     if zero_points is not None:
         y = _C_ops.subtract(y, spread(zero_points, packed))
     elif packed:

@@ -31,7 +31,7 @@ def _layer_norm(
     return y if isinstance(y, tuple) else (y,)
 
 
-def _rms_norm(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
+def rms_norm(x: Tensor, scale: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
     """The result, and the inverse of the root mean square."""
     require_broadcast("the scale", scale, dims(x))
     mean_square = mean_of(square(x), along(x, *range(checked_axis(axis, x.ndim), x.ndim)))
@@ -60,7 +60,7 @@ def early_layer_normalization(
 def simplified_layer_normalization(
     x: Tensor, scale: Tensor, *, axis: int, epsilon: float, stash_type: int
 ) -> tuple[Tensor, Tensor]:
-    y, inverse = _rms_norm(x, scale, axis, epsilon)
+    y, inverse = rms_norm(x, scale, axis, epsilon)
     return y, cast(inverse, dtypes.from_onnx(stash_type))
 
 
@@ -101,7 +101,7 @@ def skip_simplified_layer_normalization(
     node: Node,
 ) -> tuple[Tensor | None, ...]:
     total = _residual(x, skip, gamma, bias)
-    y, inverse = _rms_norm(total, gamma, -1, epsilon)
+    y, inverse = rms_norm(total, gamma, -1, epsilon)
     # This norm subtracts no mean.
     mean = tensor_ops.full(dims(inverse), 0, inverse.dtype) if node.wants(1) else None
     return y, mean, inverse, total

@@ -101,7 +101,8 @@ def _infer_dtypes(schema: OpSchema, context: InferenceContext) -> None:
 def for_the_runtime(model: onnx.ModelProto) -> onnx.ModelProto:
     """An equal model, without what onnxruntime fails on or computes less exactly than it can."""
     nodes = contrib_nodes(model)
-    if not any(_allows_rounding(n) or _omitted_zero_points(n) or _gives_qk(n) for n in nodes):
+    reasons = _allows_rounding, _omitted_zero_points, _rounds_for_stored_weights, _gives_qk
+    if not any(reason(node) for node in nodes for reason in reasons):
         return model
     model = inferred(inlined(model))  # onnxruntime cannot infer the dtype of qk.
     kinds = element_types(model)
@@ -113,6 +114,10 @@ def for_the_runtime(model: onnx.ModelProto) -> onnx.ModelProto:
                 node.input.extend([""] * (place + 1 - len(node.input)))
                 name = node.input[place] = f"convfuzz zero {depth} {index} {place}"
                 graph.initializer.append(helper.make_tensor(name, kinds[node.input[0]], [], [0]))
+            for place in _rounds_for_stored_weights(node):
+                name = f"convfuzz weights {depth} {index} {place}"
+                graph.node.insert(index, helper.make_node("Identity", [node.input[place]], [name]))
+                node.input[place] = name
     return model
 
 
@@ -127,9 +132,15 @@ def element_types(typed: onnx.ModelProto) -> dict[str, int]:
 
 
 def _allows_rounding(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
-    """With these, MatMulNBits may round its input to 8 bits, but need not."""
+    """With these, MatMulNBits and QMoE may round their input to 8 bits, but need not."""
     levels = (a for a in node.attribute if a.name == "accuracy_level" and node.domain == MICROSOFT)
     return [level for level in levels if level.i or level.ref_attr_name]
+
+
+def _rounds_for_stored_weights(node: onnx.NodeProto) -> list[int]:
+    """QMoE rounds its input to 8 bits if it can pack blocks of 8-bit weights ahead of time."""
+    bits = (a.i for a in node.attribute if a.name == "expert_weight_bits")
+    return [2, 5] if node.op_type == "QMoE" and 8 in bits else []
 
 
 def _omitted_zero_points(node: onnx.NodeProto) -> list[int]:

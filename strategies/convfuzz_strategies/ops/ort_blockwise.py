@@ -20,7 +20,7 @@ def _scrambled(node: NodeDraw, label: str, shape: Sequence[int]) -> np.ndarray:
     return ((places * 167 + places // 5 * 29) % 256).reshape(shape)
 
 
-def _bytes(node: NodeDraw, name: str, shape: Sequence[int]) -> None:
+def draw_bytes(node: NodeDraw, name: str, shape: Sequence[int]) -> None:
     node.param(name, _scrambled(node, f"{name}.bytes", shape), "uint8")
 
 
@@ -52,10 +52,10 @@ def matmul_nbits(node: NodeDraw) -> None:
     def by_column(width: int) -> list[int]:
         return [columns * width] if flat else [columns, width]
 
-    _bytes(node, "B", [columns, blocks, size * bits // 8])
+    draw_bytes(node, "B", [columns, blocks, size * bits // 8])
     dtype = node.input("scales", shape=by_column(blocks), finite=True).dtype
     if (kind := node.pick("zero_points", (None, "packed", "floats"))) == "packed":
-        _bytes(node, "zero_points", by_column(-(-blocks * bits // 8)))
+        draw_bytes(node, "zero_points", by_column(-(-blocks * bits // 8)))
     elif kind:
         node.input("zero_points", shape=by_column(blocks), dtype=dtype, low=0, high=2**bits - 1)
     if inner % size == 0 and node.flag("g_idx.given", 4):
@@ -74,7 +74,7 @@ def matmul_bnb4(node: NodeDraw) -> None:
         node.set(name, size)
     node.attr("quant_type", [1, 0])
     node.attr("training_mode", [0, 1])
-    _bytes(node, "B", [-(-inner * other // 2)])
+    draw_bytes(node, "B", [-(-inner * other // 2)])
     node.input("absmax", shape=[-(-inner * other // _block_size(node))], finite=True)
 
 
@@ -99,7 +99,7 @@ def gather_block_quantized(node: NodeDraw) -> None:
 
     def codes(name: str, sizes: Sequence[int]) -> None:
         if kind == "uint8":
-            _bytes(node, name, [*sizes[:-1], -(-sizes[-1] // per_byte)])
+            draw_bytes(node, name, [*sizes[:-1], -(-sizes[-1] // per_byte)])
             return
         # Only a model can hold a 4-bit dtype, so it comes from a Cast.
         to, low = _NIBBLES[kind]
