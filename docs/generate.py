@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from convfuzz.campaign.catalogue import catalogue
 from convfuzz.oracles.defect_table import tables
 from convfuzz_schemas import MICROSOFT, ONNX
-from convfuzz_strategies.registry import recipes
+from convfuzz_strategies.exclusions import table as exclusions
 
 _NOTICE = "<!-- Written by docs/generate.py. Change the registries, not this page. -->"
 
@@ -64,17 +63,17 @@ version is the opset in which an op's schema changed; those listed are in use fr
 
 
 def exclusions_page() -> str:
-    left_out = collections.defaultdict(list)
-    for op, recipe in recipes().items():
-        for what, reason in recipe.leaves_out.items():
-            left_out[what, reason].append(op)
-    rows = [[", ".join(ops), what, reason] for (what, reason), ops in left_out.items()]
+    rows = sorted([", ".join(entry.ops), entry.what, entry.why] for entry in exclusions.table())
     thresholds = sorted([", ".join(entry.ops), entry.reason] for entry in tables()[1])
     return f"""# Cases that are not drawn, or not decided
 
 {_NOTICE}
 
-A recipe leaves out only what the spec gives no defined result. Four rules hold for every op:
+A recipe leaves out only what the spec gives no defined result. The table holds for your own nodes
+too, in `run --from`, `check` and `scan`: a target that differs on such a node is undecided. If only
+some outputs are open, the others decide.
+
+These rules hold for every drawn case:
 
 - No tensor has a rank above 9, which is Paddle's limit.
 - No input is subnormal. The spec does not say that such values are kept, and Paddle Inference

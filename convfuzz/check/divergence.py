@@ -138,6 +138,8 @@ class Divergence:
                 return Explanation(
                     Outcome.UNDECIDED, f"no node is wrong, but none can judge {self._unsure[0]}"
                 )
+            if self._judge.with_exclusions(self._whole, failed).outcome == Outcome.PASS:
+                return Explanation(Outcome.PASS, f"the spec leaves that output open, and {_RIGHT}")
             if why := self._between_roundings(pieces) or self._as_rounding(pieces):
                 return why
         several = self._of_several(pieces, pieces.testable, self._whole, failed)

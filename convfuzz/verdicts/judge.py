@@ -26,6 +26,7 @@ from convfuzz.targets.tracing import Line
 from convfuzz.verdicts import calls
 from convfuzz.verdicts.consensus import Poll, broken_rule
 from convfuzz.verdicts.differences import difference
+from convfuzz.verdicts.exclusions import left_open
 from convfuzz.verdicts.rounding import second_look
 from convfuzz.verdicts.signatures import symptom_of
 from convfuzz.verdicts.tolerance import Tolerance
@@ -202,19 +203,42 @@ class Judge:
     def weighed(self, case: Case, poll: Poll, model: bytes, actual: Arrays | CallError) -> Verdict:
         """The verdict on what the target made of the case's typed model."""
         verdict = self._by_the_oracles(case, poll, model, actual)
-        if verdict.outcome == Outcome.FAIL and not isinstance(actual, CallError):
+        if verdict.outcome == Outcome.FAIL:
             verdict = self._by_the_spec(case, verdict, actual)
-        return verdict
+        return self.with_exclusions(case, verdict)
 
-    def _by_the_spec(self, case: Case, failed: Verdict, actual: Arrays) -> Verdict:
+    def with_exclusions(self, case: Case, verdict: Verdict) -> Verdict:
+        """No target fails by what the spec leaves open. Outputs that are not open still decide."""
+        if verdict.symptom is None or not (found := left_open(self.oracles, case)):
+            return verdict
+        reason = f"the spec leaves the result open, since {found.reason}"
+        undecided = Verdict(Outcome.UNDECIDED, reason, model=verdict.model, oracles=verdict.oracles)
+        actual, expected, tolerance = verdict.actual, verdict.expected, verdict.tolerance
+        if actual is None or expected is None or tolerance is None or len(actual) != len(expected):
+            return verdict if found.only_values or actual is not None else undecided
+        shapeless = () if found.only_values else found.outputs
+        kept = [expected[place] if place in shapeless else y for place, y in enumerate(actual)]
+        tolerance = replace(tolerance, unjudged=(*tolerance.unjudged, *found.outputs))
+        if wrong := difference(kept, expected, tolerance):
+            return _with(replace(verdict, tolerance=tolerance), wrong)
+        if len(found.outputs) == len(expected):
+            return undecided
+        return _with(replace(verdict, tolerance=tolerance), None)
+
+    def _by_the_spec(self, case: Case, failed: Verdict, actual: Arrays | CallError) -> Verdict:
         """Where onnxruntime reads a form against the spec, a target may follow either."""
         if (model := as_specified(case.model, case.feeds)) is case.model:
             return failed
         for output in model.graph.output:
             output.ClearField("type")
         other = replace(case, model=model)
-        verdict = self._by_the_oracles(other, self.poll(other), failed.model, actual)
-        return replace(verdict, model=failed.model) if verdict.outcome == Outcome.PASS else failed
+        if (poll := self.poll(other)).settled:
+            verdict = self._by_the_oracles(other, poll, failed.model, actual)
+            return failed if verdict.symptom else replace(verdict, model=failed.model)
+        if isinstance(actual, CallError) and actual.how != "raised":
+            return failed
+        reason = "onnxruntime reads the model against the spec, by which it has no result"
+        return Verdict(Outcome.UNDECIDED, reason, model=failed.model, oracles=failed.oracles)
 
     def _by_the_oracles(
         self, case: Case, poll: Poll, model: bytes, actual: Arrays | CallError
@@ -245,7 +269,9 @@ class Judge:
         return calls.judged(
             case,
             self.run_all,
-            lambda call, n, run: self._against(call, run(call.serialized), each[n]),
+            lambda call, n, run: self.with_exclusions(
+                call, self._against(call, run(call.serialized), each[n])
+            ),
         )
 
     def _against(self, case: Case, actual: Arrays | CallError, stored: Reproducer) -> Verdict:

@@ -39,7 +39,6 @@ class Recipe:
     family: str
     draw: Draw
     rounding: Rounding
-    leaves_out: Mapping[str, str]
     free: FreeResult | None
     facts: Facts | None
 
@@ -55,7 +54,6 @@ _RECIPES: dict[str, Recipe] = {}
 def recipe(
     *names: str,
     rounding: Rounding = "pointwise",
-    leaves_out: Mapping[str, str] | None = None,
     free: FreeResult | None = None,
     facts: Facts | None = None,
 ) -> Callable[[Draw], Draw]:
@@ -65,8 +63,7 @@ def recipe(
     free of rounding error. "pointwise": each is a short formula. "sums": each depends on many
     elements, in an order that the spec leaves open, so tolerances follow the tensor's scale.
 
-    `leaves_out` maps each kind of case that is never drawn to the reason why the spec gives it no
-    defined result. The docs list these.
+    What a recipe never draws is listed, with the reason, in exclusions/.
 
     `facts` gives the statements that are true of a node's data and mean something for this op
     alone. They become traits.
@@ -77,7 +74,7 @@ def recipe(
         for op in names:
             if op in _RECIPES:
                 raise ValueError(f"{op} has two recipes")
-            _RECIPES[op] = Recipe(op, family, draw, rounding, leaves_out or {}, free, facts)
+            _RECIPES[op] = Recipe(op, family, draw, rounding, free, facts)
         return draw
 
     return register

@@ -8,6 +8,7 @@ from convfuzz_schemas import is_contrib
 from convfuzz_strategies.cases.printing import model_text
 from convfuzz_strategies.cases.seeded import one_node, rebuilt
 from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
+from convfuzz_strategies.exclusions.table import excluded
 from convfuzz_strategies.registry import recipes
 from convfuzz_strategies.traits.nodes import node_traits
 from seeded import drawn
@@ -28,6 +29,7 @@ def test_the_converter_is_right_on_drawn_cases(op, judges):
     exported = [outcome(judges["export"], case) for case in sample]
     assert exported.count(Outcome.PASS) >= len(exported) / 2
     for case in cases:
+        assert not excluded(case.nodes[0])
         assert fingerprint(rebuilt(one_node(op), case.answers)) == fingerprint(case)
     # A trigger can name an attribute only if some trait tells its values apart.
     nodes = [case.nodes[0] for case in cases]

@@ -15,6 +15,7 @@ from convfuzz_strategies.cases.subjects import opset_groups
 from convfuzz_strategies.drawing.choices import Chooser, Rejected
 from convfuzz_strategies.drawing.graph import SPECIAL_VALUES, Case, Fragment, GraphDraw, alone
 from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.exclusions.table import excluded
 from convfuzz_strategies.graphs.bodies import BODIES
 from convfuzz_strategies.graphs.enclosing import Enclosed
 from convfuzz_strategies.graphs.passing import may_pass, size_hangs_on_rounding
@@ -278,6 +279,8 @@ class Growth:
         return True
 
     def _computed(self, fragment: Fragment) -> Sequence[np.ndarray]:
+        if excluded(fragment.view):
+            raise Rejected("the spec gives the node no result for these operands")
         case = alone(fragment)
         for evaluate in self._evaluators:
             if (arrays := evaluate(case)) is not None:

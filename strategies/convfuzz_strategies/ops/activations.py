@@ -37,7 +37,7 @@ def _attributes(node: NodeDraw) -> None:
 
 
 @recipe("Relu", "ThresholdedRelu", rounding="exact")
-@recipe("Celu", leaves_out={"an alpha of 0": "the formula divides by it"})
+@recipe("Celu")
 @recipe("LeakyRelu", "Elu", "Selu", "Gelu", "Sigmoid", "HardSigmoid", "HardSwish", "Swish", "Mish")
 @recipe("Softplus", "Softsign")
 def activation(node: NodeDraw) -> None:
@@ -60,13 +60,7 @@ def prelu(node: NodeDraw) -> None:
         node.input(broadcast_to=data.shape)
 
 
-@recipe(
-    "Shrink",
-    leaves_out={
-        "integers with a bias that is not whole": "the text adds it, the function body rounds it",
-        "an integer result that its dtype cannot hold": "the spec gives it no result",
-    },
-)
+@recipe("Shrink")
 def shrink(node: NodeDraw) -> None:
     data = node.input()
     lambd = node.attr("lambd", [0.5, 1.5, 1.0, 0.0, -1.0])

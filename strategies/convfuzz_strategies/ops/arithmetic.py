@@ -12,8 +12,6 @@ from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
-_BY_ZERO = {"an integer divisor of 0": "the spec gives it no result"}
-
 _DOMAINS: dict[str, dict[str, float]] = {
     "Sqrt": {"low": 0},
     "Log": {"low": 0},
@@ -38,10 +36,7 @@ def partial_function(node: NodeDraw) -> None:
     node.input(low=domain.get("low"), high=domain.get("high"))
 
 
-@recipe(
-    "Erf",
-    leaves_out={"integers": "version 9 admits them, but does not say how the result is rounded"},
-)
+@recipe("Erf")
 def erf(node: NodeDraw) -> None:
     node.input(dtype=list(FLOATS))
 
@@ -56,12 +51,12 @@ def _divisor(node: NodeDraw, dividend: Tensor) -> None:
     node.input(broadcast=dividend.shape, fix=fix)
 
 
-@recipe("Div", leaves_out=_BY_ZERO)
+@recipe("Div")
 def div(node: NodeDraw) -> None:
     _divisor(node, node.input())
 
 
-@recipe("Mod", leaves_out=_BY_ZERO)
+@recipe("Mod")
 def mod(node: NodeDraw) -> None:
     dividend = node.input()
     if dividend.dtype in FLOATS and node.version < 28:
@@ -71,13 +66,7 @@ def mod(node: NodeDraw) -> None:
     _divisor(node, dividend)
 
 
-@recipe(
-    "Pow",
-    leaves_out={
-        "a power of an integer that is not whole": "the spec does not say how it is rounded",
-        "a power of an integer that its dtype cannot hold": "the spec gives it no result",
-    },
-)
+@recipe("Pow")
 def pow_(node: NodeDraw) -> None:
     base = node.input()
     mixed = node.version >= 12 and node.flag("mixed")
@@ -117,17 +106,7 @@ def variadic(node: NodeDraw) -> None:
         shape = np.broadcast_shapes(shape, operand.shape)
 
 
-@recipe(
-    "Clip",
-    rounding="exact",
-    leaves_out={
-        "an infinity on the side of an omitted bound, from version 11": (
-            "the text clips it to the greatest finite value, and the function body leaves it"
-        ),
-        "a bound that is NaN": "the spec does not say if it spreads or is ignored",
-        "min above max, before version 13": "the spec did not yet say which of them wins",
-    },
-)
+@recipe("Clip", rounding="exact")
 def clip(node: NodeDraw) -> None:
     data = node.input()
     if node.version < 11:

@@ -26,25 +26,7 @@ def _sizes(node: NodeDraw, label: str, most: int, empty: bool = False) -> int:
     return node.pick(label, options, [6 if size else 1 for size in options])
 
 
-@recipe(
-    "Attention",
-    rounding="sums",
-    leaves_out={
-        "an integer attn_mask": "the types allow it, but the spec gives it no meaning",
-        "an attn_mask of one column for several keys, from version 24": (
-            "the spec says both that it broadcasts and that it is padded"
-        ),
-        "NaN or infinity in Q, K or V beside masked keys": (
-            "the spec lets masked keys be either skipped or multiplied by 0"
-        ),
-        "infinity in V": "whether it gives NaN depends on where a tiny weight underflows to 0",
-        "a softmax_precision below that of Q": "how a softmax rounds on the way is open",
-        "in float64, a scale whose square root float32 cannot hold": (
-            "the op's function body rounds that root to float32, and its text does not"
-        ),
-        "a scale that is not positive": "the spec takes its square root",
-    },
-)
+@recipe("Attention", rounding="sums")
 def attention(node: NodeDraw) -> None:
     causal = node.attr("is_causal", [0, 1])
     masked = node.optional("attn_mask")
@@ -124,15 +106,7 @@ def _mask(node: NodeDraw, dtype: str, leading: list[int], keys: int, needed: int
     node.input("attn_mask", shape=[*shape, keys], dtype=dtype, fix=hiding)
 
 
-@recipe(
-    "LinearAttention",
-    rounding="sums",
-    leaves_out={
-        "infinities, and a decay that makes the state overflow": (
-            "the spec allows chunked algorithms, which meet them in another order"
-        )
-    },
-)
+@recipe("LinearAttention", rounding="sums")
 def linear_attention(node: NodeDraw) -> None:
     query = node.input(ranks=(3, 3), min_size=(0, 0, 1), max_size=9, longest=130, fix=no_infinity)
     batch, length, width = query.shape

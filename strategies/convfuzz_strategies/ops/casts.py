@@ -10,10 +10,6 @@ from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type
 from convfuzz_strategies.drawing.values import bounded, limits
 from convfuzz_strategies.registry import recipe
 
-_OUT_OF_RANGE = {
-    "a float that the integer dtype cannot hold, NaN included": "the spec calls it undefined"
-}
-
 
 def _set_target(node: NodeDraw, dtype: str) -> None:
     node.set("to", helper.np_dtype_to_tensor_dtype(np.dtype(numpy_type(dtype))))
@@ -33,24 +29,20 @@ def _source(node: NodeDraw, target: str) -> None:
         node.attr("round_mode", ["up", "down", "nearest"])
 
 
-@recipe("Cast", leaves_out=_OUT_OF_RANGE)
+@recipe("Cast")
 def cast(node: NodeDraw) -> None:
     target = node.dtype("output")
     _set_target(node, target)
     _source(node, target)
 
 
-@recipe("CastLike", leaves_out=_OUT_OF_RANGE)
+@recipe("CastLike")
 def cast_like(node: NodeDraw) -> None:
     _source(node, node.dtype("target_type"))
     node.input("target_type")
 
 
-@recipe(
-    "BitCast",
-    rounding="exact",
-    leaves_out={"a byte other than 0 or 1 read as bool": "the spec gives it no truth value"},
-)
+@recipe("BitCast", rounding="exact")
 def bit_cast(node: NodeDraw) -> None:
     data = node.input().array
     targets = [

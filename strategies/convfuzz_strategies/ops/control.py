@@ -94,14 +94,7 @@ def _opened(node: NodeDraw, optional: str, present: bool) -> list[str]:
     return [node.add(op, [optional]) for op in ops]
 
 
-@recipe(
-    "Loop",
-    rounding="sums",
-    leaves_out={
-        "neither a trip count nor a condition": "by the spec, such a loop never ends",
-        "no trip, with a scan output of undeclared shape": "the spec gives that output no shape",
-    },
-)
+@recipe("Loop", rounding="sums")
 def loop(node: NodeDraw) -> None:
     x = node.input("v_initial", ranks=(0, MAX_RANK - 1), fix=moderate)
     body = Body(node)
@@ -187,11 +180,7 @@ def _second_state(node: NodeDraw, body: Body, way: str, x: Tensor, value: str, i
     return held
 
 
-@recipe(
-    "Scan",
-    rounding="sums",
-    leaves_out={"scan outputs past a sequence's length": "version 8 leaves their values undefined"},
-)
+@recipe("Scan", rounding="sums")
 def scan(node: NodeDraw) -> None:
     slot, batched = "initial_state_and_scan_inputs", node.version == 8
     # Empty tensors are valid, but the oracles seldom manage to scan them.

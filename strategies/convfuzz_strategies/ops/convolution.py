@@ -53,22 +53,7 @@ def _can_transpose(axis: Axis) -> bool:
     return axis.covered > axis.before + axis.after
 
 
-@recipe(
-    "ConvTranspose",
-    rounding="sums",
-    leaves_out={
-        "a spatial axis of size 0": "the formula for the output's size assumes a first element",
-        "auto_pad SAME or output_shape that needs negative pads": (
-            "pads cannot be negative; the one such case that ONNX's tests fix, "
-            "a single further element at the end, is drawn"
-        ),
-        "output_shape smaller than the input": "ONNX's shape inference takes it for invalid",
-        "output_shape that needs an odd padding, in version 1": (
-            "its equations put the odd element on the other side from its text on auto_pad, "
-            "and were corrected in version 11"
-        ),
-    },
-)
+@recipe("ConvTranspose", rounding="sums")
 def conv_transpose(node: NodeDraw) -> None:
     x = sliding.image(node)
     group = _groups(node, "group", x.shape[1])
@@ -98,19 +83,7 @@ def _output_padding(node: NodeDraw, index: int, axis: Axis) -> int:
     return node.pick(f"output_padding[{index}]", options, weights)
 
 
-@recipe(
-    "DeformConv",
-    rounding="sums",
-    leaves_out={
-        "NaN or an infinity in offset": "it names no sampling location",
-        "NaN or an infinity in X": (
-            "the spec does not say if interpolation reads a neighbour whose weight is 0"
-        ),
-        "a mask for other than two spatial axes": (
-            "the shape that the spec gives it contradicts the shape for two axes"
-        ),
-    },
-)
+@recipe("DeformConv", rounding="sums")
 def deform_conv(node: NodeDraw) -> None:
     # Neither oracle computes any but two spatial axes.
     ranks = node.pick("layout", ((4, 4), (3, 5)), (20, 1))
@@ -125,11 +98,7 @@ def deform_conv(node: NodeDraw) -> None:
         node.input("mask", shape=[x.shape[0], taps, *windows])
 
 
-@recipe(
-    "Col2Im",
-    rounding="sums",
-    leaves_out={"one spatial axis": "the spec asks for at least two"},
-)
+@recipe("Col2Im", rounding="sums")
 def col2im(node: NodeDraw) -> None:
     rank = node.pick("rank", (2, 3, 4), (12, 4, 1))
     sizes = node.integers("image_shape", rank, 1, {2: 6, 3: 4, 4: 3}[rank], plain=1)
@@ -170,14 +139,7 @@ def conv_integer(node: NodeDraw) -> None:
         node.input("w_zero_point", shape=_per_channel(node, w))
 
 
-@recipe(
-    "QLinearConv",
-    rounding="pointwise",
-    leaves_out={
-        "a scale that is not positive and finite": "it quantises nothing",
-        "a bias that makes the sum overflow int32": "the spec does not give the sum a type",
-    },
-)
+@recipe("QLinearConv", rounding="pointwise")
 def qlinear_conv(node: NodeDraw) -> None:
     x = sliding.image(node, least_size=0)
     w, _ = draw_filter(node, x.shape, "w")

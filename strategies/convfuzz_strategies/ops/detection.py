@@ -10,11 +10,6 @@ from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import NodeView
 
-_LEFT_OUT = {
-    "a roi that ends before it starts, or is not finite": "the spec gives it no region",
-    "an image without pixels": "it has no region to pool",
-}
-
 
 def _regions(node: NodeDraw, shape: Sequence[int], step: float) -> tuple[list[int], np.ndarray]:
     """The image of each roi, and its corners in pixels as multiples of `step`."""
@@ -31,14 +26,7 @@ def _regions(node: NodeDraw, shape: Sequence[int], step: float) -> tuple[list[in
     return node.integers("images", count, 0, batch - 1), corners
 
 
-@recipe(
-    "RoiAlign",
-    rounding="sums",
-    leaves_out={
-        **_LEFT_OUT,
-        "NaN and infinities": "the spec does not say if a pixel of weight 0 is read",
-    },
-)
+@recipe("RoiAlign", rounding="sums")
 def roi_align(node: NodeDraw) -> None:
     x = node.input(ranks=(4, 4), min_size=(0, 0, 1), max_size=9, longest=65, finite=True)
     node.attr("mode", ["avg", "max"])
@@ -52,15 +40,7 @@ def roi_align(node: NodeDraw) -> None:
     node.param("batch_indices", images, "int64")
 
 
-@recipe(
-    "MaxRoiPool",
-    rounding="exact",
-    leaves_out={
-        **_LEFT_OUT,
-        "a corner halfway between two pixels": "the spec does not say how it is rounded",
-        "NaN": "the spec does not say if it is the maximum",
-    },
-)
+@recipe("MaxRoiPool", rounding="exact")
 def max_roi_pool(node: NodeDraw) -> None:
     dtypes = node.dtypes("X")
     if "float32" in dtypes and not node.flag("any dtype", one_in=5):
@@ -89,17 +69,7 @@ def _box_facts(node: NodeView) -> Iterator[str]:
         yield "boxes has flipped corners"
 
 
-@recipe(
-    "NonMaxSuppression",
-    rounding="exact",
-    facts=_box_facts,
-    leaves_out={
-        "equal scores in one class, and NaN": "the spec does not order them",
-        "a score equal to score_threshold": "the text keeps its box, and ONNX's own "
-        "implementation removes it",
-        "a box that is not finite, or has a negative width or height": "it has no area",
-    },
-)
+@recipe("NonMaxSuppression", rounding="exact", facts=_box_facts)
 def non_max_suppression(node: NodeDraw) -> None:
     centred = node.attr("center_point_box", [0, 1])
     corners = None if centred or node.flag("flipped corners") else _with_ordered_corners

@@ -7,26 +7,13 @@ import functools
 import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
-from convfuzz_strategies.ops.linalg import OVERFLOW, no_infinity, with_headroom, without_overflow
+from convfuzz_strategies.ops.linalg import no_infinity, with_headroom, without_overflow
 from convfuzz_strategies.registry import recipe
 
 _LABELS = "ijkbZaAmnpqrstuv"
 
 
-@recipe(
-    "Einsum",
-    rounding="sums",
-    leaves_out=OVERFLOW
-    | {
-        "infinities among several operands, and NaN beside an empty one": (
-            "the result depends on whether sums or products come first, which is open"
-        ),
-        "a letter that stands for size 1 and another size": "only the ellipsis broadcasts",
-        "an explicit output without the ellipsis of the operands": (
-            "the spec does not say whether those axes are summed or the equation is invalid"
-        ),
-    },
-)
+@recipe("Einsum", rounding="sums")
 def einsum(node: NodeDraw) -> None:
     count = node.pick("operands", (1, 2, 3, 4), (6, 12, 3, 1))
     mend = with_headroom if count == 1 else lambda x: with_headroom(no_infinity(x))

@@ -12,14 +12,7 @@ from convfuzz_strategies.registry import recipe
 
 
 # ONNX's own function body adds delta again and again, so errors follow the scale of the range.
-@recipe(
-    "Range",
-    rounding="sums",
-    leaves_out={
-        "a delta of 0, and operands that are not finite": "the number of elements is undefined",
-        "a stash_type of 16 bits": "the spec does not say which steps are then rounded",
-    },
-)
+@recipe("Range", rounding="sums")
 def range_(node: NodeDraw) -> None:
     dtype = node.dtype("start")
     node.attr("stash_type", [TensorProto.FLOAT, TensorProto.DOUBLE])

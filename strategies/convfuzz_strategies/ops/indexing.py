@@ -14,15 +14,6 @@ from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
-_OUT_OF_RANGE = {"an index out of range": "the spec makes it an error"}
-_EARLY_NEGATIVE = {"a negative index before version 11": "the spec does not yet give it a meaning"}
-_REPEATED_TARGET = {"two updates of one element without a reduction": "their order is left open"}
-_OPEN_REDUCTIONS = {
-    "NaN under the reductions max and min": "the spec does not say whether it is kept",
-    "sums and products of booleans": "the spec does not define them",
-    "products of many large factors": "whether they overflow depends on an order that is left open",
-}
-
 _COMMON_ONE_HOT = (
     ("int64", "int64", "float32"),
     ("int64", "int64", "int64"),
@@ -67,7 +58,7 @@ def _count(node: NodeDraw, label: str, most: int, plain: int = 1) -> int:
     return node.pick(label, [*sizes, 0], [40 // len(sizes) + 1 for _ in sizes] + [1])
 
 
-@recipe("Gather", rounding="exact", leaves_out=_OUT_OF_RANGE | _EARLY_NEGATIVE)
+@recipe("Gather", rounding="exact")
 def gather(node: NodeDraw) -> None:
     data = node.input(ranks=(1, MAX_RANK))
     size = data.shape[_axis(node, data.rank)]
@@ -97,14 +88,7 @@ def _element_indices(node: NodeDraw, data: Tensor, distinct: bool) -> Tensor:
     return node.input(shape=shape, fix=fix)
 
 
-@recipe(
-    "GatherElements",
-    rounding="exact",
-    leaves_out={
-        **_OUT_OF_RANGE,
-        "indices longer than the data on another axis": "they point at no element",
-    },
-)
+@recipe("GatherElements", rounding="exact")
 def gather_elements(node: NodeDraw) -> None:
     _element_indices(node, node.input(ranks=(1, MAX_RANK)), distinct=False)
 
@@ -122,7 +106,7 @@ def _tuple_counts(node: NodeDraw, most_axes: int, most_tuples: int) -> list[int]
     return counts
 
 
-@recipe("GatherND", rounding="exact", leaves_out=_OUT_OF_RANGE)
+@recipe("GatherND", rounding="exact")
 def gather_nd(node: NodeDraw) -> None:
     data = node.input(ranks=(1, MAX_RANK))
     batch = node.attr("batch_dims", range(min(data.rank, 4)), default=0)
@@ -152,21 +136,15 @@ def _updates(node: NodeDraw, data: Tensor, shape: Sequence[int], reduction: str)
         node.input(shape=shape)
 
 
-@recipe("Scatter", rounding="exact", leaves_out=_OUT_OF_RANGE | _EARLY_NEGATIVE | _REPEATED_TARGET)
-@recipe(
-    "ScatterElements",
-    rounding="sums",
-    leaves_out=_OUT_OF_RANGE | _REPEATED_TARGET | _OPEN_REDUCTIONS,
-)
+@recipe("Scatter", rounding="exact")
+@recipe("ScatterElements", rounding="sums")
 def scatter_elements(node: NodeDraw) -> None:
     data = node.input(ranks=(1, MAX_RANK))
     reduction = _reduction(node, data)
     _updates(node, data, _element_indices(node, data, reduction == "none").shape, reduction)
 
 
-@recipe(
-    "ScatterND", rounding="sums", leaves_out=_OUT_OF_RANGE | _REPEATED_TARGET | _OPEN_REDUCTIONS
-)
+@recipe("ScatterND", rounding="sums")
 def scatter_nd(node: NodeDraw) -> None:
     data = node.input(ranks=(1, MAX_RANK))
     reduction = _reduction(node, data)
@@ -189,14 +167,7 @@ def scatter_nd(node: NodeDraw) -> None:
     _updates(node, data, [*counts, *data.shape[length:]], reduction)
 
 
-@recipe(
-    "TensorScatter",
-    rounding="exact",
-    leaves_out={
-        "a negative write index": "the spec gives it no meaning",
-        "writing past the end in linear mode": "the spec forbids it",
-    },
-)
+@recipe("TensorScatter", rounding="exact")
 def tensor_scatter(node: NodeDraw) -> None:
     cache = node.input(ranks=(2, MAX_RANK))
     axis = -2
@@ -212,11 +183,7 @@ def tensor_scatter(node: NodeDraw) -> None:
         node.param("write_indices", node.integers("write_indices", shape[0], 0, last))
 
 
-@recipe(
-    "Compress",
-    rounding="exact",
-    leaves_out={"a condition longer than the axis": "the spec allows only a shorter one"},
-)
+@recipe("Compress", rounding="exact")
 def compress(node: NodeDraw) -> None:
     data = node.input(ranks=(1, MAX_RANK))
     size = data.array.size
@@ -237,15 +204,7 @@ def non_zero(node: NodeDraw) -> None:
         node.input()
 
 
-@recipe(
-    "OneHot",
-    rounding="exact",
-    leaves_out={
-        "a negative index in version 9": "the spec requires indices that are not negative",
-        "a float index that no int64 can hold": "the cast to int64 is undefined",
-        "scalar indices": "ONNX's checker refuses them",
-    },
-)
+@recipe("OneHot", rounding="exact")
 def one_hot(node: NodeDraw) -> None:
     depth = node.pick("depth", (3, 1, 2, 4, 5, 10, 0), (10, 4, 8, 6, 4, 4, 1))
     # The reference mishandles a fraction and refuses a depth of rank 1, which leaves those corners

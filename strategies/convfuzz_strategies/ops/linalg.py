@@ -13,8 +13,6 @@ from convfuzz_strategies.traits.view import Tensor
 
 Fix = Callable[[np.ndarray], np.ndarray]
 
-OVERFLOW = {"integer sums that overflow": "the spec does not say that they wrap around"}
-
 
 def with_headroom(array: np.ndarray) -> np.ndarray:
     """Integers that leave room for some multiplying and adding."""
@@ -50,23 +48,13 @@ def _right_shape(node: NodeDraw, a: Tensor) -> list[int | None]:
     return [*batch, a.shape[-1], None]
 
 
-@recipe("MatMul", rounding="sums", leaves_out=OVERFLOW)
+@recipe("MatMul", rounding="sums")
 def matmul(node: NodeDraw) -> None:
     a = node.input(ranks=(1, 9), fix=with_headroom)
     node.input(shape=_right_shape(node, a), fix=without_overflow(np.matmul, a))
 
 
-@recipe(
-    "Gemm",
-    rounding="sums",
-    leaves_out=OVERFLOW
-    | {
-        "a fractional alpha or beta with integers": "the spec does not say how or when to round",
-        "NaN or infinity in C when beta is 0, before version 29": (
-            "the formula gives NaN, but the BLAS routine that the spec cites does not read C"
-        ),
-    },
-)
+@recipe("Gemm", rounding="sums")
 def gemm(node: NodeDraw) -> None:
     a = node.input(ranks=(1, 9) if node.version >= 29 else (2, 2), fix=with_headroom)
     factors = [1.0, 2.0, -1.0, 0.0] + ([] if a.dtype.startswith("int") else [0.5, 0.1])
@@ -94,11 +82,7 @@ def no_infinity(array: np.ndarray) -> np.ndarray:
     return np.where(np.isinf(array.astype(np.float64)), np.ones_like(array), array)
 
 
-@recipe(
-    "Det",
-    rounding="sums",
-    leaves_out={"NaN and infinities": "the result depends on the method and its pivots"},
-)
+@recipe("Det", rounding="sums")
 def det(node: NodeDraw) -> None:
     size = node.pick("size", (1, 2, 3, 4, 5, 7, 0), (3, 8, 8, 4, 2, 1, 1))
     batch = node.shape("batch", ranks=(0, 7), max_size=3) if node.flag("batched") else []
@@ -150,11 +134,7 @@ def matmul_integer(node: NodeDraw) -> None:
             node.input(name, shape=_granularity(node, name, operand, inner))
 
 
-@recipe(
-    "QLinearMatMul",
-    rounding="exact",
-    leaves_out={"a scale that is not positive and finite": "it quantizes nothing"},
-)
+@recipe("QLinearMatMul", rounding="exact")
 def qlinear_matmul(node: NodeDraw) -> None:
     a = node.input(ranks=(1, 9))
     b = node.input("b", shape=_right_shape(node, a))

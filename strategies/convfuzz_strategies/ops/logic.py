@@ -62,11 +62,7 @@ def _with_infinities(values: np.ndarray) -> np.ndarray:
     return np.where(np.abs(values) > 1, values * np.inf, values)
 
 
-@recipe(
-    "BitShift",
-    rounding="exact",
-    leaves_out={"a shift by the dtype's width or more, before version 28": "it had no result yet"},
-)
+@recipe("BitShift", rounding="exact")
 def bit_shift(node: NodeDraw) -> None:
     data = node.input()
     node.attr("direction", ["LEFT", "RIGHT"])

@@ -15,10 +15,6 @@ from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
 _EPSILONS = [1e-5, 1e-3, 0.5, 1e-12]
-_NO_ELEMENTS = {"statistics of no elements": "the spec calls their mean undefined"}
-_INFINITE_SCALE = {
-    "an infinite scale": "the spec's formula is over real numbers, and its equal forms then differ"
-}
 
 
 def _not_infinite(array: np.ndarray) -> np.ndarray:
@@ -34,16 +30,7 @@ def _image(
     return node.input(ranks=ranks, min_size=min_size, **more)
 
 
-@recipe(
-    "BatchNormalization",
-    rounding="sums",
-    leaves_out=_NO_ELEMENTS
-    | _INFINITE_SCALE
-    | {
-        "training before version 14": "the spec gives no formula for the variances that it returns",
-        "a negative variance": "it is no variance",
-    },
-)
+@recipe("BatchNormalization", rounding="sums")
 def batch_normalization(node: NodeDraw) -> None:
     data = _image(node, 1 if node.version >= 9 else 2)
     features = data.shape[1:2] if node.attr("spatial", [1, 0], default=1) else data.shape[1:]
@@ -64,7 +51,7 @@ def batch_normalization(node: NodeDraw) -> None:
         node.outputs(1)
 
 
-@recipe("InstanceNormalization", rounding="sums", leaves_out=_INFINITE_SCALE)
+@recipe("InstanceNormalization", rounding="sums")
 def instance_normalization(node: NodeDraw) -> None:
     channels = _image(node, 3).shape[1]
     node.input(shape=[channels], fix=_not_infinite)
@@ -93,10 +80,7 @@ def _stashed_dtypes(node: NodeDraw, stash_types: Sequence[int]) -> list[str] | N
 _STASH_TYPES = [TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16, TensorProto.BFLOAT16]
 
 
-@recipe(
-    "GroupNormalization",
-    rounding="sums",
-)
+@recipe("GroupNormalization", rounding="sums")
 def group_normalization(node: NodeDraw) -> None:
     dtypes = _stashed_dtypes(node, _STASH_TYPES)
     # Neither oracle takes an empty input, so few are drawn.
@@ -125,7 +109,7 @@ def _weight(
         node.input(name, shape=row, **more)
 
 
-@recipe("LayerNormalization", rounding="sums", leaves_out=_NO_ELEMENTS)
+@recipe("LayerNormalization", rounding="sums")
 def layer_normalization(node: NodeDraw) -> None:
     dtypes = _stashed_dtypes(node, [TensorProto.FLOAT, TensorProto.BFLOAT16])
     data = node.input(ranks=(1, MAX_RANK), dtype=dtypes)

@@ -6,10 +6,8 @@ import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops.ort_linalg import draw_columns
-from convfuzz_strategies.ops.ort_quantization import SCALES, draw_grid
+from convfuzz_strategies.ops.ort_quantization import draw_grid
 from convfuzz_strategies.registry import recipe
-
-FINITE = {"NaN and infinities": "masked keys may be skipped or multiplied by 0"}
 
 
 def _mask(node: NodeDraw, name: str, batch: int, queries: int, keys: int, starts: bool) -> None:
@@ -42,8 +40,8 @@ def _earlier(node: NodeDraw) -> int | None:
     return node.pick("past", (None, 1, 3, 0), (5, 2, 2, 1))
 
 
-@recipe("com.microsoft.Attention", rounding="sums", leaves_out=FINITE)
-@recipe("com.microsoft.QAttention", rounding="sums", leaves_out=FINITE | SCALES)
+@recipe("com.microsoft.Attention", rounding="sums")
+@recipe("com.microsoft.QAttention", rounding="sums")
 def attention(node: NodeDraw) -> None:
     quantized = node.has("input_scale")
     dtype = "uint8" if quantized else None  # No kernel takes signed data.
@@ -72,7 +70,7 @@ def attention(node: NodeDraw) -> None:
     node.outputs(2 if earlier is not None else None if len(set(widths)) == 1 else 1)
 
 
-@recipe("com.microsoft.MultiHeadAttention", rounding="sums", leaves_out=FINITE)
+@recipe("com.microsoft.MultiHeadAttention", rounding="sums")
 def multi_head_attention(node: NodeDraw) -> None:
     query = node.input(ranks=(3, 3), min_size=1, max_size=9, longest=130, finite=True)
     batch, length, width = query.shape

@@ -38,10 +38,7 @@ def _inner(node: NodeDraw) -> int:
     return node.input(shape=[*leading, length], max_size=4, finite=True).shape[-1]
 
 
-_FINITE = {"NaN and infinities": "a kernel may scale the sum of a block, or each of its weights"}
-
-
-@recipe("com.microsoft.MatMulNBits", rounding="sums", leaves_out=_FINITE)
+@recipe("com.microsoft.MatMulNBits", rounding="sums")
 def matmul_nbits(node: NodeDraw) -> None:
     node.set("K", inner := _inner(node))
     node.set("N", columns := node.pick("N", (1, 2, 3, 5, 8, 17)))
@@ -64,7 +61,7 @@ def matmul_nbits(node: NodeDraw) -> None:
         node.input("bias", shape=[columns])
 
 
-@recipe("com.microsoft.MatMulBnb4", rounding="sums", leaves_out=_FINITE)
+@recipe("com.microsoft.MatMulBnb4", rounding="sums")
 def matmul_bnb4(node: NodeDraw) -> None:
     inner, other = _inner(node), node.pick("columns", (1, 2, 3, 5, 8, 17))
     # onnxruntime is wrong without the transpose, so few such cases are drawn.

@@ -9,8 +9,8 @@ from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.ops import sliding
 from convfuzz_strategies.ops.convolution import draw_filter
 from convfuzz_strategies.ops.ort_linalg import weight_dtype
-from convfuzz_strategies.ops.ort_quantization import SCALES, draw_grid, draw_scale
-from convfuzz_strategies.ops.pooling import BLIND, WINDOWS, draw_windows
+from convfuzz_strategies.ops.ort_quantization import draw_grid, draw_scale
+from convfuzz_strategies.ops.pooling import draw_windows
 from convfuzz_strategies.registry import recipe
 
 _ACTIVATIONS: dict[str | None, list[list[float]]] = {
@@ -22,7 +22,6 @@ _ACTIVATIONS: dict[str | None, list[list[float]]] = {
     "Clip": [[0.0, 6.0], [-1.0, 0.5]],
     "HardSigmoid": [[0.2, 0.5], [1.0, -0.25]],
 }
-_POOLS = SCALES | WINDOWS | {BLIND: "there is no element to pool"}
 
 
 @recipe("com.microsoft.FusedConv", rounding="sums")
@@ -47,7 +46,7 @@ def _image(node: NodeDraw) -> Sequence[int]:
     return [batch, channels, *sizes]
 
 
-@recipe("com.microsoft.QLinearConv", rounding="exact", leaves_out=SCALES)
+@recipe("com.microsoft.QLinearConv", rounding="exact")
 def qlinear_conv(node: NodeDraw) -> None:
     image = _image(node)
     if dtype := weight_dtype(node, node.dtype("x")):
@@ -62,14 +61,12 @@ def qlinear_conv(node: NodeDraw) -> None:
         node.input("B", shape=w.shape[:1], low=-(2**30), high=2**30)
 
 
-@recipe(
-    "com.microsoft.NhwcMaxPool", rounding="exact", leaves_out=WINDOWS | {BLIND: "it has no maximum"}
-)
+@recipe("com.microsoft.NhwcMaxPool", rounding="exact")
 def nhwc_max_pool(node: NodeDraw) -> None:
     draw_windows(node, _image(node)[2:])
 
 
-@recipe("com.microsoft.QLinearAveragePool", rounding="exact", leaves_out=_POOLS)
+@recipe("com.microsoft.QLinearAveragePool", rounding="exact")
 def qlinear_average_pool(node: NodeDraw) -> None:
     draw_windows(node, _image(node)[2:])
     node.attr("count_include_pad", [0, 1])
@@ -77,7 +74,7 @@ def qlinear_average_pool(node: NodeDraw) -> None:
     draw_grid(node, "y")
 
 
-@recipe("com.microsoft.QLinearGlobalAveragePool", rounding="exact", leaves_out=SCALES)
+@recipe("com.microsoft.QLinearGlobalAveragePool", rounding="exact")
 def qlinear_global_average_pool(node: NodeDraw) -> None:
     _image(node)
     draw_grid(node, "x")

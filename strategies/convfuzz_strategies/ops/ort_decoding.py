@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from convfuzz_strategies.drawing.node import NodeDraw
-from convfuzz_strategies.ops.ort_attention import FINITE, draw_bias
+from convfuzz_strategies.ops.ort_attention import draw_bias
 from convfuzz_strategies.registry import recipe
 
 
@@ -34,15 +34,7 @@ def rotary_embedding(node: NodeDraw) -> None:
         node.input("position_ids", shape=[batch, length], low=0, high=rows - 1)
 
 
-@recipe(
-    "com.microsoft.GroupQueryAttention",
-    rounding="sums",
-    leaves_out=FINITE
-    | {
-        "a batch of several tokens each, after a past": "the spec allows it for one sequence only",
-        "a local window on a prompt with padding": "the spec gives the padding no result",
-    },
-)
+@recipe("com.microsoft.GroupQueryAttention", rounding="sums")
 def group_query_attention(node: NodeDraw) -> None:
     kv_heads = node.attr("kv_num_heads", [1, 2])
     node.set("num_heads", heads := kv_heads * node.pick("group", (1, 2, 3)))

@@ -9,11 +9,6 @@ from convfuzz_strategies.ops.ort_blockwise import draw_bytes
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
-_LEFT_OUT = {
-    "logits that nearly tie": "their softmax may round to a tie, which then picks another expert",
-    "NaN and infinities": "the spec does not say how they rank, or whether a share of 0 hides them",
-}
-
 
 def _without_near_ties(logits: np.ndarray) -> np.ndarray:
     gaps = np.diff(np.sort(logits.astype(np.float64)))
@@ -39,7 +34,7 @@ def _routed(node: NodeDraw, hidden: int | None) -> tuple[Tensor, Tensor, int]:
     return x, logits, 2
 
 
-@recipe("com.microsoft.MoE", rounding="sums", leaves_out=_LEFT_OUT)
+@recipe("com.microsoft.MoE", rounding="sums")
 def mixture_of_experts(node: NodeDraw) -> None:
     x, logits, gates = _routed(node, None)
     experts, hidden, inner = logits.shape[1], x.shape[-1], node.pick("inner size", (1, 2, 3, 8))
@@ -49,7 +44,7 @@ def mixture_of_experts(node: NodeDraw) -> None:
             node.input(f"{layer}_experts_bias", shape=[experts, rows], low=-100, high=100)
 
 
-@recipe("com.microsoft.QMoE", rounding="sums", leaves_out=_LEFT_OUT)
+@recipe("com.microsoft.QMoE", rounding="sums")
 def quantized_mixture_of_experts(node: NodeDraw) -> None:
     bits, block = node.attr("expert_weight_bits", [4, 8, 2]), node.attr("block_size", [16, 32])
     unit = block or 8 // bits

@@ -26,15 +26,7 @@ def causal_conv_with_state(node: NodeDraw) -> None:
     node.outputs(2)
 
 
-@recipe(
-    "com.microsoft.LinearAttention",
-    rounding="sums",
-    leaves_out={
-        "NaN, infinities, and a state that overflows": (
-            "the spec allows chunked algorithms, which meet them in another order"
-        )
-    },
-)
+@recipe("com.microsoft.LinearAttention", rounding="sums")
 def linear_attention(node: NodeDraw) -> None:
     fewer, more = (n := node.pick("heads", (1, 2))), n * node.pick("group", (1, 2, 3))
     q_heads, heads = (fewer, more) if node.flag("shared queries") else (more, fewer)

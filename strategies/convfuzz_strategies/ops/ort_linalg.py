@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.schemas import FLOATS
-from convfuzz_strategies.ops.ort_quantization import SCALES, draw_grid, draw_scale
+from convfuzz_strategies.ops.ort_quantization import draw_grid, draw_scale
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
-NO_RANGE = {"NaN and infinities in what is quantised": "they leave no finite scale"}
 _FACTORS = [1.0, 2.0, -1.0, 0.5, 0.1]
 _ACTIVATIONS = {
     **dict.fromkeys(["Relu", "Tanh", "Sigmoid", "Softplus", "Softsign"], ()),
@@ -31,11 +30,7 @@ def weight_dtype(node: NodeDraw, data: str) -> str | None:
     return "int8" if data == "int8" and not node.flag("any weights", 12) else None
 
 
-@recipe(
-    "com.microsoft.FusedGemm",
-    rounding="sums",
-    leaves_out={"integers": "the activations are defined for floats"},
-)
+@recipe("com.microsoft.FusedGemm", rounding="sums")
 def fused_gemm(node: NodeDraw) -> None:
     shape = _gemm_operands(node, node.input(ranks=(2, 2), dtype=FLOATS))
     node.attr("alpha", _FACTORS)
@@ -73,8 +68,8 @@ def draw_columns(node: NodeDraw, name: str, columns: int, unit: float = 1) -> No
         node.input(f"{name}_zero_point", shape=shape)
 
 
-@recipe("com.microsoft.MatMulIntegerToFloat", rounding="sums", leaves_out=SCALES)
-@recipe("com.microsoft.DynamicQuantizeMatMul", rounding="sums", leaves_out=SCALES | NO_RANGE)
+@recipe("com.microsoft.MatMulIntegerToFloat", rounding="sums")
+@recipe("com.microsoft.DynamicQuantizeMatMul", rounding="sums")
 def matmul_to_float(node: NodeDraw) -> None:
     a = node.input(ranks=(1, 6), finite=True)
     batch = a.shape[:-2] if node.flag("B.batched", 4) else ()
@@ -88,7 +83,7 @@ def matmul_to_float(node: NodeDraw) -> None:
         node.input("bias", shape=[columns])
 
 
-@recipe("com.microsoft.QGemm", leaves_out=SCALES)
+@recipe("com.microsoft.QGemm")
 def qgemm(node: NodeDraw) -> None:
     a = node.input(ranks=(2, 2))
     shape = _gemm_operands(node, a, weight_dtype(node, a.dtype))

@@ -11,15 +11,9 @@ from convfuzz_strategies.ops.reductions import draw_axis
 from convfuzz_strategies.registry import recipe
 
 _EPSILONS = [1e-5, 1e-12, 1e-3, 0.5]
-_NO_ELEMENTS = {"statistics of no elements": "the spec calls their mean undefined"}
 
 
-@recipe(
-    "onnxruntime.LayerNormalization",
-    "SimplifiedLayerNormalization",
-    rounding="sums",
-    leaves_out=_NO_ELEMENTS,
-)
+@recipe("onnxruntime.LayerNormalization", "SimplifiedLayerNormalization", rounding="sums")
 def layer_normalization(node: NodeDraw) -> None:
     x = node.input(ranks=(1, MAX_RANK))
     row = x.shape[draw_axis(node, x, -1) :]
@@ -35,7 +29,6 @@ def layer_normalization(node: NodeDraw) -> None:
     "com.microsoft.SkipLayerNormalization",
     "com.microsoft.SkipSimplifiedLayerNormalization",
     rounding="sums",
-    leaves_out=_NO_ELEMENTS,
 )
 def skip_layer_normalization(node: NodeDraw) -> None:
     x = node.input(ranks=(2, 3), min_size=(0, 1))
@@ -66,12 +59,7 @@ def _ids(node: NodeDraw) -> tuple[int, dict[str, int]]:
     return node.pick("width", (2, 1, 3, 4, 8, 17)), rows
 
 
-_HOLES = {
-    "a mask with a 0 before a 1": "the spec takes the first 0 and the number of 1s for the same"
-}
-
-
-@recipe("com.microsoft.EmbedLayerNormalization", rounding="sums", leaves_out=_HOLES)
+@recipe("com.microsoft.EmbedLayerNormalization", rounding="sums")
 def embed_layer_normalization(node: NodeDraw) -> None:
     width, rows = _ids(node)
     for table, count in rows.items():
@@ -82,7 +70,7 @@ def embed_layer_normalization(node: NodeDraw) -> None:
     node.outputs([True, bool(counted), True] if node.flag("sum.wanted") else 1 + counted)
 
 
-@recipe("com.microsoft.QEmbedLayerNormalization", rounding="sums", leaves_out=_HOLES)
+@recipe("com.microsoft.QEmbedLayerNormalization", rounding="sums")
 def quantized_embed_layer_normalization(node: NodeDraw) -> None:
     width, rows = _ids(node)
     shapes = {f"{table}_embedding": [count, width] for table, count in rows.items()}

@@ -12,7 +12,6 @@ from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
-SCALES = {"a scale that is not positive and finite": "it quantises nothing"}
 # Powers of two give exact ties.
 _STEPS = {"powers of two": [1, 0.5, 0.25, 2], "any": [0.7013, 0.3119, 1.1307, 0.05717]}
 
@@ -42,11 +41,7 @@ def _per_axis(node: NodeDraw, x: Tensor) -> list[int]:
     return [x.shape[axis]]
 
 
-@recipe(
-    "com.microsoft.QuantizeLinear",
-    rounding="exact",
-    leaves_out=SCALES | {"NaN": "the spec gives no integer for a NaN"},
-)
+@recipe("com.microsoft.QuantizeLinear", rounding="exact")
 def quantize_linear(node: NodeDraw) -> None:
     shape = _per_axis(node, node.input(fix=lambda array: np.where(array == array, array, 1)))
     draw_scale(node, "y_scale", shape, node.pick("unit", (1, 1 / 32)))
@@ -54,10 +49,7 @@ def quantize_linear(node: NodeDraw) -> None:
         node.input("y_zero_point", shape=shape)
 
 
-@recipe(
-    "com.microsoft.DequantizeLinear",
-    leaves_out=SCALES | {"an int32 zero point other than 0": "onnxruntime refuses it"},
-)
+@recipe("com.microsoft.DequantizeLinear")
 def dequantize_linear(node: NodeDraw) -> None:
     shape = _per_axis(node, x := node.input())
     draw_scale(node, "x_scale", shape)
@@ -65,7 +57,7 @@ def dequantize_linear(node: NodeDraw) -> None:
         node.input("x_zero_point", shape=shape, fix=np.zeros_like if x.dtype == "int32" else None)
 
 
-@recipe("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", rounding="exact", leaves_out=SCALES)
+@recipe("com.microsoft.QLinearAdd", "com.microsoft.QLinearMul", rounding="exact")
 def qlinear_binary(node: NodeDraw) -> None:
     node.input("B", broadcast=node.input().shape)
     draw_grid(node, "A")
@@ -73,12 +65,7 @@ def qlinear_binary(node: NodeDraw) -> None:
     draw_grid(node, "C", node.pick("unit", (1, 4, 64)))
 
 
-@recipe(
-    "com.microsoft.QLinearLeakyRelu",
-    "com.microsoft.QLinearSigmoid",
-    rounding="exact",
-    leaves_out=SCALES,
-)
+@recipe("com.microsoft.QLinearLeakyRelu", "com.microsoft.QLinearSigmoid", rounding="exact")
 def qlinear_activation(node: NodeDraw) -> None:
     node.input()
     node.attr("alpha", [0.01, 0.1, 0.0, 2.5, -0.5])
@@ -86,7 +73,7 @@ def qlinear_activation(node: NodeDraw) -> None:
     draw_grid(node, "Y", unit if node.has("alpha") else 1 / 128)
 
 
-@recipe("com.microsoft.QLinearSoftmax", rounding="exact", leaves_out=SCALES)
+@recipe("com.microsoft.QLinearSoftmax", rounding="exact")
 def qlinear_softmax(node: NodeDraw) -> None:
     x = node.input(ranks=(1, MAX_RANK))
     node.attr("opset", [13, 11, 21])
@@ -100,7 +87,7 @@ def qlinear_softmax(node: NodeDraw) -> None:
         node.param("y_zero_point", np.iinfo(x.dtype).min)
 
 
-@recipe("com.microsoft.QLinearWhere", rounding="exact", leaves_out=SCALES)
+@recipe("com.microsoft.QLinearWhere", rounding="exact")
 def qlinear_where(node: NodeDraw) -> None:
     x = node.input("X")
     shape = np.broadcast_shapes(x.shape, node.input("Y", broadcast=x.shape).shape)
@@ -109,7 +96,7 @@ def qlinear_where(node: NodeDraw) -> None:
         draw_grid(node, name)
 
 
-@recipe("com.microsoft.QLinearConcat", rounding="exact", leaves_out=SCALES)
+@recipe("com.microsoft.QLinearConcat", rounding="exact")
 def qlinear_concat(node: NodeDraw) -> None:
     first = node.tensor("part0", dtype := node.dtype("Y"), ranks=(1, MAX_RANK))
     node.set("axis", axis := node.axis("axis", first.rank))

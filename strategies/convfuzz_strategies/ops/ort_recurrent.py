@@ -5,18 +5,11 @@ from __future__ import annotations
 import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
-from convfuzz_strategies.ops.ort_linalg import NO_RANGE
-from convfuzz_strategies.ops.ort_quantization import SCALES, draw_scale
+from convfuzz_strategies.ops.ort_quantization import draw_scale
 from convfuzz_strategies.registry import recipe
 
 
-@recipe(
-    "com.microsoft.DynamicQuantizeLSTM",
-    rounding="sums",
-    leaves_out=SCALES
-    | NO_RANGE
-    | {"sequences of different lengths": "no spec says if padding counts toward the range"},
-)
+@recipe("com.microsoft.DynamicQuantizeLSTM", rounding="sums")
 def dynamic_quantize_lstm(node: NodeDraw) -> None:
     length, batch, features = node.input(
         ranks=(3, 3), min_size=1, max_size=6, longest=20, low=-5, high=5

@@ -17,11 +17,7 @@ def with_factors(node: NodeDraw) -> None:
         node.attr(name, _FACTORS)
 
 
-@recipe(
-    "ScaledTanh",
-    "ParametricSoftplus",
-    leaves_out={"no alpha or no beta": "the schema gives them no default"},
-)
+@recipe("ScaledTanh", "ParametricSoftplus")
 def with_required_factors(node: NodeDraw) -> None:
     node.input()
     for name in ("alpha", "beta"):

@@ -14,23 +14,6 @@ from convfuzz_strategies.ops import sliding
 from convfuzz_strategies.ops.sliding import SAME, Axis
 from convfuzz_strategies.registry import recipe
 
-WINDOWS = {
-    "a spatial axis of size 0": "no window has an element to pool",
-    "ceil_mode with auto_pad VALID, where it would add a window": (
-        "the spec's formula leaves the window out, and ONNX's shape inference counts it"
-    ),
-    "ceil_mode with a last window that starts past the input, unless the version drops it": (
-        "the formula counts a window that has no element; "
-        "only MaxPool 22 and AveragePool 22 say that it is dropped"
-    ),
-    "auto_pad SAME with two or more elements left over after the last window": (
-        "the spec's formula gives a negative padding, and does not say if that crops the input"
-    ),
-}
-BLIND = "a window that covers only padding"
-_NAN = {"NaN": "the spec does not say whether a maximum passes over NaN or is NaN"}
-_NO_ELEMENTS = {"a spatial axis of size 0": "there is no element to pool"}
-
 
 @functools.cache
 def _rule(drops: bool, blind: bool) -> sliding.Rule:
@@ -68,36 +51,32 @@ def _without_nan(array: np.ndarray) -> np.ndarray:
     return np.where(array == array, array, 1)
 
 
-@recipe(
-    "AveragePool",
-    rounding="sums",
-    leaves_out=WINDOWS | {f"{BLIND}, without count_include_pad": "its average is 0 / 0"},
-)
+@recipe("AveragePool", rounding="sums")
 def average_pool(node: NodeDraw) -> None:
     x = sliding.image(node)
     draw_windows(node, x.shape[2:], blind=_switch(node, "count_include_pad"))
 
 
-@recipe("MaxPool", rounding="exact", leaves_out=WINDOWS | _NAN | {BLIND: "it has no maximum"})
+@recipe("MaxPool", rounding="exact")
 def max_pool(node: NodeDraw) -> None:
     x = sliding.image(node, fix=_without_nan)
     draw_windows(node, x.shape[2:])
     node.attr("storage_order", [0, 1])
 
 
-@recipe("LpPool", rounding="sums", leaves_out=WINDOWS)
+@recipe("LpPool", rounding="sums")
 def lp_pool(node: NodeDraw) -> None:
     x = sliding.image(node)
     draw_windows(node, x.shape[2:], blind=True)
     node.attr("p", [2, 1, 3, 4])
 
 
-@recipe("GlobalAveragePool", rounding="sums", leaves_out=_NO_ELEMENTS)
+@recipe("GlobalAveragePool", rounding="sums")
 def global_average_pool(node: NodeDraw) -> None:
     node.input(ranks=(3, 9), min_size=(0, 0, 1))
 
 
-@recipe("GlobalMaxPool", rounding="exact", leaves_out=_NO_ELEMENTS | _NAN)
+@recipe("GlobalMaxPool", rounding="exact")
 def global_max_pool(node: NodeDraw) -> None:
     node.input(ranks=(3, 9), min_size=(0, 0, 1), fix=_without_nan)
 
@@ -116,14 +95,7 @@ def _can_unpool(axis: Axis) -> bool:
     return _unpooled_size(axis) >= axis.size and max(axis.pads) < axis.kernel
 
 
-@recipe(
-    "MaxUnpool",
-    rounding="exact",
-    leaves_out={
-        "two different values with one index": "the spec does not say which is kept",
-        "an input that no MaxPool could give": "the op is defined as MaxPool's inverse",
-    },
-)
+@recipe("MaxUnpool", rounding="exact")
 def max_unpool(node: NodeDraw) -> None:
     x = node.input(ranks=(3, 6), min_size=(0, 0, 1), max_size=5)
     axes = sliding.draw_axes(node, x.shape[2:], _can_unpool)

@@ -20,14 +20,7 @@ _SCALES = {
 }
 
 
-@recipe(
-    "QuantizeLinear",
-    rounding="exact",
-    leaves_out={
-        "NaN, or a scale of 0": "the spec gives no integer for a NaN",
-        "an int32 scale from version 23": "the spec does not say how to divide in that precision",
-    },
-)
+@recipe("QuantizeLinear", rounding="exact")
 def quantize_linear(node: NodeDraw) -> None:
     x = node.input(fix=lambda array: np.where(array == array, array, 1))
     shape = _granularity(node, x)
@@ -44,10 +37,7 @@ def quantize_linear(node: NodeDraw) -> None:
         node.set("precision", onnx_type(node.pick("precision", kinds)))
 
 
-@recipe(
-    "DequantizeLinear",
-    leaves_out={"an int32 zero point other than 0": "the spec says that it is supposed to be 0"},
-)
+@recipe("DequantizeLinear")
 def dequantize_linear(node: NodeDraw) -> None:
     x = node.input()
     shape = _granularity(node, x)
@@ -96,13 +86,7 @@ def _zero_point(node: NodeDraw, name: str, shape: list[int]) -> None:
     node.param(name, np.resize(np.roll(points, -first), shape), dtype)
 
 
-@recipe(
-    "DynamicQuantizeLinear",
-    leaves_out={
-        "an empty tensor": "it has no maximum",
-        "NaN, infinities, or a range beyond float32": "they leave no finite scale",
-    },
-)
+@recipe("DynamicQuantizeLinear")
 def dynamic_quantize_linear(node: NodeDraw) -> None:
     def usable(array: np.ndarray) -> np.ndarray:
         tiny = np.abs(array) < 1e-30  # The scale would underflow.
@@ -119,11 +103,7 @@ def dynamic_quantize_linear(node: NodeDraw) -> None:
     node.input(min_size=1, finite=True, fix=fix, low=low, high=high)
 
 
-@recipe(
-    "Pack",
-    rounding="exact",
-    leaves_out={"codes at or above the radix": "the spec leaves their result unspecified"},
-)
+@recipe("Pack", rounding="exact")
 def pack(node: NodeDraw) -> None:
     radix, _ = _packing(node)
     _packed_axis(node, node.input(ranks=(1, 9), low=0, high=radix - 1).rank)
@@ -131,11 +111,7 @@ def pack(node: NodeDraw) -> None:
         node.set("output_type", onnx_type(node.dtype("Y")))
 
 
-@recipe(
-    "Unpack",
-    rounding="exact",
-    leaves_out={"group indices at or above radix^group_size": "the spec calls them invalid"},
-)
+@recipe("Unpack", rounding="exact")
 def unpack(node: NodeDraw) -> None:
     radix, group = _packing(node)
     shape = node.shape("shape", ranks=(1, 9))

@@ -141,24 +141,14 @@ def _source(node: NodeDraw) -> None:
     _seed(node)
 
 
-@recipe(
-    "RandomUniform",
-    "RandomUniformLike",
-    free=FreeResult(_check_uniform),
-    leaves_out={"low above high": "they bound no range"},
-)
+@recipe("RandomUniform", "RandomUniformLike", free=FreeResult(_check_uniform))
 def random_uniform(node: NodeDraw) -> None:
     _source(node)
     node.attr("low", [0.0, -1.0, 0.5, -100.0])
     node.attr("high", [1.0, 2.0, 0.75, 100.0])
 
 
-@recipe(
-    "RandomNormal",
-    "RandomNormalLike",
-    free=FreeResult(_check_normal),
-    leaves_out={"a scale that is not positive": "no normal distribution has such a deviation"},
-)
+@recipe("RandomNormal", "RandomNormalLike", free=FreeResult(_check_normal))
 def random_normal(node: NodeDraw) -> None:
     _source(node)
     node.attr("mean", [0.0, 1.0, -5.0])
@@ -173,11 +163,7 @@ def bernoulli(node: NodeDraw) -> None:
     _seed(node)
 
 
-@recipe(
-    "Multinomial",
-    free=FreeResult(_check_multinomial),
-    leaves_out={"NaN, +inf, or a row without a finite value": "they give no probabilities"},
-)
+@recipe("Multinomial", free=FreeResult(_check_multinomial))
 def multinomial(node: NodeDraw) -> None:
     def usable(logits: np.ndarray) -> np.ndarray:
         kept = np.isfinite(logits) | (logits == -np.inf) & (np.arange(logits.shape[1]) > 0)
@@ -193,11 +179,7 @@ def multinomial(node: NodeDraw) -> None:
     _seed(node)
 
 
-@recipe(
-    "Dropout",
-    free=FreeResult(_check_dropout, when=_drops),
-    leaves_out={"the mask before version 12": "the spec does not say what it holds in inference"},
-)
+@recipe("Dropout", free=FreeResult(_check_dropout, when=_drops))
 def dropout(node: NodeDraw) -> None:
     ratios = [0.5, 0.0, 0.25, 0.1, 0.75]
     training = None

@@ -29,26 +29,7 @@ _ARGUMENTS = {
 _BOUNDED = ("Tanh", "Softsign", "HardSigmoid", "ScaledTanh")
 
 
-@recipe(
-    "RNN",
-    "GRU",
-    "LSTM",
-    rounding="sums",
-    leaves_out={
-        "Affine or ScaledTanh without alpha and beta": (
-            "their defaults are those of the ONNX operators of these names, and there are none"
-        ),
-        "an empty sequence with an initial state": (
-            "the spec does not say if the last output is then that state or 0"
-        ),
-        "an unbounded activation for the gates, on large values or more than two steps": (
-            "the state overflows, at a point that depends on the order of the operations"
-        ),
-        "infinities, and NaN in R or P": (
-            "a product with an omitted operand may be skipped, or made with zeros and give NaN"
-        ),
-    },
-)
+@recipe("RNN", "GRU", "LSTM", rounding="sums")
 def recurrent(node: NodeDraw) -> None:
     # onnxruntime errs on NaN and large values, and the reference ignores the finer features.
     values: dict[str, Any] = {"fix": no_infinity}

@@ -15,12 +15,6 @@ from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
-_OVERFLOW = {"integer results that overflow": "the spec does not say if they wrap or saturate"}
-_PRODUCTS = _OVERFLOW | {
-    "float products that overflow or underflow on the way": "the spec leaves the order open"
-}
-NAN_ORDER = {"NaN": "the spec does not say where it stands in the order of numbers"}
-
 
 def without_nan(array: np.ndarray) -> np.ndarray:
     array[array != array] = 0
@@ -95,64 +89,43 @@ def some_axes(node: NodeDraw, rank: int, allowed: Sequence[int], negative: bool)
     return [allowed[i] - (rank if i < 0 else 0) for i in chosen]
 
 
-@recipe("ReduceSum", "ReduceL1", rounding="sums", leaves_out=_OVERFLOW)
+@recipe("ReduceSum", "ReduceL1", rounding="sums")
 def reduce_sum(node: NodeDraw) -> None:
     _reduction(node, node.input(fix=_summable))
 
 
-@recipe("ReduceSumSquare", "ReduceL2", rounding="sums", leaves_out=_OVERFLOW)
+@recipe("ReduceSumSquare", "ReduceL2", rounding="sums")
 def reduce_squares(node: NodeDraw) -> None:
     _reduction(node, node.input(fix=_squarable))
 
 
-@recipe("ReduceProd", rounding="sums", leaves_out=_PRODUCTS)
+@recipe("ReduceProd", rounding="sums")
 def reduce_prod(node: NodeDraw) -> None:
     _reduction(node, node.input(fix=_multipliable))
 
 
-@recipe(
-    "ReduceMean",
-    rounding="sums",
-    leaves_out=_OVERFLOW | {"the mean of no elements": "the spec calls it undefined"},
-)
+@recipe("ReduceMean", rounding="sums")
 def reduce_mean(node: NodeDraw) -> None:
     _reduction(node, node.input(fix=_summable), over_nothing=False)
 
 
-@recipe("ReduceMax", "ReduceMin", rounding="exact", leaves_out=NAN_ORDER)
+@recipe("ReduceMax", "ReduceMin", rounding="exact")
 def reduce_extreme(node: NodeDraw) -> None:
     _reduction(node, node.input(fix=without_nan))
 
 
-@recipe(
-    "ReduceLogSum",
-    rounding="sums",
-    leaves_out=_OVERFLOW | {"integers whose sum is not positive": "no integer is its logarithm"},
-)
+@recipe("ReduceLogSum", rounding="sums")
 def reduce_log_sum(node: NodeDraw) -> None:
     data = node.input(dtype=FLOATS) if node.flag("signed", one_in=4) else node.input(fix=_positive)
     _reduction(node, data, over_nothing=data.dtype in FLOATS)
 
 
-@recipe(
-    "ReduceLogSumExp",
-    rounding="sums",
-    leaves_out={"integers": "the spec defines no Exp for them, and version 28 withdrew them"},
-)
+@recipe("ReduceLogSumExp", rounding="sums")
 def reduce_log_sum_exp(node: NodeDraw) -> None:
     _reduction(node, node.input(dtype=FLOATS))
 
 
-@recipe(
-    "ArgMax",
-    "ArgMin",
-    rounding="exact",
-    leaves_out=NAN_ORDER
-    | {
-        "an empty axis": "it has no index to give",
-        "an empty input to version 11": "that version forbids it",
-    },
-)
+@recipe("ArgMax", "ArgMin", rounding="exact")
 def arg_extreme(node: NodeDraw) -> None:
     data = node.input(ranks=(1, MAX_RANK), min_size=int(node.version == 11), fix=without_nan)
     draw_axis(node, data, 0, negative=node.version >= 11, empty=False)
@@ -182,12 +155,12 @@ def _cumulative(node: NodeDraw, fix: Callable[[np.ndarray], np.ndarray]) -> None
     node.attr("reverse", [0, 1])
 
 
-@recipe("CumSum", rounding="sums", leaves_out=_OVERFLOW)
+@recipe("CumSum", rounding="sums")
 def cum_sum(node: NodeDraw) -> None:
     _cumulative(node, _summable)
 
 
-@recipe("CumProd", rounding="sums", leaves_out=_PRODUCTS)
+@recipe("CumProd", rounding="sums")
 def cum_prod(node: NodeDraw) -> None:
     _cumulative(node, _multipliable)
 

@@ -17,11 +17,6 @@ _MOST_ELEMENTS = 3000
 _GROWING = {2.0: 12, 1.0: 3, 4.0: 2, 3.0: 2, 1.5: 3, 1.25: 1, 2.5: 1, 1.7: 1}
 _SHRINKING = {0.5: 10, 0.25: 1, 0.75: 3, 0.6: 1}
 
-_LEFT_OUT = {
-    "linear or cubic on integers and booleans": "the spec does not say how an average is rounded",
-    "linear or cubic on NaN and infinities": "the spec does not say if a pixel of weight 0 is read",
-}
-
 
 def _image(node: NodeDraw, mode: str) -> Tensor:
     dtypes = [d for d in node.dtypes("X") if mode == "nearest" or d in FLOATS]
@@ -67,25 +62,13 @@ def _resized_axes(node: NodeView) -> Iterator[str]:
             yield f"the {name} axis is resized"
 
 
-@recipe("Upsample", rounding="sums", leaves_out=_LEFT_OUT, facts=_resized_axes)
+@recipe("Upsample", rounding="sums", facts=_resized_axes)
 def upsample(node: NodeDraw) -> None:
     x = _image(node, node.attr("mode", ["nearest", "linear"]))
     node.param("scales", _scales(node, x.shape, _changing(node, x.rank), _GROWING), "float32")
 
 
-@recipe(
-    "Resize",
-    rounding="sums",
-    facts=_resized_axes,
-    leaves_out={
-        **_LEFT_OUT,
-        "shrinking with nearest between pixels, in version 10": "that version names no rounding",
-        "scales with a roi whose extent is not 1": "the text and ONNX's shape inference give "
-        "different sizes",
-        "sizes that fill an empty axis, or keep its aspect ratio": "its scale divides by zero",
-        "an extrapolation_value that the dtype cannot hold": "the spec does not say how it is cast",
-    },
-)
+@recipe("Resize", rounding="sums", facts=_resized_axes)
 def resize(node: NodeDraw) -> None:
     if node.version == 10:
         mode = node.attr("mode", ["nearest", "linear"])

@@ -12,22 +12,7 @@ from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
 
 
-@recipe(
-    "GridSample",
-    rounding="sums",
-    leaves_out={
-        "a grid with NaN or infinities": "the spec gives them no location",
-        "an image without pixels": "it has no border to read or reflect",
-        "linear or cubic on NaN and infinities": "the spec does not say if a pixel of weight 0 is "
-        "read",
-        "linear or cubic on booleans, or on integers near their limits": "the spec does not say "
-        "how such an average is cast",
-        "cubic with border padding, within a pixel outside the image": "the spec does not say if "
-        "the location is clamped, or the pixels around it",
-        "a tie outside the image, for nearest with reflection and no align_corners": "the spec "
-        "does not say if it is rounded before or after the reflection",
-    },
-)
+@recipe("GridSample", rounding="sums")
 def grid_sample(node: NodeDraw) -> None:
     prefix = "bi" if node.version == 16 else ""
     mode = node.attr("mode", [f"{prefix}linear", "nearest", f"{prefix}cubic"]).removeprefix("bi")
@@ -64,7 +49,7 @@ def grid_sample(node: NodeDraw) -> None:
     dtype = node.dtype("grid", [x.dtype] if same else None)
 
     def defined(grid: np.ndarray) -> np.ndarray:
-        return np.where(_is_open(grid, sizes, mode, padding, aligned), np.sign(grid), grid)
+        return np.where(is_open(grid, sizes, mode, padding, aligned), np.sign(grid), grid)
 
     if node.flag("lattice"):
         # Eighths hit pixel centres, ties and borders exactly. As a parameter, the grid gets no
@@ -77,7 +62,7 @@ def grid_sample(node: NodeDraw) -> None:
         node.input(dtype=dtype, shape=shape, low=-reach / 8, high=reach / 8, fix=defined)
 
 
-def _is_open(
+def is_open(
     grid: np.ndarray, sizes: Sequence[int], mode: str, padding: str, aligned: int
 ) -> np.ndarray:
     lengths, wide = np.array(sizes), grid.astype(np.float64)
@@ -87,11 +72,7 @@ def _is_open(
     return outside & (pixel % 1 == 0.5) & ((mode, padding, aligned) == ("nearest", "reflection", 0))
 
 
-@recipe(
-    "AffineGrid",
-    rounding="sums",
-    leaves_out={"a size of 1 with align_corners": "its one pixel would lie at both -1 and 1"},
-)
+@recipe("AffineGrid", rounding="sums")
 def affine_grid(node: NodeDraw) -> None:
     rank = node.pick("rank", [2, 3], [3, 2])
     theta = node.input(shape=[None, rank, rank + 1], max_size=4)

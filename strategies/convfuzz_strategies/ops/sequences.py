@@ -19,8 +19,6 @@ from convfuzz_strategies.ops.subgraphs import (
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
 
-_OUT_OF_RANGE = {"a position out of range": "the spec calls it an error"}
-
 
 def _first(node: NodeDraw, slot: str, **wanted: Any) -> Tensor:
     """The first tensor of a sequence."""
@@ -82,14 +80,14 @@ def sequence_length(node: NodeDraw) -> None:
     node.connect(None, _sequence(node, _first(node, "input_sequence"), 0)[0])
 
 
-@recipe("SequenceAt", rounding="exact", leaves_out=_OUT_OF_RANGE)
+@recipe("SequenceAt", rounding="exact")
 def sequence_at(node: NodeDraw) -> None:
     sequence, length = _sequence(node, _first(node, "input_sequence"), 1)
     node.connect(None, sequence)
     node.param("position", node.integer("position", -length, length - 1))
 
 
-@recipe("SequenceInsert", rounding="exact", leaves_out=_OUT_OF_RANGE)
+@recipe("SequenceInsert", rounding="exact")
 def sequence_insert(node: NodeDraw) -> None:
     x = _first(node, "input_sequence")
     sequence, length = _sequence(node, x, 0)
@@ -100,7 +98,7 @@ def sequence_insert(node: NodeDraw) -> None:
     node.returns(*unpacked(node, node.outputs()[0], length + 1))
 
 
-@recipe("SequenceErase", rounding="exact", leaves_out=_OUT_OF_RANGE)
+@recipe("SequenceErase", rounding="exact")
 def sequence_erase(node: NodeDraw) -> None:
     sequence, length = _sequence(node, _first(node, "input_sequence"), 1)
     node.connect(None, sequence)
@@ -109,14 +107,7 @@ def sequence_erase(node: NodeDraw) -> None:
     node.returns(*unpacked(node, node.outputs()[0], length - 1))
 
 
-@recipe(
-    "SplitToSequence",
-    rounding="exact",
-    leaves_out={
-        "a part of length 0": "the spec wants lengths to be positive in one place, >= 0 in another",
-        "bfloat16": "no op can take a tensor out of such a sequence",
-    },
-)
+@recipe("SplitToSequence", rounding="exact")
 def split_to_sequence(node: NodeDraw) -> None:
     dtypes = [dtype for dtype in node.dtypes("input") if takes(node, "SequenceAt", dtype)]
     x = node.input(dtype=dtypes, ranks=(1, MAX_RANK), max_size=9, longest=40)
@@ -141,11 +132,7 @@ def split_to_sequence(node: NodeDraw) -> None:
     node.returns(*unpacked(node, node.outputs()[0], count))
 
 
-@recipe(
-    "ConcatFromSequence",
-    rounding="exact",
-    leaves_out={"an empty sequence": "nothing gives its result a shape"},
-)
+@recipe("ConcatFromSequence", rounding="exact")
 def concat_from_sequence(node: NodeDraw) -> None:
     stacks = node.attr("new_axis", [0, 1])
     x = _first(node, "input_sequence", ranks=(1 - stacks, MAX_RANK - stacks))
@@ -219,11 +206,7 @@ def optional_has_element(node: NodeDraw) -> None:
         node.connect(None, "")
 
 
-@recipe(
-    "OptionalGetElement",
-    rounding="exact",
-    leaves_out={"an empty optional": "the spec calls it an error, with undefined behaviour"},
-)
+@recipe("OptionalGetElement", rounding="exact")
 def optional_get_element(node: NodeDraw) -> None:
     content, length, _ = _content(node, "input")
     plain = node.version >= 18 and node.flag("plain", 3)

@@ -102,11 +102,7 @@ def unsqueeze(node: NodeDraw) -> None:
     node.param("axes", node.axes("axes", data.rank + added, added, node.version >= 11))
 
 
-@recipe(
-    "Squeeze",
-    rounding="exact",
-    leaves_out={"an empty list of axes": "the spec does not say if it means no axis or every axis"},
-)
+@recipe("Squeeze", rounding="exact")
 def squeeze(node: NodeDraw) -> None:
     data = node.input()
     ones = [axis for axis, size in enumerate(data.shape) if size == 1]

@@ -9,13 +9,8 @@ from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.schemas import numpy_type
 from convfuzz_strategies.registry import recipe
 
-_LEFT_OUT = {
-    "NaN and infinities": "which results they reach depends on the algorithm",
-    "a transform of length 0": "the spec divides by the length",
-}
 
-
-@recipe("DFT", rounding="sums", leaves_out=_LEFT_OUT)
+@recipe("DFT", rounding="sums")
 def dft(node: NodeDraw) -> None:
     inverse, onesided = node.attr("inverse", [0, 1]), node.attr("onesided", [0, 1])
     parts = 1 + inverse if onesided else node.pick("parts", [1, 2])
@@ -31,11 +26,7 @@ def dft(node: NodeDraw) -> None:
         node.param("dft_length", node.integer("dft_length", 1, 2 * size + 2, plain=natural))
 
 
-@recipe(
-    "STFT",
-    rounding="sums",
-    leaves_out={**_LEFT_OUT, "a frame longer than the signal": "the spec does not pad the signal"},
-)
+@recipe("STFT", rounding="sums")
 def stft(node: NodeDraw) -> None:
     parts = 1 if node.attr("onesided", [1, 0]) else node.pick("parts", [1, 2])
     least = 8 if node.flag("long") else 1
@@ -54,12 +45,7 @@ def _output_datatype(node: NodeDraw) -> None:
         node.set("output_datatype", helper.np_dtype_to_tensor_dtype(dtype))
 
 
-@recipe(
-    "HannWindow",
-    "HammingWindow",
-    "BlackmanWindow",
-    leaves_out={"a symmetric window of size 1": "its formula divides by zero"},
-)
+@recipe("HannWindow", "HammingWindow", "BlackmanWindow")
 def window(node: NodeDraw) -> None:
     periodic = node.attr("periodic", [1, 0])
     node.param("size", node.pick("size", [*range(2 - periodic, 18), 32, 400]))
@@ -69,10 +55,7 @@ def window(node: NodeDraw) -> None:
     node.attr("beta", [0.46, 0.5, 21 / 46, -0.125])
 
 
-@recipe(
-    "MelWeightMatrix",
-    leaves_out={"edges out of order, or past half the sample rate": "no bin has their frequency"},
-)
+@recipe("MelWeightMatrix")
 def mel_weight_matrix(node: NodeDraw) -> None:
     node.param("num_mel_bins", node.pick("num_mel_bins", [1, 2, 3, 5, 8, 20, 0], [3] * 6 + [1]))
     node.param("dft_length", node.pick("dft_length", [8, 16, 1, 2, 7, 15, 32, 33, 64, 400]))

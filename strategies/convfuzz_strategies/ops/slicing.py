@@ -11,8 +11,6 @@ from convfuzz_strategies.registry import recipe
 _MOST_ELEMENTS = 2000
 """An op that enlarges its input stops doing so, axis by axis, once the result is this large."""
 
-_REPEATED_AXIS = {"a repeated axis": "the spec calls the behaviour undefined"}
-
 
 def _some_axes(node: NodeDraw, rank: int, negative: bool = True) -> list[int]:
     counts = list(range(1, rank + 1))
@@ -20,16 +18,7 @@ def _some_axes(node: NodeDraw, rank: int, negative: bool = True) -> list[int]:
     return node.axes("axes", rank, count, negative)
 
 
-@recipe(
-    "Slice",
-    rounding="exact",
-    leaves_out={
-        **_REPEATED_AXIS,
-        "fewer starts than axes of the data, with axes omitted, from version 10": (
-            "the spec then takes every axis, and gives the later ones no start"
-        ),
-    },
-)
+@recipe("Slice", rounding="exact")
 def slice_(node: NodeDraw) -> None:
     data = node.input(ranks=(1, 9))
     if node.pick("axes.given", (False, True), (1, 3)):
@@ -85,15 +74,7 @@ def concat(node: NodeDraw) -> None:
         node.input(shape=shape)
 
 
-@recipe(
-    "Split",
-    rounding="exact",
-    leaves_out={
-        "a num_outputs that leaves nothing for the last part of an axis that is not empty": (
-            "the spec lets the last part be smaller, and does not say how to share out too few"
-        )
-    },
-)
+@recipe("Split", rounding="exact")
 def split(node: NodeDraw) -> None:
     data = node.input(ranks=(1, 9))
     axis = 0
@@ -121,20 +102,7 @@ def split(node: NodeDraw) -> None:
     node.outputs(count)
 
 
-@recipe(
-    "Pad",
-    rounding="exact",
-    leaves_out={
-        **_REPEATED_AXIS,
-        "removing more elements than an axis has": "the spec does not say what else is removed",
-        "edge, reflect or wrap padding of an axis with no elements left": (
-            "there is nothing to repeat"
-        ),
-        "reflecting or wrapping onto elements that a negative pad removes": (
-            "the spec does not say whether removing or adding comes first"
-        ),
-    },
-)
+@recipe("Pad", rounding="exact")
 def pad(node: NodeDraw) -> None:
     data = node.input(ranks=(1, 9))
     modes = ["constant", "reflect", "edge", *["wrap"] * (node.version >= 19)]
@@ -185,7 +153,7 @@ def _pads(
     return before, after
 
 
-@recipe("CenterCropPad", rounding="exact", leaves_out=_REPEATED_AXIS)
+@recipe("CenterCropPad", rounding="exact")
 def center_crop_pad(node: NodeDraw) -> None:
     data = node.input(ranks=(1, 9))
     axes = list(range(data.rank))
@@ -236,13 +204,7 @@ def space_to_depth(node: NodeDraw) -> None:
     node.input(shape=[None, None, height, width], max_size=5)
 
 
-@recipe(
-    "ReverseSequence",
-    rounding="exact",
-    leaves_out={
-        "a length below 0 or beyond the time axis": "there are no such elements to reverse"
-    },
-)
+@recipe("ReverseSequence", rounding="exact")
 def reverse_sequence(node: NodeDraw) -> None:
     data = node.input(ranks=(2, 9))
     time_axis = node.attr("time_axis", [0, 1])

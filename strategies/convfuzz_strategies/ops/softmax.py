@@ -6,17 +6,9 @@ import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.operands import MAX_RANK
-from convfuzz_strategies.ops.reductions import NAN_ORDER, draw_axis, without_nan
+from convfuzz_strategies.ops.reductions import draw_axis, without_nan
 from convfuzz_strategies.registry import recipe
 from convfuzz_strategies.traits.view import Tensor
-
-_INFINITE_SCORE = {
-    "a score of +inf": "the spec's formula gives the others probability 0, its function body NaN"
-}
-_NO_TARGETS = {
-    "no classes": "no target is in range",
-    "the mean of no samples": "the spec calls a mean of no elements undefined",
-}
 
 
 def _below_infinity(array: np.ndarray) -> np.ndarray:
@@ -28,18 +20,18 @@ def _axis(node: NodeDraw, data: Tensor) -> None:
     draw_axis(node, data, -1 if node.version >= 13 else 1, negative=node.version >= 11)
 
 
-@recipe("Softmax", "LogSoftmax", rounding="sums", leaves_out=_INFINITE_SCORE)
+@recipe("Softmax", "LogSoftmax", rounding="sums")
 def softmax(node: NodeDraw) -> None:
     _axis(node, node.input(ranks=(1, MAX_RANK), fix=_below_infinity))
 
 
-@recipe("Hardmax", rounding="exact", leaves_out=NAN_ORDER)
+@recipe("Hardmax", rounding="exact")
 def hardmax(node: NodeDraw) -> None:
     _axis(node, node.input(ranks=(1, MAX_RANK), fix=without_nan))
 
 
-@recipe("NegativeLogLikelihoodLoss", rounding="sums", leaves_out=_NO_TARGETS)
-@recipe("SoftmaxCrossEntropyLoss", rounding="sums", leaves_out=_NO_TARGETS | _INFINITE_SCORE)
+@recipe("NegativeLogLikelihoodLoss", rounding="sums")
+@recipe("SoftmaxCrossEntropyLoss", rounding="sums")
 def loss(node: NodeDraw) -> None:
     fix = _below_infinity if node.op == "SoftmaxCrossEntropyLoss" else None
     batch, classes, *rest = node.input(ranks=(2, MAX_RANK), min_size=(0, 1, 0), fix=fix).shape

@@ -8,7 +8,7 @@ import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.operands import MAX_RANK
-from convfuzz_strategies.ops.reductions import NAN_ORDER, draw_axis, without_nan
+from convfuzz_strategies.ops.reductions import draw_axis, without_nan
 from convfuzz_strategies.registry import FreeResult, recipe
 from convfuzz_strategies.traits.view import NodeView
 
@@ -35,7 +35,6 @@ def _top_k_problem(node: NodeView, results: Sequence[np.ndarray]) -> str | None:
 @recipe(
     "TopK",
     rounding="exact",
-    leaves_out=NAN_ORDER | {"k of 0": "the spec asks for a positive k"},
     free=FreeResult(_top_k_problem, when=lambda node: node.get("sorted") == 0),
 )
 def top_k(node: NodeDraw) -> None:
@@ -50,11 +49,7 @@ def top_k(node: NodeDraw) -> None:
     node.attr("sorted", [1, 0])
 
 
-@recipe(
-    "Unique",
-    rounding="exact",
-    leaves_out={"NaN": "the spec does not say if two of them are the same value"},
-)
+@recipe("Unique", rounding="exact")
 def unique(node: NodeDraw) -> None:
     repeats = node.flag("repeats")
     data = node.input(fix=_with_repeats if repeats else without_nan)

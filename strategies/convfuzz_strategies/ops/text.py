@@ -10,13 +10,7 @@ from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
 
 
-@recipe(
-    "TfIdfVectorizer",
-    leaves_out={
-        "strings": "Paddle has no string tensors",
-        "two n-grams that are equal or share an index": "the spec does not say how they combine",
-    },
-)
+@recipe("TfIdfVectorizer")
 def tf_idf_vectorizer(node: NodeDraw) -> None:
     # With few distinct tokens, long n-grams recur.
     few = not node.flag("any tokens", 4)
