@@ -23,9 +23,10 @@ from convfuzz.converter.runtime.rank_search import with_needed_ranks
 from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.runtime.tracing import lowering, traced_into
 from convfuzz.converter.serving.passes import for_an_export
+from convfuzz.converter.sizes.arithmetic import product
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.dims import run_time_dims
-from convfuzz.converter.tensor.symbols import product, require
+from convfuzz.converter.tensor.symbols import require
 from convfuzz.files import replacing_files
 
 NAMES_FORMAT = 1

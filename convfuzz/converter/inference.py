@@ -27,6 +27,8 @@ def predictor(folder: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]
             # Paddle's error is all that a running export can give.
             if ranks.OTHER_RANK in str(error):
                 raise UnsupportedError(f"{ranks.OTHER_RANK}; {ranks.ADVICE}") from error
+            if ranks.EMPTY_INPUT in str(error):
+                raise UnsupportedError(ranks.EMPTY_INPUT) from error
             raise
 
     return run

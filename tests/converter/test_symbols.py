@@ -12,8 +12,9 @@ from paddle import _C_ops
 import convfuzz
 from convfuzz.converter.inference import predictor
 from convfuzz.converter.runtime.tracing import traced_into
+from convfuzz.converter.sizes.arithmetic import greatest, least, pick
 from convfuzz.converter.tensor.dims import dims, ints_of
-from convfuzz.converter.tensor.symbols import greatest, least, pick, vector
+from convfuzz.converter.tensor.symbols import vector
 from models import assert_gives, feeds_for, parsed, results
 
 STEPS = [

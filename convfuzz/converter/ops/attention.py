@@ -13,6 +13,7 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, greatest
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.control_flow import Trip
@@ -21,7 +22,7 @@ from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import differ, matmul, scaled
 from convfuzz.converter.tensor.recurrence import recur
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, greatest, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 _SOFTMAX = Node("Softmax", 13, (True,))
 _SWAP_HEADS = (0, 2, 1, 3)

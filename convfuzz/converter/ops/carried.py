@@ -10,6 +10,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.ops import logic, quantization
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import ceil_div
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.carried import FORMATS, Floats, rounded, wrapped
 from convfuzz.converter.tensor.constants import constant, like
@@ -17,7 +18,6 @@ from convfuzz.converter.tensor.dims import Int, checked_axis, dims
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.positions import require_within
 from convfuzz.converter.tensor.products import matmul
-from convfuzz.converter.tensor.symbols import ceil_div
 from convfuzz.converter.tensor.tensor_ops import where
 
 _ANY = (1, 29)

@@ -10,11 +10,11 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant_array, like
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.mode import eagerly, tracing
-from convfuzz.converter.tensor.symbols import product
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which Paddle's ten dtypes leave out.

@@ -10,13 +10,14 @@ from paddle import Tensor
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim
 from convfuzz.converter.tensor import control_flow, dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, int_of
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.ragged import TensorType
 from convfuzz.converter.tensor.subgraph import Declared, Subgraph
-from convfuzz.converter.tensor.symbols import Dim, require, scalar
+from convfuzz.converter.tensor.symbols import require, scalar
 
 
 @lowers("If", versions=(1, 25), widen=False)

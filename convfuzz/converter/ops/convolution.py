@@ -12,13 +12,14 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.quantization import quantized
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, fixed, greatest, product
 from convfuzz.converter.tensor import sliding, tensor_ops
 from convfuzz.converter.tensor.constants import like, stored
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty, require_broadcast
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.sliding import Axis, check_shape, image_attribute
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, greatest, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 _FAR = 2**31
 """A shift that leaves any image, and still fits an integer index."""

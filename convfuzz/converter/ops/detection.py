@@ -9,6 +9,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, least
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant, known, like
 from convfuzz.converter.tensor.dims import Int, dims, int_of, is_empty, require_shape
@@ -23,7 +24,7 @@ from convfuzz.converter.tensor.interpolation import (
     steps,
 )
 from convfuzz.converter.tensor.mode import nested, tracing
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, least, scalar
+from convfuzz.converter.tensor.symbols import scalar
 from convfuzz.converter.tensor.training import wants_gradient
 
 

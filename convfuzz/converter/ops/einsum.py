@@ -13,10 +13,11 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, equals, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.dims import broadcast, dims
 from convfuzz.converter.tensor.products import differ, matmul, settled
-from convfuzz.converter.tensor.symbols import Dim, equals, product, require, scalar
+from convfuzz.converter.tensor.symbols import require, scalar
 
 _TERM = re.compile(r"[A-Za-z]*(\.\.\.)?[A-Za-z]*")
 

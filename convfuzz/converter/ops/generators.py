@@ -8,20 +8,12 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, equals, greatest, pick, product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import known
 from convfuzz.converter.tensor.dims import dims, int_of
 from convfuzz.converter.tensor.positions import diagonals, progression
-from convfuzz.converter.tensor.symbols import (
-    Dim,
-    Sym,
-    equals,
-    greatest,
-    pick,
-    product,
-    require,
-    scalar,
-)
+from convfuzz.converter.tensor.symbols import require, scalar, symbol
 
 _INT64_MAX = 2**63 - 1
 
@@ -55,7 +47,7 @@ def _integer_count(start: Dim, limit: Dim, delta: Dim) -> Dim:
 def _float_count(operands: tuple[Tensor, ...], steps: Tensor) -> Dim:
     values = [known(operand) for operand in operands]
     if None in values:
-        return greatest(Sym(_C_ops.ceil(steps)), 0)
+        return greatest(symbol(_C_ops.ceil(steps)), 0)
     start, limit, delta = (value[0] if isinstance(value, list) else value for value in values)
     count = max((limit - start) / delta, 0)
     require(math.isfinite(count), f"the range from {start} to {limit} by {delta} has no end")

@@ -10,13 +10,14 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.positions import along, flat, positions, progression, require_within
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, product, require, scalar, static
+from convfuzz.converter.tensor.symbols import require, scalar, static
 
 _REDUCTION_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 

@@ -11,13 +11,14 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.quantization import quantized
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import dims, ints_of, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, exact_cast, is_float, widened
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import matmul, require_product, scaled, settled
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require
+from convfuzz.converter.tensor.symbols import require
 from convfuzz.converter.tensor.training import wants_gradient
 
 _NEARLY_SINGULAR = 1e-6

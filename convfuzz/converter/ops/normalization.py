@@ -11,6 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import checked_axis, dims, require_broadcast, require_shape
@@ -28,7 +29,6 @@ from convfuzz.converter.tensor.reducing import (
     square,
     sum_of,
 )
-from convfuzz.converter.tensor.symbols import Dim, Sym, product
 from convfuzz.converter.tensor.training import wants_gradient
 
 _MAX_EPSILON = 0.0010000001

@@ -12,6 +12,7 @@ from convfuzz.converter.ops.ort_activations import biased
 from convfuzz.converter.ops.ort_linalg import matmul_integer_to_float
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import dims, require_broadcast, require_shape
@@ -19,7 +20,7 @@ from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.positions import along, diagonals
 from convfuzz.converter.tensor.products import matmul
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, require, scalar
+from convfuzz.converter.tensor.symbols import require, scalar
 
 SOFTMAX = Node("Softmax", 13, (True,))
 SWAP_HEADS = (0, 2, 1, 3)

@@ -10,6 +10,7 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.ort_activations import biased
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, ceil_div, greatest
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import checked_axis, dims, require_broadcast, require_shape
@@ -17,7 +18,7 @@ from convfuzz.converter.tensor.dtypes import cast, is_float, widened
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.positions import along, flat, require_within
 from convfuzz.converter.tensor.products import matmul
-from convfuzz.converter.tensor.symbols import Dim, ceil_div, greatest, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 _FP4 = (0, 1 / 192, 2 / 3, 1, 1 / 3, 1 / 2, 1 / 6, 1 / 4)
 _NF4 = (

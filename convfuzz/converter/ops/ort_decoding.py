@@ -18,13 +18,14 @@ from convfuzz.converter.ops.ort_attention import (
 )
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, greatest, least
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Int, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.positions import flat, require_within
 from convfuzz.converter.tensor.products import differ, matmul, scaled
-from convfuzz.converter.tensor.symbols import Dim, Sym, greatest, least, require, scalar
+from convfuzz.converter.tensor.symbols import require, scalar
 
 
 def _rotated(x: Tensor, ids: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:

@@ -11,12 +11,12 @@ from convfuzz.converter.ops.ort_quantization import dequantized
 from convfuzz.converter.ops.quantization import dynamic_quantize_linear
 from convfuzz.converter.ops.recurrent import recurrent
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.reducing import extreme_of, positions
-from convfuzz.converter.tensor.symbols import product
 
 
 def _on_the_grid(x: Tensor) -> Tensor:

@@ -11,13 +11,14 @@ from convfuzz.converter.ops.activations import softplus, thresholded_relu
 from convfuzz.converter.ops.normalization import mean_variance_normalization
 from convfuzz.converter.ops.slicing import slice_
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.elementwise import combined
 from convfuzz.converter.tensor.products import scaled
 from convfuzz.converter.tensor.reducing import along, mean_of
-from convfuzz.converter.tensor.symbols import Dim, require
+from convfuzz.converter.tensor.symbols import require
 
 lowers("DynamicSlice", versions=(1, 1))(slice_)
 lowers("onnxruntime.ThresholdedRelu", versions=(1, 1))(thresholded_relu)

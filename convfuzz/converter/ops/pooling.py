@@ -10,13 +10,14 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, fixed, product
 from convfuzz.converter.tensor import sliding, tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.sliding import Axis, image_attribute
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, product, require, scalar
+from convfuzz.converter.tensor.symbols import require, scalar
 from convfuzz.converter.tensor.training import wants_gradient
 
 

@@ -11,13 +11,14 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, ceil_div, equals, product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
 from convfuzz.converter.tensor.elementwise import equal, known_number
 from convfuzz.converter.tensor.mode import heedless_of_nan
-from convfuzz.converter.tensor.symbols import Dim, Sym, ceil_div, equals, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 
 @lowers("QuantizeLinear", versions=(10, 28), widen=False)

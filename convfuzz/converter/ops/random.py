@@ -15,12 +15,13 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, equals, product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant, known, like
 from convfuzz.converter.tensor.control_flow import truth
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
-from convfuzz.converter.tensor.symbols import Dim, equals, int_array, product
+from convfuzz.converter.tensor.symbols import int_array
 
 
 def _seed(seed: float | None) -> int:

@@ -17,6 +17,7 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.activations import softplus
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, fixed
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.control_flow import Trip, branch
@@ -25,7 +26,6 @@ from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.products import matmul, scaled
 from convfuzz.converter.tensor.recurrence import recur
-from convfuzz.converter.tensor.symbols import Dim, fixed
 
 Activation = Callable[[Tensor], Tensor]
 

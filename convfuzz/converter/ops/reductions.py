@@ -11,6 +11,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, at, equals, greatest, pick, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import (
@@ -38,7 +39,7 @@ from convfuzz.converter.tensor.reducing import (
     square,
     sum_of,
 )
-from convfuzz.converter.tensor.symbols import Dim, at, equals, greatest, pick, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 Reduction = Callable[[Tensor, Flags], Tensor]
 

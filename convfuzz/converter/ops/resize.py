@@ -12,6 +12,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, equals, fixed, greatest, pick
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant, known, like
 from convfuzz.converter.tensor.dims import Ints, checked_axes, dims, is_empty, require_shape
@@ -28,7 +29,7 @@ from convfuzz.converter.tensor.interpolation import (
     steps,
 )
 from convfuzz.converter.tensor.mode import exporting
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, fixed, greatest, pick, scalar
+from convfuzz.converter.tensor.symbols import scalar, symbol
 
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
@@ -169,7 +170,7 @@ def _scaled_size(old: Dim, scale: float | Tensor) -> Dim:
     if isinstance(scale, float) and isinstance(old, int):
         exact = old * scale
         return int(np.float32(exact) if exact < _SNAP_LIMIT else exact)
-    return Sym(_snapped(real(old) * real(scale)))
+    return symbol(_snapped(real(old) * real(scale)))
 
 
 _SNAP_LIMIT = 2**20
@@ -343,7 +344,7 @@ def _filtered(x: Tensor, source: Tensor, axis: _Axis, method: _Method) -> Tensor
         squeeze = _C_ops.where(
             scalar(axis.new > 0, paddle.bool), clipped(axis.scale, 0, 1), squeeze
         )
-        reach = Sym(_C_ops.ceil(real(reach) / squeeze))
+        reach = symbol(_C_ops.ceil(real(reach) / squeeze))
     below = _C_ops.floor(source)
     taps = below + (steps(2 * reach, 0, 2) - real(reach - 1))
     weights = filter_weights((taps - source) * squeeze, method.mode, method.cubic_a)

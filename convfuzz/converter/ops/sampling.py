@@ -9,6 +9,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, greatest, product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty, require_shape
@@ -26,7 +27,7 @@ from convfuzz.converter.tensor.interpolation import (
     saturated,
     steps,
 )
-from convfuzz.converter.tensor.symbols import Dim, greatest, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 
 @lowers("GridSample", versions=(16, 16), widen=False)

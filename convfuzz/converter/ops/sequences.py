@@ -9,24 +9,14 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, ceil_div, equals, pick, product, total
 from convfuzz.converter.tensor import control_flow, tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, int_of, ints_of
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.ragged import Maybe, Ragged, TensorType
 from convfuzz.converter.tensor.subgraph import Subgraph
-from convfuzz.converter.tensor.symbols import (
-    Dim,
-    Sym,
-    ceil_div,
-    equals,
-    pick,
-    product,
-    require,
-    scalar,
-    total,
-    vector,
-)
+from convfuzz.converter.tensor.symbols import require, scalar, symbol, vector
 
 Tensors: TypeAlias = list[Tensor] | Ragged
 
@@ -135,7 +125,9 @@ def _lengths(size: Dim, split: Tensor | None) -> list[Dim] | Tensor:
 
 
 def _sum(values: Tensor) -> Dim:
-    return Sym(_C_ops.sum(tensor_ops.concat([constant([0]), values], 0), [0], paddle.int64, False))
+    return symbol(
+        _C_ops.sum(tensor_ops.concat([constant([0]), values], 0), [0], paddle.int64, False)
+    )
 
 
 def _interleaving(lengths: Tensor, before: Dim, size: Dim) -> Tensor:

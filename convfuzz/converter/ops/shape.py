@@ -10,6 +10,18 @@ from paddle import Tensor
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import (
+    Dim,
+    Sym,
+    at,
+    equals,
+    exact_quotient,
+    greatest,
+    is_given,
+    pick,
+    product,
+    total,
+)
 from convfuzz.converter.tensor import dtypes, ranks, tensor_ops
 from convfuzz.converter.tensor.constants import constant, constant_array
 from convfuzz.converter.tensor.dims import (
@@ -21,19 +33,8 @@ from convfuzz.converter.tensor.dims import (
     require_broadcast,
     without,
 )
-from convfuzz.converter.tensor.symbols import (
-    Dim,
-    Sym,
-    at,
-    equals,
-    greatest,
-    pick,
-    product,
-    require,
-    scalar,
-    total,
-    vector,
-)
+from convfuzz.converter.tensor.ranks import EMPTY_INPUT
+from convfuzz.converter.tensor.symbols import require, scalar, vector
 
 
 @lowers("Constant", versions=(1, 25))
@@ -86,14 +87,35 @@ def reshape(data: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
     if not allowzero:
         if any(equals(size, 0) for size in shape[len(old) :]):
             raise ModelError("a 0 in the shape has no dimension of the input to copy")
-        shape[: len(old)] = [pick(new == 0, was, new) for new, was in zip(shape, old, strict=False)]
+        shape[: len(old)] = map(_or_copied, shape, old)
     if sum(equals(size, -1) for size in shape) > 1:
         raise ModelError("the shape has more than one -1")
+    count = product(old)
     # With exactly one -1 among the sizes, their product is minus that of the others.
-    rest = product(old) // greatest(-product(shape), 1)
+    others = -product(shape)
+    rest = exact_quotient(count, others) if any(equals(size, -1) for size in shape) else None
+    if rest is None:
+        rest = count // greatest(others, 1)
     if any(equals(size, -1) for size in shape):
-        return tensor_ops.reshape(data, [rest if equals(size, -1) else size for size in shape])
-    return tensor_ops.reshape(data, [pick(size == -1, rest, size) for size in shape])
+        shape = [rest if equals(size, -1) else size for size in shape]
+    else:
+        shape = [pick(size == -1, rest, size) for size in shape]
+    require(product(shape) == count, f"cannot reshape {old} to {shape}")
+    return tensor_ops.reshape(data, shape)
+
+
+def _or_copied(size: Dim, old: Dim) -> Dim:
+    """A size of 0 stands for the old one.
+
+    An exporter that takes a size from the inputs means a 0 as it is. To follow that accident
+    would make every later size hang on it.
+    """
+    if isinstance(size, Sym) and exact_quotient(old, size) is not None:
+        return size
+    if isinstance(size, Sym) and is_given(size):
+        require((size != 0) | (old == 0), EMPTY_INPUT)
+        return size
+    return pick(size == 0, old, size)
 
 
 @lowers("Flatten", versions=(1, 25))

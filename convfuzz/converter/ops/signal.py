@@ -10,21 +10,13 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, at, equals, greatest, least, pick, product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import Int, checked_axes, dims, is_empty, require_shape
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.interpolation import real, steps
-from convfuzz.converter.tensor.symbols import (
-    Dim,
-    at,
-    equals,
-    greatest,
-    least,
-    pick,
-    product,
-    scalar,
-)
+from convfuzz.converter.tensor.symbols import scalar
 
 
 def _check_at_least(name: str, value: Dim, bound: int) -> None:

@@ -9,10 +9,22 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import (
+    BEYOND_ANY_SIZE,
+    Dim,
+    Sym,
+    ceil_div,
+    clamp,
+    equals,
+    fixed,
+    greatest,
+    least,
+    pick,
+    product,
+)
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import (
-    BEYOND_ANY_SIZE,
     Int,
     Ints,
     checked_axes,
@@ -28,20 +40,7 @@ from convfuzz.converter.tensor.positions import (
     progression,
     require_within,
 )
-from convfuzz.converter.tensor.symbols import (
-    Dim,
-    Sym,
-    ceil_div,
-    clamp,
-    equals,
-    fixed,
-    greatest,
-    least,
-    pick,
-    product,
-    require,
-    scalar,
-)
+from convfuzz.converter.tensor.symbols import require, scalar
 
 _KERNEL_RANK = 6
 """The highest rank that Paddle's pad and tile take, forward and backward."""
@@ -90,7 +89,7 @@ def _sliced(x: Tensor, axis: int, start: Dim, end: Dim, step: Dim) -> Tensor:
         count = greatest(ceil_div(end - start, step), 0)
         return tensor_ops.take(x, progression(start, count, step), axis)
     if equals(start, 0):
-        return x if end is size else tensor_ops.narrow(x, axis, 0, end)
+        return tensor_ops.narrow(x, axis, 0, end)
     return tensor_ops.narrow(x, axis, start, greatest(end - start, 0))
 
 
@@ -223,7 +222,7 @@ def center_crop_pad(data: Tensor, shape: Ints, *, axes: list[int] | None = None)
     afters: list[Dim] = []
     for was, size in zip(old, _by_axis(shape, axes, old, "sizes"), strict=True):
         require(size >= 0, "a size is negative")
-        change = 0 if size is was else size - was
+        change = size - was
         # An odd element is added at the end, or removed from the end.
         befores.append((change + (change < 0)) // 2)
         afters.append(change - befores[-1])

@@ -10,6 +10,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import greatest, least, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.dims import checked_axis, dims, require_shape
@@ -24,7 +25,7 @@ from convfuzz.converter.tensor.reducing import (
     replaced,
     sum_of,
 )
-from convfuzz.converter.tensor.symbols import greatest, least, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 _KERNEL_RANK = 6
 

@@ -6,12 +6,13 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.reducing import is_empty
-from convfuzz.converter.tensor.symbols import product, require, vector
+from convfuzz.converter.tensor.symbols import require, vector
 
 
 @lowers("TopK", versions=(1, 24))

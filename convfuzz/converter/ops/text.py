@@ -10,11 +10,12 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Sym, equals, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import cast
-from convfuzz.converter.tensor.symbols import Sym, equals, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 Gram = tuple[int, ...]
 

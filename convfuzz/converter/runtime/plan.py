@@ -14,7 +14,7 @@ import paddle
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.passes.fold_constants import MAX_ELEMENTS, folded
 from convfuzz.converter.runtime.rank_search import watched
-from convfuzz.converter.runtime.shape_arithmetic import carry_sizes, followed
+from convfuzz.converter.runtime.shape_arithmetic import followed
 from convfuzz.converter.runtime.static_values import StaticValue, materialized
 from convfuzz.converter.runtime.step import Step
 from convfuzz.converter.runtime.tracing import lowering
@@ -110,9 +110,7 @@ class _PlannedNode:
         if (results := self._ahead_of_time(inputs)) is not None:
             return results
         with lowering(str(step)):
-            results = step.call(inputs, subgraphs)
-        carry_sizes(step, inputs, results)
-        return results
+            return step.call(inputs, subgraphs)
 
     def _ahead_of_time(self, inputs: list[Any]) -> list[Any] | None:
         """The results, if they need no op in the exported program."""

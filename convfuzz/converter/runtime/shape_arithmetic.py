@@ -13,9 +13,8 @@ from onnx import TensorProto
 from convfuzz.converter.frontend.passes.fold_constants import folded
 from convfuzz.converter.runtime.static_values import Sizes, StaticValue, sizes_or_known
 from convfuzz.converter.runtime.step import Step
-from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.sizes.arithmetic import Dim, bounds_of, fixed, product
 from convfuzz.converter.tensor.dims import dims
-from convfuzz.converter.tensor.symbols import Dim, bounds_of, fixed, product
 
 _LONGEST = 32
 
@@ -34,13 +33,6 @@ _ARITHMETIC: dict[str, Callable[[Any, Any], Dim]] = {
     "Div": operator.floordiv,
     "Equal": operator.eq,
 }
-_KEEP_THE_SHAPE = frozenset(
-    """Abs BatchNormalization Cast CastLike Ceil Clip Cos CumSum Elu Erf Exp Floor Gelu HardSigmoid
-    HardSwish InstanceNormalization LeakyRelu Log LogSoftmax Mish Neg Not
-    RMSNormalization Reciprocal Relu Sigmoid Sin Softmax Softplus Sqrt Swish Tanh
-    com.microsoft.BiasGelu com.microsoft.FastGelu com.microsoft.Gelu
-    com.microsoft.QuickGelu""".split()
-)
 
 
 def followed(step: Step, inputs: Sequence[Any]) -> list[StaticValue | Sizes] | None:
@@ -60,12 +52,6 @@ def followed(step: Step, inputs: Sequence[Any]) -> list[StaticValue | Sizes] | N
     if op in _MOVES:
         return _moved(step, inputs, range(len(inputs))[_MOVES[op]])
     return _combined(op, *map(_as_sizes, inputs)) if op in _ARITHMETIC else None
-
-
-def carry_sizes(step: Step, inputs: Sequence[Any], results: Sequence[Any]) -> None:
-    """Give a result its operand's sizes, for the commonest ops that keep them."""
-    if step.info.op in _KEEP_THE_SHAPE and -1 in results[0].shape:
-        tensor_ops.shaped(results[0], _shape_of(inputs[0]))
 
 
 def _shape_of(value: Any) -> list[Dim]:

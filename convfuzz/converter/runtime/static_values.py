@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 
+from convfuzz.converter.sizes.arithmetic import Dim, fixed
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant_array
-from convfuzz.converter.tensor.symbols import Dim, fixed, scalar, vector
+from convfuzz.converter.tensor.symbols import scalar, vector
 
 
 @dataclass(frozen=True, eq=False)

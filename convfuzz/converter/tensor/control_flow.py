@@ -12,20 +12,13 @@ from paddle import Tensor, _C_ops
 from paddle.base.libpaddle import pir
 
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, product
 from convfuzz.converter.tensor import ragged, ranks, tensor_ops
 from convfuzz.converter.tensor.constants import constant, known
 from convfuzz.converter.tensor.dims import int_of, ints_of
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.mode import nested, tracing
-from convfuzz.converter.tensor.symbols import (
-    Dim,
-    Sym,
-    product,
-    require,
-    scalar,
-    unforeseeable,
-    vector,
-)
+from convfuzz.converter.tensor.symbols import require, scalar, symbol, unforeseeable, vector
 
 UNROLLED = 8
 """An export writes out a loop of up to this many trips, which keeps shapes and positions fixed."""
@@ -87,12 +80,12 @@ def branch(
                     # A valid model may guard a branch that cannot run on the declared shapes.
                     if results == [None]:
                         raise
-                    require(Sym(constant(0)), str(error))
+                    require(symbol(constant(0)), str(error))
                     results.append(None)
         if _differ_in_rank(*results):
             dropped = 1 - ranks.choose(2)
             with blocks[dropped], nested():
-                require(Sym(constant(0)), f"{ranks.OTHER_RANK}; {ranks.ADVICE}")
+                require(symbol(constant(0)), f"{ranks.OTHER_RANK}; {ranks.ADVICE}")
             results[dropped] = None
         valid = [values for values in results if values is not None]
         kinds = _joined([ragged.kind_of(value) for value in valid[0]], valid[-1])
@@ -184,7 +177,7 @@ def _traced(
         op = built.as_operation()
         with _discarded_on_error(op), built.body() as block, nested():
             first, *arguments = block.args()
-            counter = Sym(first)
+            counter = symbol(first)
             trip = body(counter, _restored(arguments, kinds))
             needed = _joined(kinds, trip.state)
             if needed == kinds:
@@ -197,7 +190,7 @@ def _traced(
         kinds = needed
     count, *results = op.results()
     columns = zip(arrays, trip.emitted, blanks(trip.emitted), strict=True)
-    return _restored(results, kinds), [_collected(Sym(count), *column) for column in columns]
+    return _restored(results, kinds), [_collected(symbol(count), *column) for column in columns]
 
 
 def _recorded(x: Tensor, index: Dim, loop_op: Any) -> list[Tensor]:

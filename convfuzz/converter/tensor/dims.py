@@ -12,21 +12,23 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.sizes.arithmetic import (
+    SIZE,
+    Dim,
+    Sym,
+    broadcast_size,
+    equals,
+    fixed,
+    form_of,
+    product,
+    total,
+)
+from convfuzz.converter.sizes.forms import learn_bounds
 from convfuzz.converter.tensor import ranks
 from convfuzz.converter.tensor.constants import known
 from convfuzz.converter.tensor.dtypes import MAX_RANK, cast, widened
 from convfuzz.converter.tensor.mode import remembered, tracing
-from convfuzz.converter.tensor.symbols import (
-    Dim,
-    Sym,
-    equals,
-    fixed,
-    form_of,
-    pick,
-    product,
-    require,
-    total,
-)
+from convfuzz.converter.tensor.symbols import elements_of, require, symbol
 
 Ints: TypeAlias = Annotated[list[Dim], "ints"]
 """Marks a lowering's argument that wants an integer attribute or input as a flat list."""
@@ -34,7 +36,20 @@ Ints: TypeAlias = Annotated[list[Dim], "ints"]
 Int: TypeAlias = Annotated[Dim, "int"]
 """Marks a lowering's argument that wants an integer attribute or input as one number."""
 
-BEYOND_ANY_SIZE = 2**62
+_OF_THE_FIRST = frozenset(
+    """abs acos acosh asin asinh assign atan atanh batch_norm bitwise_not cast ceil celu clip cos
+    cosh elu erf exp expm1 floor gelu hardsigmoid hardswish isfinite isinf isnan layer_norm
+    leaky_relu log log1p log2 logical_not mish prelu put_along_axis reciprocal relu round rsqrt
+    scale scatter scatter_nd_add sigmoid sign silu sin sinh softmax softplus softsign sqrt tan tanh
+    tril triu""".split()
+)
+"""The Paddle ops whose first result has the shape of their first operand."""
+_OF_ALL = frozenset(
+    """add bitwise_and bitwise_or bitwise_xor copysign divide elementwise_pow equal floor_divide
+    fmax fmin greater_equal greater_than less_equal less_than logical_and logical_or logical_xor
+    maximum minimum multiply not_equal remainder subtract trunc_divide where""".split()
+)
+"""Those whose result has the shape that their operands broadcast to."""
 
 
 def dims(x: Tensor) -> list[Dim]:
@@ -42,23 +57,43 @@ def dims(x: Tensor) -> list[Dim]:
     shape = list(x.shape)
     if -1 not in shape:
         return shape
-    if id(x) not in remembered():
-        pairs = zip(shape, run_time_dims(x), strict=True)
-        remember_dims(x, [read if size == -1 else size for size, read in pairs])
-    return list(remembered()[id(x)][1])
+    known, pending = remembered(), [x]
+    while (dims, x.id) not in known:
+        y, operands = pending[-1], _shaping(pending[-1])
+        if unseen := [o for o in operands if -1 in o.shape and (dims, o.id) not in known]:
+            pending.append(unseen[0])
+            continue
+        sizes = broadcast(*map(dims, operands)) if operands else run_time_dims(y)
+        pairs = zip(y.shape, sizes, strict=True)
+        remember_dims(pending.pop(), [found if size == -1 else size for size, found in pairs])
+    return list(known[dims, x.id])
+
+
+def _shaping(x: Tensor) -> list[Tensor]:
+    """The operands from whose shapes that of `x` follows, if it does."""
+    op = x.get_defining_op()
+    name = op.name().removeprefix("pd_op.") if op else ""
+    if name in _OF_THE_FIRST and op.result(0).is_same(x):
+        return op.operands_source()[:1]
+    return op.operands_source() if name in _OF_ALL else []
 
 
 def run_time_dims(x: Tensor) -> list[Dim]:
     """In an export, the sizes that `x` has when it runs, whichever it is declared with."""
-    if (key := (run_time_dims, id(x))) not in remembered():
-        sizes = _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
-        read = [Sym(_element(sizes, axis), (0, BEYOND_ANY_SIZE - 1)) for axis in range(x.ndim)]
-        remembered()[key] = x, read
-    return list(remembered()[key][1])
+    if (key := (run_time_dims, x.id)) not in remembered():
+        sizes, source = (
+            _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x),
+            x.get_defining_op(),
+        )
+        given = bool(source) and source.name() == "pd_op.data"
+        remembered()[key] = [symbol(_element(sizes, axis), SIZE, given) for axis in range(x.ndim)]
+    return list(remembered()[key])
 
 
 def remember_dims(x: Tensor, shape: Sequence[Dim]) -> None:
-    remembered()[id(x)] = x, list(shape)  # The tensor is held so that its id is not reused.
+    remembered()[dims, x.id] = list(shape)
+    for size in shape:
+        learn_bounds(form_of(size), *SIZE)
 
 
 def _element(values: Tensor, index: int) -> Tensor:
@@ -67,13 +102,15 @@ def _element(values: Tensor, index: int) -> Tensor:
 
 def ints_of(x: Tensor) -> list[Dim]:
     """The elements of a small tensor, flattened and cast to integers."""
+    if tracing() and (values := elements_of(x)) is not None:
+        return list(values)
     if x.shape == [-1] and (length := form_of(dims(x)[0])).offset > 0:
         # A shape that is joined from pieces. Each of unknown length is most likely one size.
         likeliest = length.offset + sum(factor for _, factor in length.terms)
         counts = [likeliest, *(n for n in range(length.offset, MAX_RANK + 1) if n != likeliest)]
         count = counts[ranks.choose(len(counts))]
         require(dims(x)[0] == count, f"{ranks.OTHER_RANK}; {ranks.ADVICE}")
-        return [Sym(_element(cast(x, paddle.int64), index)) for index in range(count)]
+        return [symbol(_element(cast(x, paddle.int64), index)) for index in range(count)]
     if -1 in x.shape:
         raise UnsupportedError(
             f"an export must know how many axes, sizes or pads an operand holds; {ranks.ADVICE}"
@@ -81,10 +118,10 @@ def ints_of(x: Tensor) -> list[Dim]:
     count = functools.reduce(operator.mul, x.shape, 1)
     if count == 0:
         return []
-    if (values := known(x)) is not None:
-        return list(_flattened(values))
+    if (numbers := known(x)) is not None:
+        return list(_flattened(numbers))
     flat = cast(x if x.ndim == 1 else _C_ops.reshape(x, [count]), paddle.int64)
-    return [Sym(_element(flat, index)) for index in range(count)]
+    return [symbol(_element(flat, index)) for index in range(count)]
 
 
 def _flattened(values: list | float) -> Iterable[int]:
@@ -96,7 +133,7 @@ def _flattened(values: list | float) -> Iterable[int]:
 def int_of(x: Tensor) -> Dim:
     """The value of a tensor of one element."""
     if tracing() and -1 in x.shape:
-        return Sym(_C_ops.reshape(x, []))
+        return symbol(_C_ops.reshape(x, []))
     return only(ints_of(x))
 
 
@@ -117,27 +154,9 @@ def broadcast(*shapes: Sequence[Dim]) -> list[Dim]:
 
 
 def _broadcast_size(a: Dim, b: Dim) -> Dim:
-    if equals(a, 1) or a is b:
-        return b
-    if equals(b, 1):
-        return a
-    if isinstance(a, Sym):
-        return _broadcast_symbols(a, b) if isinstance(b, Sym) else b
-    if not isinstance(b, Sym) and a != b:
+    if not isinstance(a, Sym) and not isinstance(b, Sym) and a != b and 1 not in (a, b):
         raise ModelError(f"sizes {a} and {b} do not broadcast")
-    return a
-
-
-def _broadcast_symbols(a: Sym, b: Sym) -> Dim:
-    """A size that has met another once, as a signal meets its mask, stays as it is after that."""
-    covers = a.covers | b.covers
-    if covers in (a.covers, b.covers):
-        return a if covers == a.covers else b
-    if covers not in remembered():
-        size = remembered()[covers] = pick(a == 1, b, a)
-        if isinstance(size, Sym) and size is not a and size is not b:
-            size.covers = covers | size.covers
-    return remembered()[covers]
+    return broadcast_size(a, b)
 
 
 def is_empty(*shapes: Sequence[Dim]) -> bool:

@@ -9,12 +9,13 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, fixed
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import known
 from convfuzz.converter.tensor.dims import broadcast, dims, is_empty, same_shape
 from convfuzz.converter.tensor.dtypes import is_float
 from convfuzz.converter.tensor.mode import exporting
-from convfuzz.converter.tensor.symbols import Dim, fixed, int_array, require
+from convfuzz.converter.tensor.symbols import int_array, require
 
 _TILE_RANK = 6
 _WORTH_A_COPY = 1024

@@ -9,11 +9,12 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, product
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import DType, cast
-from convfuzz.converter.tensor.symbols import Dim, Sym, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 
 RADIUS = {"linear": 1, "cubic": 2}
 """How many pixels to each side a filter reaches."""

@@ -13,6 +13,8 @@ import numpy as np
 import paddle
 from paddle import Tensor
 
+from convfuzz.converter.sizes import forms
+
 
 @dataclass
 class Trace:
@@ -40,12 +42,13 @@ current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 @contextmanager
 def switched(trace: Trace | None) -> Iterator[None]:
     """`paddle.enable_static` and its opposite do not nest, nor work within `paddle.jit`."""
-    token = current_trace.set(trace)
+    token, outer = current_trace.set(trace), forms.scope.set(trace.scope if trace else {})
     try:
         with paddle.base.framework._dygraph_guard(None) if trace else paddle.base.dygraph.guard():
             yield
     finally:
         current_trace.reset(token)
+        forms.scope.reset(outer)
 
 
 @contextmanager
@@ -80,11 +83,11 @@ def nested() -> Iterator[None]:
     """For tracing a branch or a loop's body, whose values do not exist outside it."""
     trace = current_trace.get()
     assert trace is not None
-    trace.scope = trace.scope.new_child()
+    trace.scope.maps.insert(0, {})
     try:
         yield
     finally:
-        trace.scope = trace.scope.parents
+        del trace.scope.maps[0]
 
 
 def heedless_of_nan(result: Tensor) -> Tensor:

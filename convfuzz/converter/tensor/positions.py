@@ -5,12 +5,13 @@ from __future__ import annotations
 import paddle
 from paddle import Tensor, _C_ops
 
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, greatest, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import stored
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.mode import tracing
-from convfuzz.converter.tensor.symbols import Dim, Sym, greatest, product, require, scalar
+from convfuzz.converter.tensor.symbols import require, scalar, symbol
 
 
 def require_within(values: Tensor, low: Dim, high: Dim, what: str) -> None:
@@ -24,7 +25,7 @@ def require_within(values: Tensor, low: Dim, high: Dim, what: str) -> None:
     else:
         wide = cast(values, paddle.int64)
         outside = _C_ops.logical_or(wide < scalar(low), wide > scalar(high))
-        count = Sym(_C_ops.sum(cast(outside, paddle.int64), [], paddle.int64, False))
+        count = symbol(_C_ops.sum(cast(outside, paddle.int64), [], paddle.int64, False))
         require(count == 0, f"some {what} is out of range")
         return
     for value in ends:

@@ -8,12 +8,13 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, form_of
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import broadcast, dims
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.mode import regular
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, form_of, require
+from convfuzz.converter.tensor.symbols import require
 
 _FLOAT64_BITS = 53
 
@@ -54,7 +55,7 @@ def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> 
             # an operand that is empty at run time gives the wrong shape.
             a, b = (tensor_ops.reshape(x, [1] * (len(shape) - x.ndim) + dims(x)) for x in (a, b))
         y = tensor_ops.shaped(_C_ops.matmul(a, b, flip_a, flip_b), shape)
-        kept = any(isinstance(n, Sym) and n.form in map(form_of, shape) for n in (inner, other))
+        kept = any(isinstance(n, Sym) and form_of(n) in map(form_of, shape) for n in (inner, other))
         return regular(y) if kept else y
 
     # Paddle's integer kernel rounds through floats, and corrupts the heap when batches broadcast.

@@ -15,12 +15,13 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.sizes.arithmetic import Dim, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import dims, ints_of
 from convfuzz.converter.tensor.dtypes import WIDER, DType, cast, to_numpy, widened
 from convfuzz.converter.tensor.ranks import ADVICE
-from convfuzz.converter.tensor.symbols import Dim, Sym, product, vector
+from convfuzz.converter.tensor.symbols import symbol, vector
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ class Ragged:
         counts = tensor_ops.concat(
             [constant([0]), tensor_ops.narrow(self.column(0), 0, 0, position)], 0
         )
-        return Sym(_C_ops.sum(counts, [0], paddle.int64, False))
+        return symbol(_C_ops.sum(counts, [0], paddle.int64, False))
 
 
 def _spliced(x: Tensor, start: Dim, stop: Dim, new: Tensor) -> Tensor:

@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 
 from paddle import Tensor, _C_ops
 
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, product
 from convfuzz.converter.tensor import control_flow, tensor_ops
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.mode import tracing
 from convfuzz.converter.tensor.ragged import TensorType
-from convfuzz.converter.tensor.symbols import Dim, Sym, equals, product
 
 Step = Callable[[dict[str, Tensor], list[Tensor]], control_flow.Trip]
 """Takes one slice of each sequence, and the state."""

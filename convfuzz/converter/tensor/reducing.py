@@ -12,13 +12,14 @@ import numpy as np
 import paddle
 from paddle import Tensor, _C_ops
 
+from convfuzz.converter.sizes.arithmetic import Dim, equals, fixed, pick, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import axis_flags, dims
 from convfuzz.converter.tensor.dtypes import cast, is_float, to_numpy, widened
 from convfuzz.converter.tensor.elementwise import equal
 from convfuzz.converter.tensor.mode import tracing
-from convfuzz.converter.tensor.symbols import Dim, equals, fixed, pick, product, scalar
+from convfuzz.converter.tensor.symbols import scalar
 from convfuzz.converter.tensor.training import wants_gradient
 
 Flags = Sequence[Dim]

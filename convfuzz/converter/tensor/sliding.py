@@ -13,12 +13,7 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import constant_array
-from convfuzz.converter.tensor.dims import dims, is_empty, same_shape
-from convfuzz.converter.tensor.dtypes import array_of, cast
-from convfuzz.converter.tensor.mode import eagerly, tracing
-from convfuzz.converter.tensor.symbols import (
+from convfuzz.converter.sizes.arithmetic import (
     Dim,
     Sym,
     ceil_div,
@@ -27,9 +22,13 @@ from convfuzz.converter.tensor.symbols import (
     fixed,
     greatest,
     product,
-    require,
-    scalar,
 )
+from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor.constants import constant_array
+from convfuzz.converter.tensor.dims import dims, is_empty, same_shape
+from convfuzz.converter.tensor.dtypes import array_of, cast
+from convfuzz.converter.tensor.mode import eagerly, tracing
+from convfuzz.converter.tensor.symbols import require, scalar
 
 NATIVE_RANK = 3
 _STORED_ENTRIES = 2**15

@@ -16,21 +16,21 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.frontend.limits import check_size
-from convfuzz.converter.tensor.constants import constant, constant_array, stored
-from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims
-from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
-from convfuzz.converter.tensor.mode import exporting, regular, tracing
-from convfuzz.converter.tensor.symbols import (
+from convfuzz.converter.sizes.arithmetic import (
     Dim,
     Sym,
+    assume,
     equals,
     fixed,
     form_of,
-    int_array,
     product,
-    scalar,
     total,
 )
+from convfuzz.converter.tensor.constants import constant, constant_array, stored
+from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims, same_shape
+from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
+from convfuzz.converter.tensor.mode import exporting, regular, tracing
+from convfuzz.converter.tensor.symbols import int_array, scalar
 
 _SLICE_RANK = 6
 _EXPAND_RANK = 8
@@ -84,7 +84,7 @@ def _stored_bias(x: Tensor) -> Any:
 
 
 def _symbols(shape: Sequence[Dim]) -> Counter[Hashable]:
-    return Counter(size.form for size in shape if isinstance(size, Sym))
+    return Counter(form_of(size) for size in shape if isinstance(size, Sym))
 
 
 def _has_shape(x: Tensor, shape: Sequence[Dim]) -> bool:
@@ -195,4 +195,6 @@ def concat(parts: Sequence[Tensor], axis: int) -> Tensor:
         min(sizes, key=lambda size: isinstance(size, Sym)) for sizes in zip(*shapes, strict=True)
     ]
     shape[axis] = total(sizes[axis] for sizes in shapes)
+    for sizes in shapes:  # Paddle compares them.
+        assume(same_shape([*sizes[:axis], shape[axis], *sizes[axis + 1 :]], shape))
     return shaped(joined, shape)

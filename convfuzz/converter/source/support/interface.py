@@ -20,7 +20,7 @@ from convfuzz.converter.tensor import control_flow, dtypes, tensor_ops
 from convfuzz.converter.tensor.dtypes import DType
 from convfuzz.converter.tensor.mode import Trace, switched, tracing
 from convfuzz.converter.tensor.subgraph import Declared, Subgraph
-from convfuzz.converter.tensor.symbols import Sym
+from convfuzz.converter.tensor.symbols import symbol
 
 
 class Op:
@@ -101,7 +101,7 @@ def _operand(value: Any, dtype: DType | None) -> Any:
 
 
 def _sizes(values: Sequence[Any]) -> Sizes:
-    return Sizes([Sym(x) if _is_tensor(x) else x for x in values], (len(values),))
+    return Sizes([symbol(x) if _is_tensor(x) else x for x in values], (len(values),))
 
 
 @paddle.jit.not_to_static
