@@ -6,6 +6,7 @@ import dataclasses
 import math
 import pprint
 import re
+import sys
 from pathlib import Path
 
 import onnx
@@ -56,6 +57,7 @@ def _script(finding: Finding, target: Target) -> str:
         "target": target.implementation,
         "mode": str(target.mode),
         "test": str(finding.trigger.test),
+        "environment": "" if finding.python else sys.prefix,
         "folders": [folder] if folder else [],
         "timeout": target.timeout + _IMPORT_SECONDS,
         "runs": 1 if shown == runs else math.ceil(7 * runs / shown),

@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import functools
-import importlib
+import importlib.machinery
 import itertools
 import os
 import re
@@ -45,6 +45,29 @@ def case_in(folder: Path) -> tuple[onnx.ModelProto, list[dict[str, np.ndarray]]]
     return model, [dict(zip(names, stored(data, "input"))) for data in sets] or [{}]  # noqa: B905
 
 
+class LastResort:
+    """Finds what the interpreter has not installed, even in editable form."""
+
+    def __init__(self, folders: list[str]) -> None:
+        self.folders = folders
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        return None if path else importlib.machinery.PathFinder.find_spec(name, self.folders)
+
+
+def search_as_convfuzz_does() -> None:
+    """In another environment than the campaign's, what is installed there comes first."""
+    later = []
+    if sys.prefix != SETTINGS["environment"]:
+        inherited = [os.path.abspath(p) for p in os.getenv("PYTHONPATH", "").split(":") if p]
+        later = [os.getcwd(), *inherited]
+        sys.path[1:] = [folder for folder in sys.path[1:] if folder not in inherited]
+    elif ":" in SETTINGS["target"]:
+        sys.path.insert(1, os.getcwd())
+    sys.meta_path.append(LastResort(later + SETTINGS["folders"]))
+
+
+@functools.cache
 def loaded() -> Any:
     """The target's `prepare`."""
     target = SETTINGS["target"]
@@ -52,9 +75,11 @@ def loaded() -> Any:
         target = f"convfuzz.targets.builtin:prepare_{SETTINGS['mode']}"
     if target == "x2paddle":
         target = f"x2paddle_adapter:prepare_{SETTINGS['mode']}"
-    sys.path += [os.getcwd(), *SETTINGS["folders"]]
-    module, _, path = target.partition(":")
-    return functools.reduce(getattr, path.split("."), importlib.import_module(module))
+    search_as_convfuzz_does()
+    name, _, path = target.partition(":")
+    module = importlib.import_module(name)
+    print(f"The target is in {sys.modules.get(SETTINGS['target'], module).__file__}")
+    return functools.reduce(getattr, path.split("."), module)
 
 
 def run(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:

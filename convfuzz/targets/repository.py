@@ -7,6 +7,7 @@ import functools
 import hashlib
 import io
 import os
+import re
 import subprocess
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -66,7 +67,7 @@ class Repository:
 
     def log(self, revisions: str, *paths: str) -> list[tuple[str, list[str], str]]:
         """The commits that changed these paths, newest first: hash, parents and subject."""
-        options = "--topo-order", "--parents", "--no-commit-header", "--format=%H %P%x00%s"
+        options = "--topo-order", "--parents", "--format=:%s"
         text = self._output("rev-list", *options, revisions, "--", *paths).decode(errors="replace")
-        rows = (row.split("\0", 1) for row in text.split("\n") if row)
+        rows = re.findall(r"^commit (.*)\n:(.*)", text, re.MULTILINE)
         return [(hashes.split()[0], hashes.split()[1:], subject) for hashes, subject in rows]
