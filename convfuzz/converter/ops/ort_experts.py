@@ -16,13 +16,14 @@ from convfuzz.converter.ops.ort_blockwise import unpacked
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.ops.sorting import top_k
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, least, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.products import matmul
 from convfuzz.converter.tensor.reducing import along, sum_of
-from convfuzz.converter.tensor.symbols import Dim, least, product, require
+from convfuzz.converter.tensor.symbols import require
 
 Activation = Callable[[Tensor], Tensor]
 

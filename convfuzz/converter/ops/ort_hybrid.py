@@ -11,10 +11,11 @@ from convfuzz.converter.ops.convolution import causal_conv_with_state
 from convfuzz.converter.ops.ort_attention import head_size
 from convfuzz.converter.ops.ort_normalization import rms_norm
 from convfuzz.converter.registry import Node, lowers
+from convfuzz.converter.sizes.arithmetic import Dim, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.elementwise import combined
-from convfuzz.converter.tensor.symbols import Dim, product, require
+from convfuzz.converter.tensor.symbols import require
 
 
 @lowers("com.microsoft.CausalConvWithState", versions=(1, 1))
