@@ -12,7 +12,8 @@ _RARE = (
     *(fact.of(ANY).key for fact in (P.EMPTY, P.NAN, P.INFINITY, P.PAST_2_24, P.PAST_2_53)),
     P.IS.of(ANY, "repeated").key,
     NAMES_COLLIDE.key,
-    *(Usage.SPARSE, Usage.OVERLOADED, Usage.NO_IDENTITY, Usage.DEAD_NODE, Usage.UNREAD_INPUT),
+    *(usage.value.key for usage in (Usage.SPARSE, Usage.OVERLOADED, Usage.NO_IDENTITY)),
+    *(usage.value.key for usage in (Usage.DEAD_NODE, Usage.UNREAD_INPUT)),
 )
 _USUAL_DTYPES = (None, "float32", "int64", "bool")
 

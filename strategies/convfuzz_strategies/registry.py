@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,10 +14,11 @@ from convfuzz_strategies import ops
 from convfuzz_strategies.drawing.graph import Fragment, GraphDraw
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.values import Rounding
+from convfuzz_strategies.traits.predicates import Facts
 from convfuzz_strategies.traits.view import NodeView
 
 Draw = Callable[[NodeDraw], None]
-Facts = Callable[[NodeView], Iterable[str]]
+Know = Callable[[NodeView], Facts]
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class Recipe:
     draw: Draw
     rounding: Rounding
     free: FreeResult | None
-    facts: Facts | None
+    facts: Know | None
 
     def fragment(self, graph: GraphDraw, prefix: str) -> Fragment:
         node = NodeDraw(graph, self.op, self.rounding, prefix)
@@ -55,7 +56,7 @@ def recipe(
     *names: str,
     rounding: Rounding = "pointwise",
     free: FreeResult | None = None,
-    facts: Facts | None = None,
+    facts: Know | None = None,
 ) -> Callable[[Draw], Draw]:
     """Register a function as the recipe of every version of these ops.
 
@@ -65,8 +66,8 @@ def recipe(
 
     What a recipe never draws is listed, with the reason, in exclusions/.
 
-    `facts` gives the statements that are true of a node's data and mean something for this op
-    alone. They become traits.
+    `facts` says what is true of a node and means something for this op alone, as a person would
+    give it for the cause of a fault. The node has all that its schema requires, but may be invalid.
     """
 
     def register(draw: Draw) -> Draw:
@@ -96,6 +97,6 @@ def free_result(node: NodeView) -> FreeResult | None:
     return free if free and (free.when is None or free.when(node)) else None
 
 
-def facts_of(node: NodeView) -> Iterable[str]:
+def facts_of(node: NodeView) -> Facts:
     facts = recipes()[node.op].facts if node.op in recipes() else None
-    return facts(node) if facts else ()
+    return facts(node) if facts and node.is_complete else {}

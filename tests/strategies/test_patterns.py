@@ -12,11 +12,11 @@ from convfuzz.triage.shrinking import fingerprint
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome
 from convfuzz.verdicts.verdict import Test as Kind
+from convfuzz_strategies.cases.mutations import BROKEN_RULE
 from convfuzz_strategies.cases.printing import model_text
 from convfuzz_strategies.cases.seeded import rebuilt
 from convfuzz_strategies.drawing.schemas import OPSETS
 from convfuzz_strategies.patterns.registry import PATTERNS
-from convfuzz_strategies.traits.predicates import from_key
 from seeded import drawn_by
 
 
@@ -59,7 +59,7 @@ def test_invalid_cases_are_refused_by_an_oracle_and_the_converter(name, rules, j
     some = drawn(name, PATTERNS[name].builder(dtypes=["float32", "int64"], invalid=True), 25)
 
     assert outcomes(judges["eager"], Kind.INVALID, some) == {Outcome.PASS: 25}
-    assert len({case.traits[from_key("broken rule")] for case in some}) == rules
+    assert len({case.traits[BROKEN_RULE] for case in some}) == rules
     assert all(case.expected is None for case in some)
 
 
@@ -88,7 +88,8 @@ VARIETY = {
 def test_every_form_of_the_idiom_is_drawn(name):
     some = drawn(name, PATTERNS[name].builder(), 300)
 
-    seen = {trait: {case.traits.get(from_key(trait)) for case in some} for trait in VARIETY[name]}
+    keyed = [{trait.key: value for trait, value in case.traits.items()} for case in some]
+    seen = {key: {traits.get(key) for traits in keyed} for key in VARIETY[name]}
     assert seen == VARIETY[name]
 
 

@@ -11,15 +11,14 @@ from convfuzz.triage.knowledge import Knowledge
 from convfuzz.triage.profiles import size_of
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
 from convfuzz_strategies.blocks.registry import blocks
-from convfuzz_strategies.traits.predicates import from_key
 from convfuzz_strategies.traits.usage import Usage
 from convfuzz_strategies.usage.sizes import LARGE
 
 _MOST_WAITING = 60
 """With this many failures of one symptom, their subject is not fuzzed further for now."""
 _GRAPHS = "graphs"
-_CALLED_AGAIN = from_key(Usage.CALLED_AGAIN.value)
-_WRITTEN = [from_key(u.value) for u in (Usage.TYPED_FIELD, Usage.NO_TENSOR, Usage.FUNCTION)]
+_CALLED_AGAIN = Usage.CALLED_AGAIN.value
+_WRITTEN = [u.value for u in (Usage.TYPED_FIELD, Usage.NO_TENSOR, Usage.FUNCTION)]
 
 Key = tuple[str, Test, Symptom, str]
 """The subject, the test, the symptom and the aspect."""

@@ -58,8 +58,9 @@ def _average(node: NodeView) -> Steps:
     for index, axis in enumerate(axes_of(node), first):
         means = []
         for window in range(axis.windows):
-            taps, padded = axis.taps(window), axis.room + axis.span - window * axis.stride
-            count = min(axis.kernel, padded) if node.get("count_include_pad") else len(taps)
+            # Unlike AveragePool, it also counts what ceil_mode adds beyond the pads.
+            taps = axis.taps(window)
+            count = axis.kernel if node.get("count_include_pad") else len(taps)
             means.append(x.take(taps, index).sum(index) / count)
         x = np.stack(means, index)
     return x, reach
@@ -107,24 +108,6 @@ def requantised_tie(node: NodeView) -> Leeway:
 )
 def truncated_scale(node: NodeView) -> bool:
     return bool(np.any(1 / _unit(node) % 1))
-
-
-@defect(
-    RUNTIME,
-    "com.microsoft.QLinearAveragePool",
-    reason="unlike AveragePool, count_include_pad counts what ceil_mode adds beyond the pads",
-    spoils=VALUES,
-    witness=Witness(
-        17,
-        """(uint8[1,1,3] x, float s, uint8 z) => (uint8[1,1,2] y)
-        { y = com.microsoft.QLinearAveragePool <kernel_shape = [2], strides = [2], ceil_mode = 1,
-        count_include_pad = 1> (x, s, z, s, z) }""",
-        {"x": [2, 4, 8], "s": 1, "z": 0},
-        [[3, 8]],
-    ),
-)
-def counts_the_overhang(node: NodeView) -> bool:
-    return bool(node.get("count_include_pad")) and any(axis.overhang for axis in axes_of(node))
 
 
 @threshold(

@@ -6,6 +6,7 @@ import math
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.registry import block
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import Tensor
 
 
@@ -24,7 +25,7 @@ def _halved(b: BlockDraw, x: Tensor, gate: Tensor) -> Tensor:
 def gelu(b: BlockDraw) -> Tensor:
     """x * (1 + erf(x / sqrt 2)) / 2"""
     x = b.input(("float32",), ranks=(1, 4))
-    if b.flag("the root is multiplied", (4, 1)):
+    if b.flag("the root", "multiplied", (4, 1)):
         scaled = b.op("Mul", x, b.number("the factor", math.sqrt(0.5), 0.5, 0.7))
     else:
         scaled = b.op("Div", x, b.number("the divisor", math.sqrt(2), 2, 1.4))
@@ -35,7 +36,7 @@ def gelu(b: BlockDraw) -> Tensor:
 def tanh_gelu(b: BlockDraw) -> Tensor:
     """Gelu's approximation by tanh"""
     x = b.input(ranks=(1, 4))
-    if b.flag("the cube is a product"):
+    if b.flag("the cube", "a product"):
         cube = b.op("Mul", x, b.op("Mul", x, x))
     else:
         cube = b.op("Pow", x, b.number("the exponent", 3, 2, 1))
@@ -48,7 +49,7 @@ def tanh_gelu(b: BlockDraw) -> Tensor:
 def swish(b: BlockDraw) -> Tensor:
     """x * sigmoid(x), and the quick Gelu"""
     x = b.input(ranks=(1, 4))
-    gate = b.op("Mul", x, b.number("the slope", 1.702)) if b.flag("the slope is given") else x
+    gate = b.op("Mul", x, b.number("the slope", 1.702)) if b.flag("the slope", "given") else x
     return b.op("Mul", x, b.op(b.usual("the gate", "Sigmoid", "Tanh"), gate))
 
 
@@ -92,11 +93,11 @@ def softmax(b: BlockDraw) -> Tensor:
     """softmax, or its logarithm, from Exp and ReduceSum"""
     x = b.input(ranks=(1, 4))
     axis = b.axis("the axis", x)
-    if b.flag("the maximum is subtracted"):
+    if b.flag("the maximum", "subtracted"):
         x = b.op("Sub", x, b.op("ReduceMax", x, axes=[axis]))
     powers = b.op("Exp", x)
     total = b.op("ReduceSum", powers, axes=[b.usual("the axis of the sum", axis, *range(x.rank))])
-    if b.flag("the logarithm is taken", (2, 1)):
+    if b.flag("the logarithm", "taken", (2, 1)):
         return b.op("Sub", x, b.op("Log", total))
     return b.op("Div", powers, total)
 
@@ -105,10 +106,14 @@ def softmax(b: BlockDraw) -> Tensor:
 def gated_unit(b: BlockDraw) -> Tensor:
     """one half of a tensor, gated by the other"""
     x = b.input(shape=[None, 2 * b.size("half", 1, 2, 3)])
-    x = b.op("Concat", x, b.op("Neg", x), axis=0) if b.flag("the rows are doubled", (3, 1)) else x
+    x = (
+        b.op("Concat", x, b.op("Neg", x), axis=0)
+        if b.holds(P.ARE.of("the rows", "doubled"), (3, 1))
+        else x
+    )
     halves = b.op_of(2, "Split", x, axis=1, split=[x.shape[1] // 2] * 2)
     value, gate = halves[:: b.usual("the order of the halves", 1, -1)]
     opened = b.op("Sigmoid", gate)
     return b.op(
-        "Mul", value, b.op("Mul", gate, opened) if b.flag("the gate is a swish") else opened
+        "Mul", value, b.op("Mul", gate, opened) if b.flag("the gate", "a swish") else opened
     )

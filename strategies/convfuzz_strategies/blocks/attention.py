@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.registry import block
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import Tensor
 
 
@@ -64,7 +65,10 @@ def cached_attention(b: BlockDraw) -> list[Tensor]:
     q = b.input(shape=[None, groups * repeats, None, None], max_size=3)
     batch, _, length, size = q.shape
     past, caches, used = b.size("past", 1, 2), [], []
-    backward, tiled = b.flag("the past is last", (8, 1)), b.flag("the heads are tiled", (5, 1))
+    backward, tiled = (
+        b.flag("the past", "last", (8, 1)),
+        b.holds(P.ARE.of("the heads", "tiled"), (5, 1)),
+    )
     for name in "kv":
         parts = [
             b.data(f"{age} {name}", [batch, groups, n, size])
@@ -88,7 +92,7 @@ def rotary(b: BlockDraw) -> Tensor:
     first, second = (
         b.op("Slice", x, starts=[s], ends=[e], axes=[3]) for s, e in ((0, cut), (cut, 2**63 - 1))
     )
-    if b.flag("the first half is negated", (6, 1)):
+    if b.flag("the first half", "negated", (6, 1)):
         first = b.op("Neg", first)
     else:
         second = b.op("Neg", second)

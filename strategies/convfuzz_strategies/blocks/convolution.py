@@ -19,14 +19,14 @@ def _conv(
     channels = x.shape[1]
     if weight is None:
         kernel = b.size(f"{name}kernel", 1, 3)
-        depthwise = b.flag(f"the {name}Conv is depthwise", (3, 1))
+        depthwise = b.flag(f"the {name}Conv", "depthwise", (3, 1))
         weight = b.weight(
             f"the {name}weight",
             [channels, 1 if depthwise else channels, kernel, kernel],
             low=-1,
             high=1,
         )
-    bias = [b.weight(f"the {name}bias", [channels])] if b.flag(f"the {name}bias is given") else []
+    bias = [b.weight(f"the {name}bias", [channels])] if b.flag(f"the {name}bias", "given") else []
     settings = {
         "pads": [weight.shape[2] // 2] * 4,
         "group": channels // weight.shape[1],
@@ -39,7 +39,7 @@ def _conv(
 def conv_norm(b: BlockDraw) -> Tensor:
     """Conv or ConvTranspose, BatchNormalization and an activation"""
     x = _image(b)
-    if b.flag("the Conv is transposed", (4, 1)):
+    if b.flag("the Conv", "transposed", (4, 1)):
         y = b.op(
             "ConvTranspose", x, b.weight("the weight", [x.shape[1], b.size("maps", 1, 2, 3), 2, 2])
         )
@@ -66,7 +66,7 @@ def shared_conv(b: BlockDraw) -> list[Tensor]:
     x = _image(b)
     weight = b.weight("the weight", [x.shape[1], x.shape[1], 1, 1])
     first = normalised(b, _conv(b, x, weight=weight))
-    if b.flag("the second Conv is after the first"):
+    if b.flag("the second Conv", "after the first"):
         return [_conv(b, first, "second ", weight)]
     return [first, _conv(b, x, "second ", weight)]
 
@@ -100,7 +100,7 @@ def residual(b: BlockDraw) -> Tensor:
     """x + Conv(Relu(Conv(x))), then an activation"""
     x = _image(b)
     y = _conv(b, b.op("Relu", _conv(b, x)), "second ")
-    skip = b.op("GlobalAveragePool", x) if b.flag("the skip is pooled", (6, 1)) else x
+    skip = b.op("GlobalAveragePool", x) if b.flag("the skip", "pooled", (6, 1)) else x
     return activated(b, b.op(b.usual("the sum", "Add", "Sub", "Mul"), y, skip))
 
 
@@ -108,7 +108,7 @@ def residual(b: BlockDraw) -> Tensor:
 def squeeze_excite(b: BlockDraw) -> Tensor:
     """each channel, gated by a function of all channels' means"""
     x = _image(b)
-    if b.flag("the pool is a ReduceMean"):
+    if b.flag("the pool", "a ReduceMean"):
         means = b.op("ReduceMean", x, axes=b.usual("the axes", [2, 3], [3], [1, 2, 3]))
     else:
         means = b.op(b.usual("the pool", "GlobalAveragePool", "GlobalMaxPool"), x)

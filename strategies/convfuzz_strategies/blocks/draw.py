@@ -16,6 +16,8 @@ from convfuzz_strategies.drawing.choices import Rejected
 from convfuzz_strategies.drawing.graph import Fragment, GraphDraw
 from convfuzz_strategies.drawing.operands import Wanted
 from convfuzz_strategies.drawing.tensors import TensorDraw
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.predicates import Trait
 from convfuzz_strategies.traits.view import Tensor
 
 T = TypeVar("T")
@@ -31,7 +33,7 @@ class BlockDraw:
     def __init__(self, graph: GraphDraw, prefix: str, compute: Compute) -> None:
         self.opset = graph.opset
         self.fragments: list[Fragment] = []
-        self.facts: dict[str, str | bool] = {}
+        self.facts: dict[Trait, str | bool] = {}
         """The choices that were made, as traits."""
         self.exposed: list[str] = []
         """The inner values that the model returns too."""
@@ -48,15 +50,17 @@ class BlockDraw:
     def pick(self, name: str, options: Sequence[T], weights: Sequence[int] | None = None) -> T:
         """A choice among the ways in which exporters write the block. It becomes a trait."""
         value = self._graph.chooser.pick(self._prefix + name, options, weights)
-        self.facts[name] = str(value)
+        self.facts[Trait(name)] = str(value)
         return value
 
-    def flag(self, statement: str, odds: tuple[int, int] = (1, 1)) -> bool:
-        """Whether a statement, such as "the mask is given", is true. It becomes a trait."""
-        self.facts[statement] = self._graph.chooser.pick(
-            self._prefix + statement, (False, True), odds
-        )
-        return bool(self.facts[statement])
+    def flag(self, subject: str, state: str, odds: tuple[int, int] = (1, 1)) -> bool:
+        """Whether the subject is so, as in ("the mask", "given"). It becomes a trait."""
+        return self.holds(P.IS.of(subject, state), odds)
+
+    def holds(self, trait: Trait, odds: tuple[int, int] = (1, 1)) -> bool:
+        true = self._graph.chooser.pick(self._prefix + trait.key, (False, True), odds)
+        self.facts[trait] = true
+        return true
 
     def usual(self, name: str, usual: T, *others: T) -> T:
         """What the block has here; or now and then something else, which is a near miss."""
@@ -64,7 +68,7 @@ class BlockDraw:
         # One change tells the most, and a block with few places for it would seldom get any.
         weights = [(1 if self._seeking else 4) * len(options), *[1] * (len(options) - 1)]
         value = self._graph.chooser.pick(self._prefix + name, range(len(options)), weights)
-        self.facts[f"{name} is unusual"] = value > 0
+        self.facts[P.IS.of(name, "unusual")] = value > 0
         self._seeking &= not value
         return options[value]
 
@@ -118,7 +122,7 @@ class BlockDraw:
         )
 
     def _stored(self, name: str, array: np.ndarray) -> Tensor:
-        fed = self.flag(f"{name} is a run-time input", _RARELY)
+        fed = self.flag(f"{name}", "a run-time input", _RARELY)
         return Tensor(
             self._graph.name("w"), array, "input" if fed else self._form_of(array.dtype.name)
         )
@@ -154,7 +158,7 @@ class BlockDraw:
         self.fragments.append(Fragment([node], reads, names, view))
         for x in reads:
             inner = x.form == "computed" and x is not self.first and x.name not in self._read
-            if inner and self.flag(f"an operand of {role} is also an output", _RARELY):
+            if inner and self.flag(f"an operand of {role}", "also an output", _RARELY):
                 self.exposed.append(x.name)
             self._read.add(x.name)
         arrays = self._compute(self.fragments[-1])
@@ -163,10 +167,10 @@ class BlockDraw:
     def _varied(self, op: str, role: str, inputs: list[Tensor | None]) -> list[Tensor | None]:
         """In another order, or with another tensor where the block's input is read again."""
         again = self.first in inputs and self.first.name in self._read
-        if again and self.flag(f"the input of {role} is another tensor", (20, 1)):
+        if again and self.flag(f"the input of {role}", "another tensor", (20, 1)):
             other = self.data(f"{role}.other", self.first.shape)
             inputs[inputs.index(self.first)] = replace(other, symbolic=self.first.symbolic)
         if op in (*_COMMUTING, "Sub", "Div"):
             odds = (4, 1) if op in _COMMUTING else _RARELY
-            return inputs[::-1] if self.flag(f"the order of {role} is swapped", odds) else inputs
+            return inputs[::-1] if self.flag(f"the order of {role}", "swapped", odds) else inputs
         return inputs

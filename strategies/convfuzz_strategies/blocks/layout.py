@@ -6,6 +6,7 @@ from onnx import TensorProto
 
 from convfuzz_strategies.blocks.draw import BlockDraw
 from convfuzz_strategies.blocks.registry import block
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import Tensor
 
 
@@ -30,7 +31,7 @@ def pixel_shuffle(b: BlockDraw) -> Tensor:
     channels = b.size("channels", 1, 2)
     x = b.input(shape=[None, 4 * channels, None, None], max_size=3)
     batch, _, height, width = x.shape
-    if b.flag("the channels are last"):
+    if b.holds(P.ARE.of("the channels", "last")):
         sizes, order = [2, 2, channels], [0, 3, 4, 1, 5, 2]
     else:
         sizes, order = [channels, 2, 2], [0, 1, 4, 2, 5, 3]
@@ -62,7 +63,7 @@ def flatten(b: BlockDraw) -> Tensor:
     """x.view(x.size(0), -1), with its sizes worked out at run time"""
     x = b.input(("float32", "int64"), ranks=(2, 4))
     size = b.op("Gather", b.op("Shape", x), b.ints(b.axis("the axis", x, 0)))
-    if b.flag("the size is computed", (3, 1)):
+    if b.flag("the size", "computed", (3, 1)):
         size = b.op("Div", b.op("Mul", size, b.ints(2)), b.ints(2))
     sizes = [b.op("Unsqueeze", size, axes=[0]), b.ints([-1])][:: b.usual("the order", 1, -1)]
     return b.op("Reshape", x, b.op("Concat", *sizes, axis=0))

@@ -37,7 +37,7 @@ def transposed_product(b: BlockDraw) -> Tensor:
         "the permutation", [*batch, column, row], [*range(x.rank)][::-1], [*range(1, x.rank), 0]
     )
     turned = b.op("Transpose", x, perm=order)
-    if b.flag("the transposed one is second"):
+    if b.flag("the transposed one", "second"):
         y = b.op("MatMul", b.data("other", [2, turned.shape[-2]]), turned)
     else:
         y = b.op("MatMul", turned, b.data("other", [turned.shape[-1], 2]))
@@ -49,7 +49,7 @@ def transposed_product(b: BlockDraw) -> Tensor:
 def gemm_norm(b: BlockDraw) -> Tensor:
     """Gemm, then BatchNormalization"""
     x = b.input(("float32",), ranks=(2, 2))
-    width, turned = b.size("width", 2, 1, 3), b.flag("the weight is transposed")
+    width, turned = b.size("width", 2, 1, 3), b.flag("the weight", "transposed")
     weight = b.weight("the weight", [x.shape[1], width][:: -1 if turned else 1])
     factors = {name: b.usual(name, 1.0, 0.5) for name in ("alpha", "beta")}
     y = b.op("Gemm", x, weight, b.weight("the bias", [width]), transB=int(turned), **factors)
@@ -69,6 +69,6 @@ def gated_feed_forward(b: BlockDraw) -> Tensor:
     x = b.input(ranks=(2, 3), max_size=4)
     shape = [x.shape[-1], b.size("width", 2, 3)]
     first = b.weight("the gate's weight", shape)
-    second = first if b.flag("the weight is shared", (6, 1)) else b.weight("the weight", shape)
+    second = first if b.flag("the weight", "shared", (6, 1)) else b.weight("the weight", shape)
     gate = b.op("MatMul", x, first)
     return b.op("Mul", b.op("Mul", gate, b.op("Sigmoid", gate)), b.op("MatMul", x, second))

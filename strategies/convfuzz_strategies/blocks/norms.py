@@ -8,17 +8,17 @@ from convfuzz_strategies.traits.view import Tensor
 
 
 def _squared(b: BlockDraw, x: Tensor) -> Tensor:
-    if b.flag("the square is a product", (3, 1)):
+    if b.flag("the square", "a product", (3, 1)):
         return b.op("Mul", x, x)
     return b.op("Pow", x, b.number("the exponent", 2, 4))
 
 
 def _over_root(b: BlockDraw, x: Tensor, variance: Tensor) -> Tensor:
     epsilon = b.number("epsilon", b.pick("the usual epsilon", (1e-5, 1e-3)), 0.5)
-    if b.flag("epsilon is outside the root", (12, 1)):
+    if b.flag("epsilon", "outside the root", (12, 1)):
         return b.op("Div", x, b.op("Add", b.op("Sqrt", variance), epsilon))
     root = b.op("Sqrt", b.op("Add", variance, epsilon))
-    if b.flag("the reciprocal is multiplied", (4, 1)):
+    if b.flag("the reciprocal", "multiplied", (4, 1)):
         return b.op("Mul", x, b.op("Reciprocal", root))
     return b.op("Div", x, root)
 
@@ -57,7 +57,7 @@ def l2_norm(b: BlockDraw) -> Tensor:
     x = b.input(("float32",), ranks=(1, 3))
     length = b.op(b.usual("the norm", "ReduceL2", "ReduceL1"), x, axes=[b.axis("the axis", x)])
     length = b.op("Clip", length, min=b.number("epsilon", 1e-6, 2, dtype=x.dtype))
-    if b.opset >= 8 and b.flag("the length is expanded"):
+    if b.opset >= 8 and b.flag("the length", "expanded"):
         length = b.op("Expand", length, b.op("Shape", x))
     return b.op("Div", x, length)
 
@@ -91,7 +91,7 @@ def _layer_normalization(b: BlockDraw, x: Tensor) -> Tensor:
 def skip_layer_norm(b: BlockDraw) -> Tensor:
     """a residual sum and a bias, then LayerNormalization"""
     x = b.input(ranks=(3, 3), min_size=(1, 1, 2))
-    if b.flag("the bias is given"):
+    if b.flag("the bias", "given"):
         x = b.op("Add", x, b.weight("the first bias", x.shape[-1:]))
     skip = b.data("skip", b.usual("the shape of the skip", x.shape, (1, *x.shape[1:]), x.shape[1:]))
     return _layer_normalization(b, b.op(b.usual("the sum", "Add", "Sub"), x, skip))

@@ -10,7 +10,9 @@ from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.traits.view import Tensor
+from convfuzz_strategies.traits.predicates import Facts
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 _DOMAINS: dict[str, dict[str, float]] = {
     "Sqrt": {"low": 0},
@@ -51,12 +53,19 @@ def _divisor(node: NodeDraw, dividend: Tensor) -> None:
     node.input(broadcast=dividend.shape, fix=fix)
 
 
-@recipe("Div")
+def _division_facts(node: NodeView) -> Facts:
+    a, b = (np.sign(array.astype(np.float64).ravel()) for array in node.arrays[:2])
+    return {
+        P.ARE.of("the operands", "of opposite signs"): any(s in a and -s in b for s in (1, -1)),
+    }
+
+
+@recipe("Div", facts=_division_facts)
 def div(node: NodeDraw) -> None:
     _divisor(node, node.input())
 
 
-@recipe("Mod")
+@recipe("Mod", facts=_division_facts)
 def mod(node: NodeDraw) -> None:
     dividend = node.input()
     if dividend.dtype in FLOATS and node.version < 28:
@@ -106,7 +115,12 @@ def variadic(node: NodeDraw) -> None:
         shape = np.broadcast_shapes(shape, operand.shape)
 
 
-@recipe("Clip", rounding="exact")
+def _clip_facts(node: NodeView) -> Facts:
+    bounds = zip(node.values("min"), node.values("max"), strict=False)
+    return {P.IS.of("min", "above max"): any(low > high for low, high in bounds)}
+
+
+@recipe("Clip", rounding="exact", facts=_clip_facts)
 def clip(node: NodeDraw) -> None:
     data = node.input()
     if node.version < 11:

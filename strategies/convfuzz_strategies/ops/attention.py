@@ -6,7 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from convfuzz_strategies.drawing.node import NodeDraw
-from convfuzz_strategies.ops.linalg import no_infinity
+from convfuzz_strategies.ops.linalg import Fix, no_infinity
 from convfuzz_strategies.registry import recipe
 
 _PRECISIONS = {
@@ -97,13 +97,18 @@ def _mask(node: NodeDraw, dtype: str, leading: list[int], keys: int, needed: int
         node.input("attn_mask", shape=[*shape, keys], dtype="bool")
         return
     # Half of the masks hide keys; the others are a plain bias.
-    below = -1 if node.flag("attn_mask.hides") else -np.inf
+    fix = hiding(-1 if node.flag("attn_mask.hides") else -np.inf)
+    node.input("attn_mask", shape=[*shape, keys], dtype=dtype, fix=fix)
 
-    def hiding(array: np.ndarray) -> np.ndarray:
+
+def hiding(below: float) -> Fix:
+    """Makes a bias of finite values, which hides with -inf each key that it had this low."""
+
+    def fix(array: np.ndarray) -> np.ndarray:
         values = array.astype(np.float64)
         return np.where(~np.isfinite(values) | (values <= below), -np.inf, values)
 
-    node.input("attn_mask", shape=[*shape, keys], dtype=dtype, fix=hiding)
+    return fix
 
 
 @recipe("LinearAttention", rounding="sums")

@@ -40,7 +40,7 @@ def draw_filter(node: NodeDraw, image: Sequence[int], name: str) -> tuple[Tensor
     return node.input(name, shape=shape), axes
 
 
-@recipe("Conv", rounding="sums")
+@recipe("Conv", rounding="sums", facts=sliding.window_facts)
 def conv(node: NodeDraw) -> None:
     w, _ = draw_filter(node, sliding.image(node, least_size=0).shape, "W")
     if node.optional("B"):

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
+from convfuzz_strategies.traits.predicates import Facts
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import NodeView
 
 
@@ -61,12 +63,11 @@ def max_roi_pool(node: NodeDraw) -> None:
     node.param("rois", np.column_stack([images, corners / scale]))
 
 
-def _box_facts(node: NodeView) -> Iterator[str]:
-    boxes = node.get("boxes")
-    if boxes is None or boxes.ndim != 3 or boxes.shape[2] != 4 or node.get("center_point_box"):
-        return
-    if (boxes[..., :2] > boxes[..., 2:]).any():
-        yield "boxes has flipped corners"
+def _box_facts(node: NodeView) -> Facts:
+    boxes = node.x
+    corners = boxes.shape[2:] == (4,) and not node.get("center_point_box")
+    flipped = corners and (boxes[..., :2] > boxes[..., 2:]).any()
+    return {P.HAS.of("boxes", "flipped corners"): bool(flipped)}
 
 
 @recipe("NonMaxSuppression", rounding="exact", facts=_box_facts)

@@ -9,7 +9,9 @@ import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.traits.view import Tensor
+from convfuzz_strategies.traits.predicates import Facts
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 Fix = Callable[[np.ndarray], np.ndarray]
 
@@ -48,7 +50,12 @@ def _right_shape(node: NodeDraw, a: Tensor) -> list[int | None]:
     return [*batch, a.shape[-1], None]
 
 
-@recipe("MatMul", rounding="sums")
+def _matmul_facts(node: NodeView) -> Facts:
+    a, b = (array.shape[:-2] for array in node.arrays[:2])
+    return {P.ARE.of("the batch axes", "broadcast"): bool(a and b) and a != b}
+
+
+@recipe("MatMul", rounding="sums", facts=_matmul_facts)
 def matmul(node: NodeDraw) -> None:
     a = node.input(ranks=(1, 9), fix=with_headroom)
     node.input(shape=_right_shape(node, a), fix=without_overflow(np.matmul, a))

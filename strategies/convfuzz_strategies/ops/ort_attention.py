@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.ops.attention import hiding
 from convfuzz_strategies.ops.ort_linalg import draw_columns
 from convfuzz_strategies.ops.ort_quantization import draw_grid
 from convfuzz_strategies.registry import recipe
@@ -32,7 +33,8 @@ def draw_bias(node: NodeDraw, batch: int, heads: int, queries: int, keys: int) -
     if node.has("attention_bias") and node.flag("attention_bias.given", 3):
         batch = 1 if node.flag("attention_bias.one batch") else batch
         heads = 1 if node.flag("attention_bias.one head") else heads
-        node.input("attention_bias", shape=[batch, heads, queries, keys], finite=True)
+        fix = hiding(-1 if node.flag("attention_bias.hides", 3) else -np.inf)
+        node.input("attention_bias", shape=[batch, heads, queries, keys], fix=fix)
 
 
 def _earlier(node: NodeDraw) -> int | None:

@@ -51,20 +51,20 @@ def _without_nan(array: np.ndarray) -> np.ndarray:
     return np.where(array == array, array, 1)
 
 
-@recipe("AveragePool", rounding="sums")
+@recipe("AveragePool", rounding="sums", facts=sliding.window_facts)
 def average_pool(node: NodeDraw) -> None:
     x = sliding.image(node)
     draw_windows(node, x.shape[2:], blind=_switch(node, "count_include_pad"))
 
 
-@recipe("MaxPool", rounding="exact")
+@recipe("MaxPool", rounding="exact", facts=sliding.window_facts)
 def max_pool(node: NodeDraw) -> None:
     x = sliding.image(node, fix=_without_nan)
     draw_windows(node, x.shape[2:])
     node.attr("storage_order", [0, 1])
 
 
-@recipe("LpPool", rounding="sums")
+@recipe("LpPool", rounding="sums", facts=sliding.window_facts)
 def lp_pool(node: NodeDraw) -> None:
     x = sliding.image(node)
     draw_windows(node, x.shape[2:], blind=True)

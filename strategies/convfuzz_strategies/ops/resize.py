@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
+from convfuzz_strategies.traits.predicates import Facts
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import NodeView, Tensor
 
 _CROP = "tf_crop_and_resize"
@@ -52,14 +54,18 @@ def _scales(
     return scales
 
 
-def _resized_axes(node: NodeView) -> Iterator[str]:
-    axes = [axis % max(node.x.ndim, 1) for axis in node.values("axes") or range(node.x.ndim)]
-    olds = [node.x.shape[axis] for axis in axes] if node.values("sizes") else [1] * len(axes)
+def _resized_axes(node: NodeView) -> Facts:
+    shape = node.x.shape
+    axes = [axis % len(shape) for axis in node.values("axes") or range(len(shape)) if shape]
+    olds = [shape[axis] for axis in axes] if node.values("sizes") else [1] * len(axes)
     news = node.values("sizes") or node.values("scales")
-    changed = {axis for axis, old, new in zip(axes, olds, news, strict=False) if old != new}
-    for axis, name in enumerate(("batch", "channel")[: node.x.ndim - 2]):
-        if axis in changed:
-            yield f"the {name} axis is resized"
+    ratios = {axis: new / old for axis, old, new in zip(axes, olds, news, strict=False) if old}
+    return {
+        P.IS.of("the batch axis", "resized"): len(shape) > 2 and ratios.get(0, 1) != 1,
+        P.IS.of("the channel axis", "resized"): len(shape) > 3 and ratios.get(1, 1) != 1,
+        P.IS.of("an axis", "shrunk"): any(ratio < 1 for ratio in ratios.values()),
+        P.IS.of("an axis", "enlarged by a fraction"): any(r > 1 and r % 1 for r in ratios.values()),
+    }
 
 
 @recipe("Upsample", rounding="sums", facts=_resized_axes)

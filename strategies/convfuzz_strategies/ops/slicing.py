@@ -7,6 +7,9 @@ import math
 from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.registry import recipe
+from convfuzz_strategies.traits.predicates import Facts
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.view import NodeView
 
 _MOST_ELEMENTS = 2000
 """An op that enlarges its input stops doing so, axis by axis, once the result is this large."""
@@ -18,7 +21,25 @@ def _some_axes(node: NodeDraw, rank: int, negative: bool = True) -> list[int]:
     return node.axes("axes", rank, count, negative)
 
 
-@recipe("Slice", rounding="exact")
+def _sizes(node: NodeView) -> list[int]:
+    """Of the axes that the node names, or else of all."""
+    shape = node.x.shape
+    return [shape[axis % len(shape)] for axis in node.values("axes") if shape] or list(shape)
+
+
+def _slice_facts(node: NodeView) -> Facts:
+    def beyond(name: str) -> bool:
+        return any(
+            abs(at) > size for at, size in zip(node.values(name), _sizes(node), strict=False)
+        )
+
+    return {
+        P.IS.of("a start", "beyond its axis"): beyond("starts"),
+        P.IS.of("an end", "beyond its axis"): beyond("ends"),
+    }
+
+
+@recipe("Slice", rounding="exact", facts=_slice_facts)
 def slice_(node: NodeDraw) -> None:
     data = node.input(ranks=(1, 9))
     if node.pick("axes.given", (False, True), (1, 3)):
@@ -74,7 +95,13 @@ def concat(node: NodeDraw) -> None:
         node.input(shape=shape)
 
 
-@recipe("Split", rounding="exact")
+def _split_facts(node: NodeView) -> Facts:
+    count, shape = node.get("num_outputs"), node.x.shape
+    uneven = count and shape and shape[node.get("axis") % len(shape)] % count
+    return {P.IS.of("the last part", "smaller"): bool(uneven)}
+
+
+@recipe("Split", rounding="exact", facts=_split_facts)
 def split(node: NodeDraw) -> None:
     data = node.input(ranks=(1, 9))
     axis = 0
@@ -102,7 +129,18 @@ def split(node: NodeDraw) -> None:
     node.outputs(count)
 
 
-@recipe("Pad", rounding="exact")
+def _pad_facts(node: NodeView) -> Facts:
+    pads, sizes, rank = node.values("pads"), _sizes(node), node.x.ndim
+    axes = node.values("axes") or list(range(rank))
+    padded = {axis % rank for axis, pad in zip(axes * 2, pads, strict=False) if pad and rank}
+    wide = any(0 < pad >= size for pad, size in zip(pads, sizes * 2, strict=False))
+    return {
+        P.IS.of("the batch or channel axis", "padded"): rank > 2 and bool(padded & {0, 1}),
+        P.IS.of("a pad", "as long as its axis"): wide and node.get("mode") in ("reflect", "wrap"),
+    }
+
+
+@recipe("Pad", rounding="exact", facts=_pad_facts)
 def pad(node: NodeDraw) -> None:
     data = node.input(ranks=(1, 9))
     modes = ["constant", "reflect", "edge", *["wrap"] * (node.version >= 19)]

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from convfuzz_strategies.drawing.node import NodeDraw
+from convfuzz_strategies.traits.predicates import Facts
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import NodeView, Tensor
 
 SAME = ("SAME_UPPER", "SAME_LOWER")
@@ -198,3 +200,22 @@ def axes_of(node: NodeView, kernel: Sequence[int] | None = None) -> list[Axis]:
         Axis(size, strides[i], dilations[i], kernel[i], pads[i], pads[rank + i], *mode)
         for i, size in enumerate(node.x.shape[1:-1] if channels_last else node.x.shape[2:])
     ]
+
+
+def window_facts(node: NodeView) -> Facts:
+    weight = node.get("W")
+    kernel = node.values("kernel_shape") if weight is None else weight.shape[2:]
+    lists = {"strides": 1, "dilations": 1, "pads": 2}
+    if len(kernel) != node.x.ndim - 2 or any(
+        len(node.values(name)) not in (0, times * len(kernel)) for name, times in lists.items()
+    ):
+        return {}
+    axes = axes_of(node, kernel)
+    return {
+        P.IS.of("the padding of SAME", "odd"): any(
+            axis.auto_pad in SAME and axis.pads[0] != axis.pads[1] for axis in axes
+        ),
+        P.HAS.of("ceil_mode", "a further window"): any(axis.rounds_up for axis in axes),
+        P.IS.of("a pad", "as long as the kernel"): any(max(a.pads) >= a.kernel for a in axes),
+        P.IS.of("the kernel", "larger than the input"): any(a.span > a.size for a in axes),
+    }

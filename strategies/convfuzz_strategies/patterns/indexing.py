@@ -12,6 +12,8 @@ from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.patterns import subscripts
 from convfuzz_strategies.patterns.sketch import Idiom, Sketch
+from convfuzz_strategies.traits.predicates import Facts, Trait
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import Tensor
 
 IDIOM = Idiom(
@@ -55,12 +57,15 @@ def draw(sketch: Sketch) -> Case:
     x = sketch.data("x", dtype, ranks=(least_rank, 6), min_size=1 if rule else 0)
     index = _invalid_index(sketch, x.shape, rule) if rule else _Index(sketch, x.shape).parts
     result = subscripts.subscript(sketch, x, index)
-    facts = {"access": access, **_facts(index)}
+    facts = {Trait("access"): access, **_facts(index)}
     if rule:
         rank = x.array[tuple(_mended(part) for part in index)].ndim
         return sketch.case(result, None, {"X": x}, facts, rank)
     expected = np.asarray(x.array[tuple(index)])
-    facts |= {"the result is empty": not expected.size, "the result is a scalar": not expected.ndim}
+    facts |= {
+        P.EMPTY.of("the result"): not expected.size,
+        P.IS.of("the result", "a scalar"): not expected.ndim,
+    }
     return sketch.case(result, expected, {"X": x}, facts)
 
 
@@ -78,9 +83,9 @@ def _item(sketch: Sketch, access: str, dtype: str, rule: str | None) -> Case:
             _position(sketch, _along("at", axis), size, rule if axis == wrong else None)
             for axis, size in enumerate(x.shape)
         )
-    facts: dict[str, str | bool] = {
-        "access": access,
-        "index has a negative value": _negative(index),
+    facts: Facts = {
+        Trait("access"): access,
+        P.NEGATIVE_VALUE.of("index"): _negative(index),
     }
     result = subscripts.item(sketch, x, index)
     return sketch.case(result, None if rule else _element(x, index), {"X": x}, facts)
@@ -225,7 +230,7 @@ def _negative(part: Any) -> bool:
     return part is not None and bool((np.asarray(part) < 0).any())
 
 
-def _facts(index: Sequence[Any]) -> dict[str, str | bool]:
+def _facts(index: Sequence[Any]) -> Facts:
     slices = [part for part in index if isinstance(part, slice) and part != slice(None)]
     arrays = [np.asarray(part) for part in index if not subscripts.is_basic(part)]
     masks = [array for array in arrays if array.dtype == bool]
@@ -245,8 +250,6 @@ def _facts(index: Sequence[Any]) -> dict[str, str | bool]:
         "Ellipsis": any(part is Ellipsis for part in index),
         "parts that broadcast": broadcast,
         "separated parts that broadcast": broadcast and subscripts.is_separated(index),
-        "a negative value": any(map(_negative, numbers)),
-        "a positive value": any((array > 0).any() for array in numbers),
         "a repeated value": any(np.unique(array).size < array.size for array in numbers),
         "a negative step": any((part.step or 1) < 0 for part in slices),
         "a step past 1": any(abs(part.step or 1) > 1 for part in slices),
@@ -254,4 +257,8 @@ def _facts(index: Sequence[Any]) -> dict[str, str | bool]:
         "a slice with a negative bound": any(bound < 0 for bound in bounds),
         "several parts": len(index) > 1,
     }
-    return {f"index has {name}": true for name, true in has.items()}
+    facts = {P.HAS.of("index", name): true for name, true in has.items()}
+    return facts | {
+        P.NEGATIVE_VALUE.of("index"): any(map(_negative, numbers)),
+        P.POSITIVE_VALUE.of("index"): any((array > 0).any() for array in numbers),
+    }

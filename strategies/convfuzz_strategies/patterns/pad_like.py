@@ -12,6 +12,8 @@ from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.drawing.schemas import FLOATS, numpy_type
 from convfuzz_strategies.drawing.values import limits
 from convfuzz_strategies.patterns.sketch import Idiom, Sketch, Value
+from convfuzz_strategies.traits.predicates import Facts, Trait
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import Tensor
 
 IDIOM = Idiom("PadLike", ("Pad", "ConstantOfShape", "Concat"), oldest_opset=11)
@@ -71,13 +73,13 @@ def draw(sketch: Sketch) -> Case:
     values = _values(dtype)
     name = sketch.weighted("value", {name: 1 if name in _EXTREMES else 4 for name in values})
     padded = [axis for axis in range(y.rank) if shape[axis] > y.shape[axis]]
-    facts: dict[str, str | bool] = {
-        "encoding": encoding,
-        "Y is padded": bool(padded),
-        "the value is given": values[name] is not None,
-        "the value": name,
-        "Y is padded along several axes": len(padded) > 1,
-        "Y is padded along a later axis": any(padded),
+    facts: Facts = {
+        Trait("encoding"): encoding,
+        P.IS.of("Y", "padded"): bool(padded),
+        P.IS.of("the value", "given"): values[name] is not None,
+        Trait("the value"): name,
+        P.IS.of("Y", "padded along several axes"): len(padded) > 1,
+        P.IS.of("Y", "padded along a later axis"): any(padded),
     }
     result = encoded(sketch, encoding, x, y, values[name])
     expected = None if rule else meaning(x.array, y.array, values[name])

@@ -13,6 +13,8 @@ from onnx import helper
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.drawing.schemas import onnx_type, schema
 from convfuzz_strategies.patterns.sketch import Idiom, Sketch, Value
+from convfuzz_strategies.traits.predicates import Facts, Trait
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import Tensor
 
 _SEQUENCE_OPS = ("SplitToSequence", "Concat", "ConcatFromSequence")
@@ -137,19 +139,19 @@ def draw(sketch: Sketch) -> Case:
         batches.append(Batch(sketch.data(f"x[{i}]", dtype, shape=shape), offsets))
 
     spans = [np.diff(batch.offsets[level]).tolist() for batch in batches]
-    facts: dict[str, str | bool] = {
-        "encoding": encoding,
-        "a sequence is empty": any(0 in lengths for lengths in spans),
-        "there is more than one batch": width > 1,
-        "a batch has several sequences": count > 1,
-        "a batch has sequences of unequal length": any(len(set(s)) > 1 for s in spans),
-        "a sequence has several rows": max(map(max, spans)) > 1,
-        "a sequence has a partner of another length": any(s != spans[0] for s in spans),
-        "a row has several elements": any(size > 1 for size in row),
-        "axis is negative": axis < 0,
-        "axis is the first": "no" if axis % rank else "yes",
-        "level": "the only one" if levels == 1 else ("outer", "inner")[level],
-        "the outer level is counted in sequences": nested,
+    facts: Facts = {
+        Trait("encoding"): encoding,
+        P.EMPTY.of("a sequence"): any(0 in lengths for lengths in spans),
+        P.IS.of("there", "more than one batch"): width > 1,
+        P.HAS.of("a batch", "several sequences"): count > 1,
+        P.HAS.of("a batch", "sequences of unequal length"): any(len(set(s)) > 1 for s in spans),
+        P.HAS.of("a sequence", "several rows"): max(map(max, spans)) > 1,
+        P.HAS.of("a sequence", "a partner of another length"): any(s != spans[0] for s in spans),
+        P.SEVERAL_ELEMENTS.of("a row"): any(size > 1 for size in row),
+        P.IS.of("axis", "negative"): axis < 0,
+        P.IS.of("axis", "the first"): "no" if axis % rank else "yes",
+        Trait("level"): "the only one" if levels == 1 else ("outer", "inner")[level],
+        P.IS.of("the outer level", "counted in sequences"): nested,
     }
     result = encoded(sketch, encoding, batches, level, axis, nested)
     operands = {f"X[{i}]": batch.data for i, batch in enumerate(batches)}

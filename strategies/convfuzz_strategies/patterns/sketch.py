@@ -18,7 +18,8 @@ from convfuzz_strategies.drawing.operands import Wanted
 from convfuzz_strategies.drawing.schemas import OPSETS, Schema, Slot, numpy_type, onnx_type, schema
 from convfuzz_strategies.drawing.tensors import TensorDraw
 from convfuzz_strategies.traits.nodes import node_traits
-from convfuzz_strategies.traits.predicates import Traits, stated
+from convfuzz_strategies.traits.predicates import Facts, Traits, stated
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import NodeView, Tensor
 
 T = TypeVar("T")
@@ -136,7 +137,7 @@ class Sketch:
         result: str,
         expected: np.ndarray | None,
         operands: Mapping[str, Tensor],
-        facts: Mapping[str, str | bool],
+        facts: Facts,
         rank: int = 0,
     ) -> Case:
         """`operands` are the data, by the names that traits use, and `facts` the idiom's traits.
@@ -161,11 +162,13 @@ class Sketch:
             traits=self._traits(operands, facts),
         )
 
-    def _traits(self, operands: Mapping[str, Tensor], facts: Mapping[str, str | bool]) -> Traits:
+    def _traits(self, operands: Mapping[str, Tensor], facts: Facts) -> Traits:
         own = {
-            BROKEN_RULE.key: self._rule or False,
+            BROKEN_RULE: self._rule or False,
             **facts,
-            "a parameter is a run-time input": any(t.form == "input" for t in self._parameters),
+            P.IS.of("a parameter", "a run-time input"): any(
+                t.form == "input" for t in self._parameters
+            ),
         }
         return idiom_traits(self._idiom, self.opset, operands, self._parameters, own)
 
@@ -175,7 +178,7 @@ def idiom_traits(
     opset: int,
     operands: Mapping[str, Tensor],
     parameters: Sequence[Tensor],
-    facts: Mapping[str, str | bool],
+    facts: Facts,
 ) -> Traits:
     """The idiom's own facts, then those that it would have if it were one op."""
     *inputs, output = (Slot(name, "T", (), False, False, True) for name in (*operands, "y"))

@@ -21,7 +21,7 @@ import onnx
 from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.graphs.walking import defined
 from convfuzz_strategies.registry import facts_of
-from convfuzz_strategies.traits.predicates import NO, YES, Role, Trait, Traits, Value, from_key
+from convfuzz_strategies.traits.predicates import NO, YES, Role, Trait, Traits, Value, stated
 from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.usage import USAGE_TRAITS
 from convfuzz_strategies.traits.view import NodeView, Tensor
@@ -86,9 +86,10 @@ def node_traits(node: NodeView) -> Traits:
     arrays = node.arrays
     shape = arrays[0].shape if arrays else ()
     operands: dict[str, Tensor] = {}
-    traits.update((from_key(fact), YES) for fact in facts_of(node))
+    traits.update(stated(facts_of(node)))
     for name, attribute in sorted(node.schema.attributes.items()):
         if (value := node.get(name)) is not None:
+            traits.update(_unlike_default(name, value, attribute.default))
             traits.update(_setting(name, value, shape, attribute.default))
         if not attribute.required:
             traits[P.OMITTED.of(name)] = _answer(name not in node.attributes)
@@ -96,6 +97,8 @@ def node_traits(node: NodeView) -> Traits:
         tensor = node.inputs[index] if index < len(node.inputs) else None
         if slot.optional:
             traits[P.OMITTED.of(slot.name)] = _answer(tensor is None)
+        if tensor and slot.optional and _stands_for_zero(slot.name) and tensor.array.any():
+            traits[P.NOT.of(slot.name, "0")] = YES
         if slot.variadic:
             traits[P.COUNT.of(slot.name)] = _count(len(node.inputs) - index)
             traits[P.EXACT_COUNT.of(slot.name)] = len(node.inputs) - index
@@ -125,6 +128,19 @@ def node_traits(node: NodeView) -> Traits:
             traits.update((fact.of(name), YES) for fact in facts[tensor.name])
     traits[VERSION] = str(node.version)
     return traits
+
+
+def _stands_for_zero(name: str) -> bool:
+    """Whether omitting an input is the same as giving a 0."""
+    return name in ("constant_value", "k") or name.endswith("zero_point")
+
+
+def _unlike_default(name: str, value: Any, default: Any) -> Pairs:
+    """A switch needs no such trait, since it has only one other value."""
+    if isinstance(default, int | float) and value != default:
+        switch = isinstance(default, int) and {value, default} == {0, 1} and "axis" not in name
+        if not switch:
+            yield P.NOT.of(name, f"{default:.4g}"), YES
 
 
 def _answer(true: bool) -> str:

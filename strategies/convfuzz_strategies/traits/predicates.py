@@ -80,7 +80,10 @@ class Predicate(enum.Enum):
     SHARES_OPERAND = "{0} has an operand in common with {1}"
 
     # For what needs no row of its own. They come last, since keys are read in this order.
+    NOT = "{0} is not {1}"
+    """Its default, which a converter that ignores it takes."""
     IS = "{0} is {1}"
+    ARE = "{0} are {1}"
     HAS = "{0} has {1}"
     VALUE = "{0}"
 
@@ -105,6 +108,8 @@ class Trait(NamedTuple):
 
 Value = str | float
 Traits = dict[Trait, Value]
+Facts = Mapping[Trait, str | bool]
+"""What a recipe or an idiom knows of a case: statements, and names of ways."""
 
 YES, NO = "yes", "no"
 """A trait that a case lacks counts as `NO`."""
@@ -121,6 +126,6 @@ def from_key(key: str) -> Trait:
     return next(Trait(m["s"], p, m.groupdict().get("a", "")) for p, m in matches if m)
 
 
-def stated(facts: Mapping[str, str | bool]) -> Traits:
-    """The traits that a recipe or an idiom gives by their keys, without those that are false."""
-    return {from_key(key): YES if value is True else value for key, value in facts.items() if value}
+def stated(facts: Facts) -> Traits:
+    """Without those that are false."""
+    return {trait: YES if value is True else value for trait, value in facts.items() if value}

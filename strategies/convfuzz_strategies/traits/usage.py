@@ -14,56 +14,57 @@ import onnx
 
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.graphs.walking import defined, reads, subgraphs, with_inner
-from convfuzz_strategies.traits.predicates import YES, Traits, from_key
+from convfuzz_strategies.traits.predicates import YES, Traits
+from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.usage.plain import LITERALS, live_nodes
 from convfuzz_strategies.usage.storage import stored_tensors
 
 _PUNCTUATION = re.compile(r"\W")
 
 
-class Usage(enum.StrEnum):
-    """The traits' keys. Baseline files hold them, so a released one keeps its meaning."""
+class Usage(enum.Enum):
+    """Each value is a trait. Files hold their keys, so a released one keeps its meaning."""
 
-    CALLED_AGAIN = "the model is called again"
-    CALLED_THRICE = "the model is called a third time"
-    OTHER_VALUES = "an earlier call has other inputs"
-    OTHER_SIZES = "an earlier call has other sizes"
-    TYPED_FIELD = "a constant is in a typed field"
-    NO_TENSOR = "a Constant is written without a tensor"
-    LITERAL = "a Constant is a number or a list"
-    SPARSE = "a Constant is sparse"
-    VALUE_INFO = "the graph has value_info"
-    SHARED_SYMBOL = "a symbol is on several axes"
-    NO_SYMBOL = "an axis has neither size nor symbol"
-    NAMED_NODE = "a node has a name"
-    ODD_NODE_NAME = "a node's name is no identifier"
-    NODE_NAMED_AS_TENSOR = "a node has a tensor's name"
-    NODE_NAMES_COLLIDE = "a node's name is like another but for punctuation"
-    FUNCTION = "a node is in a function"
-    BY_REFERENCE = "an attribute is passed by reference"
-    BY_DEFAULT = "a function has a default attribute"
-    NOT_PASSED = "a function's attribute is left out"
-    NESTED = "a function is called by another"
-    CALLED_TWICE = "a function is called twice"
-    OVERLOADED = "a function is overloaded"
-    CONSTANT_IN_FUNCTION = "a Constant is in a function"
-    NO_IDENTITY = "a subgraph's output is made by no node"
-    RETURNS_INPUT = "a subgraph's output is its input"
-    RETURNS_INITIALIZER = "a subgraph's output is its initializer"
-    REUSED_NAME = "a name is used in two subgraphs"
-    CALL_IN_SUBGRAPH = "a function is called in a subgraph"
-    OUTER_SEQUENCE = "a subgraph has an operand from an outer sequence"
-    READS_COUNTER = "an operand is computed from the trip number"
-    CONDITION_FROM_STATE = "a Loop's condition is computed from its state"
-    VECTOR_COUNTER = "a Loop's counter is a vector"
-    UNRANKED_STATE = "a Loop's state is of no declared rank"
-    DEAD_NODE = "a node is dead"
-    UNREAD_RESULT = "a result is never read"
-    UNREAD_INPUT = "an input is never read"
-    UNREAD_INITIALIZER = "an initializer is never read"
+    CALLED_AGAIN = P.IS.of("the model", "called again")
+    CALLED_THRICE = P.IS.of("the model", "called a third time")
+    OTHER_VALUES = P.HAS.of("an earlier call", "other inputs")
+    OTHER_SIZES = P.HAS.of("an earlier call", "other sizes")
+    TYPED_FIELD = P.IS.of("a constant", "in a typed field")
+    NO_TENSOR = P.IS.of("a Constant", "written without a tensor")
+    LITERAL = P.IS.of("a Constant", "a number or a list")
+    SPARSE = P.IS.of("a Constant", "sparse")
+    VALUE_INFO = P.HAS.of("the graph", "value_info")
+    SHARED_SYMBOL = P.IS.of("a symbol", "on several axes")
+    NO_SYMBOL = P.HAS.of("an axis", "neither size nor symbol")
+    NAMED_NODE = P.HAS.of("a node", "a name")
+    ODD_NODE_NAME = P.IS.of("a node's name", "no identifier")
+    NODE_NAMED_AS_TENSOR = P.HAS.of("a node", "a tensor's name")
+    NODE_NAMES_COLLIDE = P.IS.of("a node's name", "like another but for punctuation")
+    FUNCTION = P.IS.of("a node", "in a function")
+    BY_REFERENCE = P.IS.of("an attribute", "passed by reference")
+    BY_DEFAULT = P.HAS.of("a function", "a default attribute")
+    NOT_PASSED = P.IS.of("a function's attribute", "left out")
+    NESTED = P.IS.of("a function", "called by another")
+    CALLED_TWICE = P.IS.of("a function", "called twice")
+    OVERLOADED = P.IS.of("a function", "overloaded")
+    CONSTANT_IN_FUNCTION = P.IS.of("a Constant", "in a function")
+    NO_IDENTITY = P.IS.of("a subgraph's output", "made by no node")
+    RETURNS_INPUT = P.IS.of("a subgraph's output", "its input")
+    RETURNS_INITIALIZER = P.IS.of("a subgraph's output", "its initializer")
+    REUSED_NAME = P.IS.of("a name", "used in two subgraphs")
+    CALL_IN_SUBGRAPH = P.IS.of("a function", "called in a subgraph")
+    OUTER_SEQUENCE = P.HAS.of("a subgraph", "an operand from an outer sequence")
+    READS_COUNTER = P.IS.of("an operand", "computed from the trip number")
+    CONDITION_FROM_STATE = P.IS.of("a Loop's condition", "computed from its state")
+    VECTOR_COUNTER = P.IS.of("a Loop's counter", "a vector")
+    UNRANKED_STATE = P.IS.of("a Loop's state", "of no declared rank")
+    DEAD_NODE = P.IS.of("a node", "dead")
+    UNREAD_RESULT = P.IS.of("a result", "never read")
+    UNREAD_INPUT = P.IS.of("an input", "never read")
+    UNREAD_INITIALIZER = P.IS.of("an initializer", "never read")
 
 
-USAGE_TRAITS = frozenset(from_key(key.value) for key in Usage)
+USAGE_TRAITS = frozenset(usage.value for usage in Usage)
 
 Statements = Iterator[tuple[Usage, object]]
 
@@ -81,7 +82,7 @@ def usage_traits(case: Case) -> Traits:
         _loops(case.plain.model.graph),
         _unread(model.graph, case.plain.model.graph),
     )
-    return {from_key(key.value): YES for group in groups for key, true in group if true}
+    return {usage.value: YES for group in groups for usage, true in group if true}
 
 
 def _calls(case: Case) -> Statements:

@@ -63,6 +63,16 @@ class NodeView:
         return self.schema.version
 
     @property
+    def is_complete(self) -> bool:
+        """Whether it has all that its schema requires, and only in dtypes that this allows."""
+        slots = zip(self.schema.inputs, self.inputs, strict=False)
+        if any(tensor and tensor.dtype not in slot.dtypes for slot, tensor in slots):
+            return False
+        required = [slot.name for slot in self.schema.inputs if not slot.optional]
+        required += [name for name, item in self.schema.attributes.items() if item.required]
+        return not self.partial and all(self.get(name) is not None for name in required)
+
+    @property
     def x(self) -> np.ndarray:
         """The values of the first operand."""
         return self.arrays[0]
