@@ -17,7 +17,7 @@ from convfuzz.check.divergence import Divergence
 from convfuzz.check.expected import Expected
 from convfuzz.check.inputs import Attempt, Feeds, Inputs
 from convfuzz.check.nans import has_new_nans, is_all_nan
-from convfuzz.check.refusals import advice
+from convfuzz.check.refusals import refused
 from convfuzz.converter.frontend.graphs import nodes_of
 from convfuzz.errors import UsageError
 from convfuzz.oracles.client import Answer
@@ -232,8 +232,7 @@ class _Check:
             return Checked(Outcome.UNDECIDED, f"no oracle can run the model: {reason}", shown)
         if failure.function == "_session" or not self._inputs.made_up:
             raise UsageError(f"the model is not valid, or refuses its inputs: {reason}")
-        what_to_give = advice(self._inputs, attempt, self._refusal)
-        raise UsageError(f"the model refuses made-up inputs: {what_to_give} ({reason})")
+        raise refused(self._inputs, attempt, reason, self._refusal)
 
     def _refusal(self, feeds: Feeds) -> str:
         self._tell("The model refuses the inputs. Looking for the size at fault")

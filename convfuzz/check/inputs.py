@@ -15,8 +15,9 @@ from onnx import helper, numpy_helper
 
 from convfuzz.campaign.options.arguments import suggestion
 from convfuzz.check.shapes import ATTEMPTS, Shape, Shapes, Unknown, declared_shape, fits, is_name
-from convfuzz.converter.frontend.input_roles import InputRoles, is_mask
+from convfuzz.converter.frontend.input_roles import InputRoles, declared_size, is_mask
 from convfuzz.errors import UsageError
+from convfuzz.store.dashboard import DeclaredInput
 from convfuzz_strategies.cases.concrete import fed_inputs
 
 MOST_ELEMENTS = 1 << 28
@@ -73,7 +74,8 @@ def read_input(path: Path, info: onnx.ValueInfoProto) -> np.ndarray:
         else:
             array = np.load(path, mmap_mode="r", allow_pickle=False)
     if not isinstance(array, np.ndarray):
-        raise UsageError(f"{path} is an archive of arrays; give it as --input {path}")
+        error = UsageError(f"{path} is an archive of arrays, not one array")
+        raise error.with_hint(f"give it as --input {path}")
     return _fitting(array, path, info)
 
 
@@ -101,6 +103,18 @@ def _dtype(info: onnx.ValueInfoProto) -> np.dtype:
             f"input {info.name} is not a numeric tensor, which is all that check feeds"
         )
     return helper.tensor_dtype_to_np_dtype(kind)
+
+
+def declared_inputs(model: onnx.ModelProto) -> list[DeclaredInput]:
+    return list(map(_declared, fed_inputs(model)))
+
+
+def _declared(info: onnx.ValueInfoProto) -> DeclaredInput:
+    dtype, tensor = _dtype(info).name, info.type.tensor_type
+    if not tensor.HasField("shape"):
+        return DeclaredInput(info.name, f"{dtype}[...]", fixed=False)
+    fixed = None not in map(declared_size, tensor.shape.dim)
+    return DeclaredInput(info.name, dtype + declared_shape(info), fixed)
 
 
 def _typed_shape(text: str, info: onnx.ValueInfoProto) -> Shape:
@@ -161,7 +175,7 @@ class Inputs:
         _require_known(dims, dict.fromkeys(sorted(symbols - {""})), "symbolic dimension")
         for name, text in dims.items():
             if not _SIZE.fullmatch(text):
-                raise UsageError(f"--dim {name} must be a whole number, not {text!r}")
+                raise UsageError(f"the size {name} must be a whole number, not {text!r}")
         sizes = {name: int(text) for name, text in dims.items()}
         for name, shape in known.items():
             for dim, size in zip(axes[name], shape, strict=False):
@@ -201,10 +215,10 @@ class Inputs:
             shape, dtype = shapes[name], _dtype(self._infos[name])
             declared = self._infos[name].type.tensor_type
             if name not in self._shaped and not declared.HasField("shape"):
-                raise UsageError(
-                    f"input {name} has no declared shape; "
-                    f"give --input {name}=FILE.npy, or --shape {name}=SIZES"
+                error = UsageError(
+                    f"input {name} has no declared shape, so it needs a file or sizes"
                 )
+                raise error.with_hint(f"give --input {name}=FILE.npy, or --shape {name}=SIZES")
             if math.prod(size or 1 for size in shape) > MOST_ELEMENTS:
                 raise UsageError(
                     f"input {name} of shape {list(shape)} is past the limit of 2**28 elements"

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from convfuzz.check.inputs import Attempt, Feeds, Inputs
 from convfuzz.check.shapes import Unknown
+from convfuzz.errors import UsageError
 from convfuzz.reporting import words
 
 Refusal = Callable[[Feeds], str]
@@ -15,14 +16,15 @@ _MOST_TRIED = 8
 """Each size costs a run of the model."""
 
 
-def advice(inputs: Inputs, attempt: Attempt, refusal: Refusal) -> str:
+def refused(inputs: Inputs, attempt: Attempt, reason: str, refusal: Refusal) -> UsageError:
     sizes = _suspects(inputs, attempt, refusal)
     names = attempt.integers or (() if sizes else inputs.made_up)
-    guesses = [f"{size} = {attempt.sizes[size]}" for size in sizes]
+    guesses = [f"{size}, which was {attempt.sizes[size]}" for size in sizes]
     guesses += [f"the values of {words.names(names)}"] if names else []
     flags = [*dict.fromkeys(size.flag for size in sizes), *(f"--input {n}=FILE.npy" for n in names)]
     more = ", and so on" * (len(flags) > _MOST_TRIED)
-    return f"check guessed {', '.join(guesses)}; give {' '.join(flags[:_MOST_TRIED])}{more}"
+    error = UsageError(f"the model refuses the guess at {', and '.join(guesses)} ({reason})")
+    return error.with_hint(f"give {' '.join(flags[:_MOST_TRIED])}{more}")
 
 
 def _suspects(inputs: Inputs, attempt: Attempt, refusal: Refusal) -> list[Unknown]:

@@ -1,3 +1,4 @@
+import json
 import os
 import sys
 import time
@@ -31,9 +32,15 @@ def check(
             help="NAME=FILE.npy, an .npz or a test_data_set folder. Others are made up.",
         ),
     ] = None,
+    list_inputs: Annotated[
+        bool, Option("--list-inputs", help="Print the model's inputs, and check nothing.")
+    ] = False,
     as_json: options.Json = False,
 ) -> None:
     """Compare a converter with the oracles on your own model, and name the node that diverges."""
+    if list_inputs:
+        _list_inputs(model, as_json)
+        return
     from dataclasses import replace
 
     from convfuzz.campaign.options.arguments import assignments
@@ -68,6 +75,16 @@ def check(
     # No converter can be expected to know a custom domain, so that is a fault of the input.
     custom = summary.exit_status == 3 and checker.foreign_ops(proto)
     conclude(settings.report(summary), as_json, 2 if custom else None)
+
+
+def _list_inputs(path: Path, as_json: bool) -> None:
+    from convfuzz.check.inputs import declared_inputs
+    from convfuzz.check.model import checked_model
+    from convfuzz.reporting.words import printable
+
+    inputs = declared_inputs(checked_model(path))
+    lines = (printable(f"{declared.name}: {declared.type}") for declared in inputs)
+    print(json.dumps({"inputs": list(map(vars, inputs))}) if as_json else "\n".join(lines))
 
 
 def _is_a_set(text: str) -> bool:

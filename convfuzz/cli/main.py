@@ -67,4 +67,6 @@ def main() -> None:
         with contextlib.suppress(OSError):
             for cause in map(str, error.args):
                 print(f"error: {printable(' '.join(cause.split()))}", file=sys.stderr)
+            for hint in getattr(error, "__notes__", ()):
+                print(f"hint: {printable(' '.join(hint.split()))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 3)

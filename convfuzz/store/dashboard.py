@@ -59,6 +59,15 @@ def stamp(store: Store) -> object:
 
 
 @dataclass(frozen=True)
+class DeclaredInput:
+    name: str
+    type: str
+    """Such as float32[batch, 3]."""
+    fixed: bool
+    """Whether the model gives all its sizes."""
+
+
+@dataclass(frozen=True)
 class Upload:
     id: str
     created: str
@@ -76,6 +85,13 @@ class Upload:
     asked: Mapping[str, str] = field(default_factory=dict)
     """The form's fields, as they were typed."""
     inputs: tuple[str, ...] = ()
+    """Those that have a file."""
+    shapes: Mapping[str, str] = field(default_factory=dict)
+    """By input, as they were typed."""
+    declared: tuple[DeclaredInput, ...] | None = None
+    """None until the model has been read."""
+    earlier: bool = False
+    """Whether the campaign is that of an earlier check, with other options."""
 
 
 def upload(store: Store, name: str) -> Upload | None:

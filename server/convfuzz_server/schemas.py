@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 from fastapi import Query, UploadFile
 from pydantic import (
     BaseModel,
+    ConfigDict,
     Field,
     SkipValidation,
     StringConstraints,
@@ -27,6 +28,7 @@ from convfuzz.reporting.model import (
     FindingReport,
     Outcomes,
 )
+from convfuzz.store.dashboard import DeclaredInput
 from convfuzz.store.queries import DisputeRow, Filter, Order
 from convfuzz.store.records import State
 from convfuzz.targets.target import Mode
@@ -251,7 +253,11 @@ class Coverage(BaseModel):
 
 
 class CheckOptions(Blanks):
-    inputs: list[UploadFile] = Field([], description="NAME.npy for an input; others are generated.")
+    """A field `input:NAME` gives a .npy file to one input, and `shape:NAME` its sizes."""
+
+    model_config = ConfigDict(extra="allow")
+
+    inputs: list[UploadFile] = Field([], description="NAME.npy for an input; others are made up.")
     target: Word | None = None
     mode: Word | None = None
     dims: Annotated[str, StringConstraints(max_length=2000)] = Field(
@@ -275,9 +281,12 @@ class Check(BaseModel):
     target: str
     asked: dict[str, str] = Field(description="Its `mode`, `dims` and `seed`, if they were given.")
     inputs: list[str] = Field(description="The names of those that were uploaded.")
+    shapes: dict[str, str] = Field(description="The sizes that were given, by input.")
+    declared: list[DeclaredInput] | None = Field(description="The model's inputs, once it is read.")
     state: State
     error: str | None = Field(description="Why the model could not be checked.")
     result: CampaignReport | None
+    earlier: bool = Field(description="Whether `result` is that of an earlier check.")
     converted: bool = Field(description="Whether the Paddle model can be downloaded.")
     conversion_error: str | None
     source_written: bool = Field(description="Whether its Python source can be downloaded.")

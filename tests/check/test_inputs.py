@@ -5,7 +5,7 @@ import pytest
 from onnx import numpy_helper
 
 from convfuzz.check.inputs import Inputs
-from convfuzz.check.refusals import advice
+from convfuzz.check.refusals import refused
 from convfuzz.errors import UsageError
 from convfuzz.reporting import words
 from models import parsed
@@ -83,13 +83,13 @@ def test_a_decoders_mask_covers_its_cache_and_its_tokens():
 
 
 @pytest.mark.parametrize(
-    ("axes", "said"),
+    ("axes", "size", "flag"),
     [
-        ("n,rows,frames", "check guessed frames = 16; give --dim frames=N"),
-        ("n,free,free", "check guessed axis 2 of x = 16; give --shape x=SIZES"),
+        ("n,rows,frames", "frames", "--dim frames=N"),
+        ("n,free,free", "axis 2 of x", "--shape x=SIZES"),
     ],
 )
-def test_the_size_that_was_guessed_wrongly_is_named(axes, said):
+def test_the_size_that_was_guessed_wrongly_is_named(axes, size, flag):
     model = model_of(f"float[{axes}] x", "y = Add(x, w)", w=(1500,))
     inputs, run = Inputs(model, {}, {}, 1), honest(model)
 
@@ -98,7 +98,10 @@ def test_the_size_that_was_guessed_wrongly_is_named(axes, said):
             run(feeds)
         return str(raised.value)
 
-    assert advice(inputs, next(inputs.attempts()), refusal) == said
+    error = refused(inputs, next(inputs.attempts()), "why", refusal)
+
+    assert str(error) == f"the model refuses the guess at {size}, which was 16 (why)"
+    assert error.__notes__ == [f"give {flag}"]
 
 
 def test_like_inputs_are_summed_up_in_a_line():

@@ -164,11 +164,36 @@ def test_a_failed_check_keeps_its_upload_and_its_form(page, server):
     page.get_by_label("Symbolic sizes").fill("batch size = 1,000")
     button(page, "Upload and check").click()
 
-    expect(page.locator("#error")).to_contain_text("give w.npy under “Inputs”")
+    expect(page.locator("#error")).to_contain_text("input w has no declared shape")
     expect(page.get_by_label("Target")).to_have_value("honest")
     expect(page.get_by_label("Symbolic sizes")).to_have_value("batch size = 1,000")
     file = {"name": "w.npy", "mimeType": "", "buffer": array.getvalue()}
-    page.get_by_label("Inputs").set_input_files(file)
+    page.get_by_label("File for w").set_input_files(file)
     button(page, "Check again").click()
     expect(page.locator(".verdict")).to_contain_text("x: float32[1000]")
     expect(page.get_by_label("Leave out w.npy")).to_be_visible()
+
+
+def test_each_input_takes_sizes_or_a_file_and_a_failure_keeps_the_result(page, server):
+    model = parsed("(float[N,M] a, float[2] b) => (float[N,2] y) { y = Add(a, b) }", 13)
+    for place, name in enumerate(['x "1"', "gpu_0/data_0"]):
+        model.graph.input[place].name = model.graph.node[0].input[place] = name
+    np.save(array := io.BytesIO(), np.ones(2, np.float32))
+    upload = server.upload(model.SerializeToString(), target="honest", dims="M=2")
+    page.goto(f"{server.url}/checks/{upload.json()['id']}")
+    expect(page.get_by_role("group", name='x "1"')).to_contain_text("float32[N, M]")
+
+    page.get_by_label("Symbolic sizes").fill("")
+    page.get_by_label('Sizes of x "1"').fill("5x1")
+    file = {"name": "any name.npy", "mimeType": "", "buffer": array.getvalue()}
+    page.get_by_label("File for gpu_0/data_0").set_input_files(file)
+    button(page, "Check again").click()
+    result = page.locator(".verdict.pass code")
+    lines = ['x "1": float32[5, 1], made up', "gpu_0/data_0: float32[2]"]
+    expect(result).to_have_text(lines)
+
+    page.get_by_label('Sizes of x "1"').fill("5")
+    button(page, "Check again").click()
+    expect(page.locator("#error")).to_have_text('input x "1" takes [N, M], not [5]')
+    expect(result).to_have_text(lines)
+    expect(page.get_by_role("link", name="Download Paddle model")).to_be_visible()

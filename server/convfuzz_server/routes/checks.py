@@ -7,8 +7,8 @@ import secrets
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
-from urllib.parse import quote
+from typing import Annotated, TypeVar
+from urllib.parse import quote, unquote
 
 from fastapi import APIRouter, Form, Response
 from starlette.datastructures import UploadFile
@@ -18,21 +18,22 @@ from convfuzz.campaign.options.parameters import as_field
 from convfuzz.campaign.options.settings import Problems
 from convfuzz.errors import UsageError
 from convfuzz.store import dashboard
-from convfuzz.store.dashboard import Job, Lane, Upload
+from convfuzz.store.dashboard import DeclaredInput, Job, Lane, Upload
 from convfuzz.store.queries import Page
 from convfuzz.store.records import State
 from convfuzz.store.store import Store, now
 from convfuzz_server import commands, downloads, jobs, schemas
 from convfuzz_server.errors import Refusal, present, problems
-from convfuzz_server.wording import without_flags
 from convfuzz_server.workspace import Here, Stored, Workspace
 
 SECONDS = 900
 """For the check, and again for each conversion."""
 
 _PACKAGE = "paddle_model"
-_MOST_INPUTS = 64
+_MOST_INPUTS = 256
 _LONGEST_NAME = 200
+
+T = TypeVar("T")
 
 router = APIRouter(tags=["Checks"])
 
@@ -118,7 +119,7 @@ def check_again(
     id: str,
     request: Annotated[schemas.RecheckRequest, Form(media_type="multipart/form-data")],
 ) -> schemas.Created:
-    """Check the same model with other options. The inputs that were uploaded before are kept."""
+    """Check the same model with other options. Uploaded inputs stay, as does the earlier result."""
 
     def ended() -> Upload:
         if (before := _upload(store, id)).state in (State.QUEUED, State.RUNNING):
@@ -128,7 +129,9 @@ def check_again(
 
     before = ended()
     kept = tuple(name for name in before.inputs if name not in request.without)
-    waiting = replace(before, state=State.QUEUED, campaign=None, error=None, inputs=kept)
+    waiting = replace(
+        before, state=State.QUEUED, error=None, inputs=kept, earlier=bool(before.campaign)
+    )
     upload = _as_asked(workspace, store, waiting, request, {})
     if not _model_path(store, upload).is_file():
         raise Refusal(409, "the uploaded model has been removed; upload it again")
@@ -141,7 +144,18 @@ def check_again(
 
 
 def _input_files(request: schemas.CheckOptions) -> dict[str, UploadFile]:
-    return {file.filename.removesuffix(".npy"): file for file in request.inputs if file.filename}
+    files = {file.filename.removesuffix(".npy"): file for file in request.inputs if file.filename}
+    own = _by_input(request, "input:", UploadFile)
+    return files | {name: file for name, file in own.items() if file.filename}
+
+
+def _by_input(request: schemas.CheckOptions, prefix: str, kind: type[T]) -> dict[str, T]:
+    """A browser changes a quotation mark in a field's name, so names may be percent-encoded."""
+    return {
+        unquote(field.removeprefix(prefix)): value
+        for field, value in (request.model_extra or {}).items()
+        if field.startswith(prefix) and isinstance(value, kind)
+    }
 
 
 def _input_path(store: Store, upload: Upload, name: str) -> Path:
@@ -166,17 +180,31 @@ def _as_asked(
         wrong["dims"] = str(error)
     if not all(map(_is_name, sizes)):
         wrong["dims"] = f"a name must be printable, and have at most {_LONGEST_NAME} characters"
-    if not all(_is_name(name) and name != file.filename for name, file in files.items()):
+    if not all(file.filename.endswith(".npy") for file in request.inputs if file.filename):
         wrong["inputs"] = "name each file after its input, as in pixels.npy"
+    # A new file brings its own sizes.
+    shapes = {
+        n: text.strip() for n, text in _by_input(request, "shape:", str).items() if n not in files
+    }
+    shapes = {name: text for name, text in shapes.items() if text}
+    for name, text in shapes.items():
+        if not _is_name(text):
+            wrong[f"shape:{quote(name)}"] = "write the sizes as in 1x3x48x192"
+    if not all(map(_is_name, [*files, *shapes])):
+        wrong["inputs"] = (
+            f"an input's name must be up to {_LONGEST_NAME} printable characters, but no ="
+        )
     if len(inputs) > _MOST_INPUTS:
         wrong["inputs"] = f"give at most {_MOST_INPUTS} inputs"
     target = settings.chosen_target(refused=refused | wrong)
     flags = [f"--target={target.name}", f"--mode={target.mode}"]
     flags += [f"--dim={name}={size}" for name, size in sizes.items()]
+    flags += [f"--shape={name}={text}" for name, text in shapes.items()]
     flags += [f"--seed={request.seed}"] * (request.seed is not None)
     flags += [f"--input={name}={_input_path(store, upload, name)}" for name in inputs]
     asked = {name: text for name in ("mode", "dims", "seed") if (text := getattr(request, name))}
-    return replace(upload, target=target.name, flags=tuple(flags), asked=asked, inputs=inputs)
+    upload = replace(upload, target=target.name, flags=tuple(flags), asked=asked)
+    return replace(upload, inputs=inputs, shapes=shapes)
 
 
 def _keep_inputs(store: Store, upload: Upload, request: schemas.CheckOptions) -> None:
@@ -220,17 +248,22 @@ def perform(workspace: Workspace, store: Store, job: Job) -> None:
 
     def run(command: str, *flags: str) -> commands.Ended:
         ended = commands.run([command, str(model), *flags], abandoned, SECONDS, model)
-        error = without_flags(ended.error).replace(str(model), upload.name)
-        return replace(ended, error=error.replace(f"{folder / 'inputs'}/", ""))
+        error = ended.error.replace(str(model), upload.name)
+        for name in upload.inputs:
+            error = error.replace(str(_input_path(store, upload, name)), f"{name}.npy")
+        return replace(ended, error=error)
 
     if upload.state != State.QUEUED:
         if upload.state == State.RUNNING:  # Under a server that was killed.
             save(state=State.INTERRUPTED)
         return
     save(state=State.RUNNING)
-    checked = run("check", "--json", *upload.flags, *workspace.settings.place_flags)
+    flags = "--json", *workspace.settings.place_flags
+    if upload.declared is None and (listed := run("check", "--list-inputs", *flags).result):
+        save(declared=tuple(DeclaredInput(**item) for item in listed["inputs"]))
+    checked = run("check", *upload.flags, *flags)
     if checked.result is not None:
-        save(campaign=checked.result["campaign"])
+        save(campaign=checked.result["campaign"], earlier=False)
     # No option of a check bears on the conversions, so a repeated check keeps them.
     if checked.result is not None and not upload.converted and not abandoned():
         ended = run("convert", "--output", str(folder / "paddle"))
