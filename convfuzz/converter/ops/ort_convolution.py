@@ -9,9 +9,14 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.ops.convolution import conv, qlinear_conv
 from convfuzz.converter.ops.ort_activations import activated
 from convfuzz.converter.ops.ort_quantization import dequantized, quantized
-from convfuzz.converter.ops.pooling import average_pool, global_average_pool, max_pool
+from convfuzz.converter.ops.pooling import (
+    average_pool,
+    global_average_pool,
+    max_pool,
+    over_whole_kernels,
+)
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor import sliding, tensor_ops
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.elementwise import combined
@@ -123,15 +128,21 @@ def qlinear_average_pool(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Tensor:
-    y = average_pool(
-        _channels_first(dequantized(x, x_scale, x_zero_point), channels_last),
-        auto_pad=auto_pad,
-        kernel_shape=kernel_shape,
-        ceil_mode=ceil_mode,
-        count_include_pad=count_include_pad,
-        pads=pads,
-        strides=strides,
-    )
+    real = _channels_first(dequantized(x, x_scale, x_zero_point), channels_last)
+    if count_include_pad:
+        # Unlike AveragePool, it also counts what ceil_mode adds beyond the pads.
+        sizes = sliding.spatial_sizes(real)
+        axes = sliding.slide(sizes, kernel_shape, strides, None, pads, auto_pad, ceil_mode)
+        y = over_whole_kernels(real, axes, kernel_shape)
+    else:
+        y = average_pool(
+            real,
+            auto_pad=auto_pad,
+            kernel_shape=kernel_shape,
+            ceil_mode=ceil_mode,
+            pads=pads,
+            strides=strides,
+        )
     return quantized(_as_given(y, channels_last), y_scale, y_zero_point, x.dtype)
 
 

@@ -72,12 +72,7 @@ def average_pool(
 ) -> Tensor:
     sizes = sliding.spatial_sizes(x)
     axes = sliding.slide(sizes, kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
-    shape = _pooled_shape(x, axes)
-    if _is_native(x, axes):
-        y = _native(x, axes, kernel_shape, "avg")
-    else:
-        sums = paddle.sum(sliding.unfolded(x, axes), 2)
-        y = tensor_ops.reshape(sums / like(x, math.prod(kernel_shape)), shape)
+    y = over_whole_kernels(x, axes, kernel_shape)
     for index, axis in enumerate(axes):
         # What ceil_mode adds beyond the pads is never counted.
         before, after = (axis.before, axis.after) if count_include_pad else (0, 0)
@@ -88,7 +83,16 @@ def average_pool(
         counted = (positions >= scalar(-before)) & (positions < scalar(axis.size + after))
         share = paddle.sum(cast(counted, x.dtype), 0) / scalar(axis.kernel, x.dtype)
         y = y / tensor_ops.reshape(share, [axis.count, *[1] * (len(axes) - 1 - index)])
-    return tensor_ops.shaped(y, shape)
+    return tensor_ops.shaped(y, _pooled_shape(x, axes))
+
+
+def over_whole_kernels(x: Tensor, axes: Sequence[Axis], kernel_shape: list[int]) -> Tensor:
+    """Averages in which every tap outside the input counts as a 0."""
+    shape = _pooled_shape(x, axes)
+    if _is_native(x, axes):
+        return tensor_ops.shaped(_native(x, axes, kernel_shape, "avg"), shape)
+    sums = paddle.sum(sliding.unfolded(x, axes), 2)
+    return tensor_ops.reshape(sums / like(x, math.prod(kernel_shape)), shape)
 
 
 @lowers("MaxPool", versions=(1, 22))

@@ -40,6 +40,7 @@ from convfuzz.converter.tensor.reducing import (
     sum_of,
 )
 from convfuzz.converter.tensor.symbols import scalar
+from convfuzz.converter.tensor.training import wants_gradient
 
 Reduction = Callable[[Tensor, Flags], Tensor]
 
@@ -171,9 +172,23 @@ def cumulative(x: Tensor, axis: Int, *, exclusive: int, reverse: int, node: Node
             rows = tensor_ops.narrow(padded, 1, 1 if reverse else 0, length)
         if sums:
             return _C_ops.cumsum(rows, 1, False, False, bool(reverse))
+        if wants_gradient(rows):
+            return _products_by_doubling(rows, bool(reverse))
         return _C_ops.cumprod(rows, 1, False, bool(reverse))
 
     return _scanned(x, axis, scan)
+
+
+def _products_by_doubling(rows: Tensor, reverse: bool) -> Tensor:
+    """The gradient of Paddle's cumprod takes time by the cube of the length."""
+    length, step = rows.shape[1], 1
+    while step < length:
+        products = rows[:, step:] * rows[:, :-step]
+        rows = paddle.concat(
+            [products, rows[:, -step:]] if reverse else [rows[:, :step], products], 1
+        )
+        step *= 2
+    return rows
 
 
 @lowers("LogCumSumExp", versions=(29, 29))

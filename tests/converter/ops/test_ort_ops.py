@@ -9,7 +9,7 @@ from onnx import numpy_helper
 import convfuzz
 from convfuzz.converter.errors import UnsupportedError
 from convfuzz.converter.inference import predictor
-from models import parsed, results
+from models import assert_gives, parsed, results
 
 DECODER = """(int64[b,s] ids, float[b,1,p,16] past_k, float[b,1,p,16] past_v, int32[b] last,
     int32 total) => (float[b,s,32] y, float[b,1,t,16] k, float[b,1,t,16] v) {
@@ -107,3 +107,12 @@ def test_a_float8_table_is_gathered_with_one_scale():
     for mode in ("eager", "export"):
         [y] = results(model, {"i": np.array([-1, 2])}, mode)
         assert y.tolist() == [[-1.5, 0.25], [0, 0]]
+
+
+def test_a_quantised_average_counts_what_ceil_mode_adds():
+    graph = """(uint8[1,1,3] x, float s, uint8 z) => (uint8[1,1,2] y) {
+        y = com.microsoft.QLinearAveragePool
+            <kernel_shape = [2], strides = [2], ceil_mode = 1, count_include_pad = 1>
+            (x, s, z, s, z)
+    }"""
+    assert_gives(graph, {"x": [2, 4, 8], "s": 1, "z": 0}, [[[[3, 4]]]])

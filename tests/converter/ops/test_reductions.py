@@ -1,8 +1,10 @@
 from math import inf, log, nan
 
 import numpy as np
+import paddle
 import pytest
 
+import convfuzz
 from convfuzz.converter.errors import ModelError
 from models import assert_gives, feeds_for, parsed, results
 
@@ -95,3 +97,18 @@ def test_arg_max_of_nothing_is_refused():
     model = parsed("(float[n] x) => (int64[1] y) { y = ArgMax(x) }")
     with pytest.raises(ModelError, match="empty"):
         results(model, feeds_for(model, {"x": []}), "eager")
+
+
+@pytest.mark.parametrize("reverse", [0, 1])
+def test_the_gradient_of_a_long_running_product(reverse):
+    """Paddle's own takes minutes at this length."""
+    graph = f"""(double[n] x) => (double[n] y) <int64 a = {{0}}>
+    {{ y = CumProd <reverse = {reverse}> (x, a) }}"""
+    x = paddle.to_tensor(np.r_[2, np.ones(4095), 0, 5][:: -1 if reverse else 1].copy())
+    x.stop_gradient = False
+
+    y = convfuzz.convert(parsed(graph, 26))(x)
+    y.sum().backward()
+
+    slopes = x.grad.numpy()[:: -1 if reverse else 1]
+    assert slopes.tolist() == [4096, *range(2 * 4095, 0, -2), 12, 0]
