@@ -5,15 +5,20 @@ from __future__ import annotations
 import errno
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 import paddle
 from paddle import Tensor, _C_ops
+from paddle.static import InputSpec
 
+from convfuzz.converter.any_layer.signature import declared_inputs
+from convfuzz.converter.any_layer.tracing import traced_outputs
 from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.frontend.preparation import prepared, without_collections
@@ -32,55 +37,93 @@ from convfuzz.files import replacing_files
 NAMES_FORMAT = 1
 
 
-@blaming_the_model()
+@dataclass(frozen=True)
+class _Traceable:
+    inputs: Sequence[ir.Value]
+    run: Callable[[list[Tensor]], Sequence[tuple[str, Any]]]
+    """Gives each output with its name."""
+    graph: onnx.GraphProto
+    """Shows what the inputs are used for."""
+
+
 @without_collections()
-def export(model: ModelSource | ConvertedModel, directory: str | os.PathLike[str]) -> None:
+def export(
+    model: ModelSource | paddle.nn.Layer,
+    directory: str | os.PathLike[str],
+    input_spec: Sequence[InputSpec | Tensor] | None = None,
+) -> None:
     """Write model.json, names.json, run.py and, if there are weights, model.pdiparams.
 
-    They replace an earlier export in `directory` all at once, and its other files stay.
-    `model` is a `ModelProto`, a path, or a layer from `convert`, whose current weights are saved.
+    `model` is a `ModelProto`, a path, or any `paddle.nn.Layer`, which is saved in eval mode with
+    its current weights. A layer that is not from `convert` needs `input_spec`: an `InputSpec` or
+    an example tensor for each input.
+
+    The files replace an earlier export in `directory` all at once, and its other files stay. If
+    one would replace a file that is edited or is not an export's, it raises `FileExistsError`.
     """
+    if not isinstance(model, paddle.nn.Layer):
+        if input_spec is not None:
+            raise ValueError("input_spec is for a layer; an ONNX model declares its own inputs")
+    elif input_spec is not None or not isinstance(model, ConvertedModel):
+        return _export(_of_layer(model, input_spec), Path(directory))
+    with blaming_the_model():
+        return _export(_of_model(model), Path(directory))
+
+
+def _of_model(model: ModelSource | ConvertedModel) -> _Traceable:
     if isinstance(model, ConvertedModel):
         source = model.prepared
-        arrays = {value: _viewed(x) for value, x in model.stored_values().items()}
+        arrays = {value: dtypes.viewed(x) for value, x in model.stored_values().items()}
     else:
         source = prepared(model)
         arrays = {v: v.const_value.numpy() for v in source.plan.captured if v.const_value}
     stored = {value: StaticValue(array, value in source.weights) for value, array in arrays.items()}
-    graph = source.plan.graph
-    names = _distinct([value.name or "" for value in (*graph.inputs, *graph.outputs)])
-    input_names, output_names = names[: len(graph.inputs)], names[len(graph.inputs) :]
+    names = [value.name or "" for value in source.plan.graph.outputs]
+    return _Traceable(
+        source.plan.graph.inputs,
+        lambda inputs: [*zip(names, source.plan.run(inputs, stored), strict=True)],
+        source.model.graph,
+    )
 
-    def traced() -> tuple[Any, Any]:
+
+def _of_layer(
+    layer: paddle.nn.Layer, input_spec: Sequence[InputSpec | Tensor] | None
+) -> _Traceable:
+    declared = declared_inputs(layer, input_spec)
+    return _Traceable(declared, lambda inputs: traced_outputs(layer, inputs), onnx.GraphProto())
+
+
+def _export(model: _Traceable, directory: Path) -> None:
+    given = [value.name or "" for value in model.inputs]
+
+    def traced() -> tuple[Any, Any, list[str], list[str]]:
         program = paddle.static.Program()
         with traced_into(program) as trace:
-            inputs = [_feed(v, name) for v, name in zip(graph.inputs, input_names, strict=True)]
-            for index, result in enumerate(source.plan.run(inputs, stored)):
-                _fetch(result, graph.outputs[index], output_names[index], index)
-        return program, trace
+            outputs = model.run([*map(_feed, model.inputs, _distinct(given))])
+            names = [*given, *(name for name, _ in outputs)]
+            saved = _distinct(names)
+            for index, (name, result) in enumerate(outputs):
+                _fetch(result, name, saved[len(given) + index], index)
+        return program, trace, names, saved
 
-    program, trace = with_needed_ranks(traced)
+    program, trace, names, saved = with_needed_ranks(traced)
     with traced_into(program, trace):
         used = for_an_export(program.global_block(), trace)
 
+    pairs = [{"onnx": name, "paddle": own} for name, own in zip(names, saved, strict=True)]
     mapping = {
         "format": NAMES_FORMAT,
-        "inputs": _pairs(graph.inputs, input_names),
-        "outputs": _pairs(graph.outputs, output_names),
+        "inputs": pairs[: len(given)],
+        "outputs": pairs[len(given) :],
     }
-    with replacing_files(Path(directory), stale=["model.pdiparams"]) as folder:
+    with replacing_files(directory, stale=["model.pdiparams"]) as folder:
         _save_program(program, folder / "model.json")
         _save_parameters([trace.parameters[name] for name in used], folder / "model.pdiparams")
         text = json.dumps(mapping, indent=2, ensure_ascii=False)
         (folder / "names.json").write_text(text + "\n", encoding="utf-8")
-        if may_replace(Path(directory, "run.py")):
-            (folder / "run.py").write_text(run_script(graph, source.model), encoding="ascii")
-
-
-def _viewed(x: Tensor) -> np.ndarray:
-    """Without a copy, for the dtype that large weights have."""
-    shares = x.dtype == paddle.float32 and x.place.is_cpu_place() and x.is_contiguous() and x.size
-    return np.from_dlpack(x.detach()) if shares else dtypes.array_of(x)
+        if may_replace(directory / "run.py"):
+            script = run_script(model.inputs, names[len(given) :], model.graph)
+            (folder / "run.py").write_text(script, encoding="ascii")
 
 
 def _distinct(names: Sequence[str]) -> list[str]:
@@ -94,10 +137,6 @@ def _distinct(names: Sequence[str]) -> list[str]:
         seen.add(name)
         result.append(name)
     return result
-
-
-def _pairs(values: Sequence[ir.Value], names: Sequence[str]) -> list[dict[str, str | None]]:
-    return [{"onnx": v.name, "paddle": name} for v, name in zip(values, names, strict=True)]
 
 
 def _feed(value: ir.Value, name: str) -> Tensor:
@@ -115,10 +154,10 @@ def _feed(value: ir.Value, name: str) -> Tensor:
     return x
 
 
-def _fetch(result: Any, value: ir.Value, name: str, index: int) -> None:
+def _fetch(result: Any, shown: str, name: str, index: int) -> None:
     if not isinstance(result, paddle.pir.Value) or not result.is_dense_tensor_type():
         raise UnsupportedError(
-            f"Paddle Inference returns only tensors, which output {value.name!r} is not"
+            f"Paddle Inference returns only tensors, which output {shown!r} is not"
         )
     # Without the copy, an output that is an input, a parameter or another output does not load.
     # Paddle merges equal outputs and then misses one, but it merges no op that works in place.

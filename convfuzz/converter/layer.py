@@ -28,7 +28,7 @@ from convfuzz.converter.frontend.preparation import Prepared, without_collection
 from convfuzz.converter.runtime import to_static, train_mode
 from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.mode import eagerly
+from convfuzz.converter.tensor.mode import eagerly, exporting, joined
 
 _LONGEST_SETTING = 2 * dtypes.MAX_RANK
 """A Resize's roi has two numbers for each axis."""
@@ -155,6 +155,8 @@ class ConvertedModel(paddle.nn.Layer):
         with train_mode.training(update) if self.training else contextlib.nullcontext():
             if paddle.in_dynamic_mode():
                 return plan.run(tensors, stored)
+            if exporting():
+                return _exported(variant, tensors, stored)
             values = {v: _traced(v, x, v in variant.weights) for v, x in stored.items()}
             return to_static.traced(plan, tensors, values, self._buffer, self.training)
 
@@ -195,6 +197,14 @@ class ConvertedModel(paddle.nn.Layer):
 
 def _parameter(tensor: Tensor, trainable: bool) -> Tensor:
     return EagerParamBase.from_tensor(tensor, trainable=trainable)
+
+
+def _exported(variant: Variant, inputs: list[Any], stored: dict[ir.Value, Tensor]) -> list[Any]:
+    """The outputs, within the export of a layer around this one."""
+    with eagerly():
+        values = {v: StaticValue(dtypes.viewed(x), v in variant.weights) for v, x in stored.items()}
+    with joined():
+        return variant.prepared.plan.run(inputs, values)
 
 
 def _traced(value: ir.Value, x: Tensor, is_weight: bool) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import onnx
@@ -81,10 +82,10 @@ def may_replace(path: Path) -> bool:
     return not path.is_file() or _SCRIPT.partition("\n")[0].encode() in path.read_bytes()
 
 
-def run_script(graph: ir.Graph, model: onnx.ModelProto) -> str:
-    """`graph` is the prepared form of `model`."""
-    roles, lines, ranges, lengths = InputRoles(model.graph), [], {}, {}
-    for value in graph.inputs:
+def run_script(inputs: Sequence[ir.Value], outputs: list[str], graph: onnx.GraphProto) -> str:
+    """`graph` shows what the inputs are used for."""
+    roles, lines, ranges, lengths = InputRoles(graph), [], {}, {}
+    for value in inputs:
         assert value.name is not None and value.dtype is not None and value.shape is not None
         name, dtype = value.name, value.dtype.numpy()
         shape = [size if isinstance(size, int) and size >= 0 else None for size in value.shape]
@@ -94,7 +95,6 @@ def run_script(graph: ir.Graph, model: onnx.ModelProto) -> str:
             ranges[name] = (0, min(rows, 127 << 8 * (dtype.itemsize > 1))) if rows else (1, 2)
         if dtype.kind in "iu" and (source := roles.length_of(name)):
             lengths[name] = source
-    outputs = [value.name for value in graph.outputs]
     return _SCRIPT.format(
         inputs="".join(lines), outputs=outputs, ranges=ranges, lengths=lengths, sizes=SIZES
     )

@@ -111,7 +111,7 @@ class _Written:
 
 def _forget(folder: Path, package: str) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    for module in ("", ".model", ".ops", ".lowerings"):
+    for module in ("", ".model", ".ops", ".lowerings", ".saving"):
         sys.modules.pop(package + module, None)
 
 

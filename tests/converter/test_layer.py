@@ -152,6 +152,13 @@ def test_jit_saves_it_alone_or_under_a_head(name, tmp_path):
     assert paddle.in_dynamic_mode()
 
 
+def test_jit_save_refuses_one_spec_for_two_inputs(tmp_path):
+    layer = convfuzz.convert(parsed("(float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }"))
+
+    with pytest.raises(ValueError, match="an InputSpec of its own"):
+        paddle.jit.save(layer, str(tmp_path / "model"), input_spec=[InputSpec([None])] * 2)
+
+
 @pytest.mark.parametrize("full_graph", [False, True])
 @pytest.mark.parametrize("graph", [NET, NORM], ids=["weights", "statistics"])
 def test_it_trains_alike_under_to_static(graph, full_graph):

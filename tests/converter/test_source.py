@@ -1,6 +1,7 @@
 """A model written as Python: what it computes, how it reads, and what it may import."""
 
 import ast
+import copy
 import importlib
 import itertools
 import subprocess
@@ -23,6 +24,8 @@ from convfuzz.targets import builtin
 from models import parsed
 
 X = np.array([[1, -2], [0.5, 3], [0, 4]], np.float32)
+HEAD = """(float[n,2] x) => (float[n,2] y) <float[2,2] "head.weight" = {1, 2, 3, 4}> {
+    h = MatMul(x, "head.weight")  y = Relu(h) }"""
 NUMBERS = itertools.count()
 
 
@@ -113,10 +116,31 @@ def test_an_edited_head_trains_and_is_served(folder):
         optimizer.clear_grad()
     wanted = model(paddle.to_tensor(IMAGE)).numpy()
     spec = [paddle.static.InputSpec([None, 2, None, None])]
-    paddle.jit.save(model, str(folder / "served/model"), input_spec=spec)
+    convfuzz.export(model, folder / "served", input_spec=spec)
 
     assert losses[-1] < losses[0]
     np.testing.assert_allclose(predictor(folder / "served")([IMAGE])[0], wanted, 1e-4, 1e-5)
+
+
+@pytest.mark.parametrize("part", [lambda m: m, lambda m: m.head, paddle.nn.Sequential])
+def test_jit_save_refuses_it_and_names_the_way(folder, part):
+    convfuzz.write_source(parsed(HEAD), folder)
+    layer, spec = part(loaded(folder)), [paddle.static.InputSpec([None, 2])]
+
+    with pytest.raises(NotImplementedError, match=r"convfuzz\.export"):
+        paddle.jit.save(layer, str(folder / "served/model"), input_spec=spec)
+
+    static = paddle.jit.to_static(copy.deepcopy(layer), full_graph=True, backend=None)
+    assert not list(folder.glob("served/*"))
+    assert static(paddle.to_tensor(X)).tolist() == layer(paddle.to_tensor(X)).tolist()
+
+
+@pytest.mark.parametrize("other", ["a.b", "/a_b", "_a_b"])
+def test_a_keyword_feeds_the_input_of_that_name(folder, other):
+    graph = f'(float "{other}", float a_b) => (float y) {{ y = Sub("{other}", a_b) }}'
+    convfuzz.write_source(parsed(graph), folder)
+
+    assert loaded(folder)(paddle.to_tensor(5.0), a_b=paddle.to_tensor(1.0)).item() == 4
 
 
 def test_a_layer_is_written_with_its_current_weights(folder):
@@ -184,10 +208,10 @@ def test_a_name_stays_text(name):
 
 def test_every_lowering_can_be_copied_and_needs_only_paddle_and_numpy(folder):
     everything = {op: [entry.versions for entry in found] for op, found in lowerings().items()}
-    copy = copied(frozenset(itertools.chain(*lowerings().values())), HELPERS | {"Op"})
+    whole = copied(frozenset(itertools.chain(*lowerings().values())), HELPERS | {"Op"})
     folder.mkdir()
-    (folder / "__init__.py").write_text(copy.text, encoding="utf-8")
-    nodes = list(ast.walk(ast.parse(copy.text)))
+    (folder / "__init__.py").write_text(whole.text, encoding="utf-8")
+    nodes = list(ast.walk(ast.parse(whole.text)))
     imported = {n.module for n in nodes if isinstance(n, ast.ImportFrom)}
     imported |= {alias.name for n in nodes if isinstance(n, ast.Import) for alias in n.names}
     check = [sys.executable, "-m", "ruff", "check", "--isolated", "--no-cache", "--select", "F"]
@@ -202,7 +226,7 @@ def test_every_lowering_can_be_copied_and_needs_only_paddle_and_numpy(folder):
     assert {op: sorted(entry.versions for entry in found) for op, found in registered.items()} == {
         op: sorted(versions) for op, versions in everything.items()
     }
-    assert [path.name for path in copy.data_files] == ["gguf_codebooks.json"]
+    assert [path.name for path in whole.data_files] == ["gguf_codebooks.json"]
     assert subprocess.run([*check, folder], capture_output=True, text=True).returncode == 0
 
 
@@ -212,7 +236,11 @@ def test_the_support_holds_only_what_is_used(folder):
     convfuzz.write_source(parsed("(float[2] x) => (float[2] y) { y = Tanh(x) }"), folder)
 
     assert "def softplus(" in support and "def mish(" not in support
-    assert sorted(path.name for path in folder.glob("*.py")) == ["__init__.py", "model.py"]
+    assert sorted(path.name for path in folder.glob("*.py")) == [
+        "__init__.py",
+        "model.py",
+        "saving.py",
+    ]
 
 
 def test_bfloat16_needs_no_ml_dtypes():

@@ -10,6 +10,7 @@ import onnx_ir as ir
 import paddle
 from paddle import Tensor, _C_ops
 
+from convfuzz.converter.errors import ModelError
 from convfuzz.converter.frontend.passes.choose_weights import is_statistic
 from convfuzz.converter.runtime.plan import ExecutionPlan
 from convfuzz.converter.runtime.rank_search import with_needed_ranks
@@ -42,6 +43,7 @@ def traced(
         for value, x in stored.items()
         if not training and x is not values[value] and is_statistic(value)
     }
+    _require_distinct_inputs()
     block = paddle.pir.get_current_insertion_point().block()
     earlier = {op.id() for op in block.ops}
 
@@ -62,6 +64,18 @@ def traced(
         return results
 
     return with_needed_ranks(attempt)
+
+
+def _require_distinct_inputs() -> None:
+    """With `[spec] * 2`, Paddle gives two inputs one name, and then feeds one tensor to both."""
+    ops = paddle.static.default_main_program().global_block().ops
+    inputs = [op for op in ops if op.name() == "pd_op.data"]
+    names = [op.attrs()["name"] for op in inputs]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise ModelError(
+            f"several inputs are named {repeated[0]!r}, and Paddle would feed one tensor to all; "
+            "give each an InputSpec of its own"
+        )
 
 
 def _depending_on(x: Tensor, y: Tensor) -> Tensor:

@@ -107,7 +107,7 @@ class _Chooser:
             or (name in CONVOLUTIONS and not self._has_its_own_constant_filter(op))
             or (name == "conv2d_transpose" and not self._is_finite(read[1]))
         ):
-            _in_float64(op)
+            in_float64(op)
         elif name == "gelu" and not op.attrs()["approximate"] and key(result) not in self._heedless:
             replace(op, _gelu)
         elif name == "subtract" and _may_subtract_planes_from_a_row(result, *read):
@@ -297,7 +297,7 @@ def _narrowed(x: Tensor) -> Tensor:
     return _C_ops.cast(x, paddle.float32)
 
 
-def _in_float64(op: Op) -> None:
+def in_float64(op: Op) -> None:
     pir.set_insertion_point(op)
     for operand in op.operands():
         if is_float32(x := operand.source()):

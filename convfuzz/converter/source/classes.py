@@ -90,8 +90,9 @@ class Classes:
             instance.owner.constructor = name
             instance.owner.arguments = [column[index] for column in parameters]
         lines = [self._docstring, ""] if is_root else []
-        if columns:
-            lines += [*_init([column[0] for column in parameters], attributes, constructors), ""]
+        if columns or is_root:
+            lines += _init([column[0] for column in parameters], attributes, constructors)
+            lines += [*indented(["refuse_jit_save(self)"]), ""] if is_root else [""]
         by_part = dict(zip(first.members, attributes, strict=True))
         lines += forward(first.block, self._parameters(first.block, is_root), by_part, is_root)
         return "\n".join([f"class {name}(nn.Layer):", *indented(lines)])
@@ -111,11 +112,11 @@ class Classes:
         return name
 
     def _parameters(self, block: Block, is_root: bool) -> list[str]:
+        if is_root:
+            return names.of_inputs(block.inputs)
         found: list[str] = []
         for value in block.inputs:
-            if is_root:
-                name = names.of_input(value)
-            elif value in self._arrays:
+            if value in self._arrays:
                 name = names.of_tensor(value, "weight")
             elif value in self._labels and (len(block.inputs) > 1 or _is_index(value)):
                 name = self._labels[value]

@@ -13,8 +13,8 @@ import onnx_ir as ir
 import paddle
 
 GLOBALS = frozenset(
-    "F Model Path body else_branch itertools math nn ops paddle range self super then_branch "
-    "zip".split()
+    "F Model Path body else_branch itertools math nn ops paddle range refuse_jit_save self super "
+    "then_branch zip".split()
 )
 """What the code of a method may refer to, besides its variables."""
 ATTRIBUTES = frozenset({*dir(paddle.nn.Layer), "training"})
@@ -53,6 +53,14 @@ def of_input(value: ir.Value) -> str:
     name = value.name or ""
     fits = re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name)
     return name if fits else identifier(name.rpartition("/")[2], "input")
+
+
+def of_inputs(values: Sequence[ir.Value]) -> list[str]:
+    """None gets the name that another has in the model, or a keyword would feed the wrong one."""
+    own, found = {value.name for value in values}, list[str]()
+    for value in values:
+        found.append(unique(of_input(value), {*found, *own - {value.name}}))
+    return found
 
 
 def of_value(value: ir.Value) -> str:

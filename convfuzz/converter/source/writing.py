@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import inspect
 import os
 import pickle
 import re
@@ -12,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import onnx_ir as ir
-from ruff import find_ruff_bin
 
 from convfuzz.converter.errors import blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
@@ -25,6 +25,7 @@ from convfuzz.converter.source.copying import copied
 from convfuzz.converter.source.facts import Facts, declared
 from convfuzz.converter.source.nesting import nested
 from convfuzz.converter.source.program import Weight, literal
+from convfuzz.converter.source.support import saving
 from convfuzz.converter.source.translation import HELPERS, Function, Translation
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.mode import eagerly
@@ -38,7 +39,7 @@ _IMPORTS = (
         "F": "import paddle.nn.functional as F",
         "nn": "from paddle import nn",
     },
-    {"ops": "from . import ops"},
+    {"ops": "from . import ops", "refuse_jit_save": "from .saving import refuse_jit_save"},
 )
 _INIT = '''\
 """A Paddle model, converted from ONNX. It needs only Paddle and NumPy."""
@@ -98,6 +99,7 @@ def write_package(
     with replacing_files(directory, stale=earlier) as folder:
         _write(folder / "__init__.py", _INIT)
         _write(folder / "model.py", _imports(code) + code)
+        _write(folder / "saving.py", inspect.getsource(saving))
         _write_support(folder, translation.functions, code)
         _format(folder)
         # This is paddle.save's format. That warns of a model without weights.
@@ -119,8 +121,8 @@ def _imports(code: str) -> str:
 
 
 def _docstring(graph: ir.Graph) -> str:
-    def described(value: ir.Value) -> str:
-        name, kind = names.of_input(value), declared(value)
+    def described(value: ir.Value, name: str) -> str:
+        kind = declared(value)
         if kind.dtype is None:
             return f"        {name}"
         sizes = (
@@ -131,7 +133,11 @@ def _docstring(graph: ir.Graph) -> str:
         return f"        {name}: {kind.dtype.numpy().name}[{shape}]"
 
     sections = {"Inputs": graph.inputs, "Outputs": graph.outputs}
-    texts = ["\n".join([f"    {k}:", *map(described, v)]) for k, v in sections.items() if v]
+    texts = [
+        "\n".join([f"    {title}:", *map(described, values, names.of_inputs(values))])
+        for title, values in sections.items()
+        if values
+    ]
     return '"""Converted from ONNX.\n\n{}\n    """'.format("\n\n".join(texts))
 
 
@@ -162,6 +168,8 @@ def _op(function: Function) -> str:
 
 
 def _format(folder: Path) -> None:
+    from ruff import find_ruff_bin  # Campaigns that write no source do not need it.
+
     files = sorted(path.name for path in folder.glob("*.py"))
     command = [find_ruff_bin(), "format", "--isolated", "--no-cache", "--quiet", *files]
     # Its threads would each take address space, of which a sandbox has little.

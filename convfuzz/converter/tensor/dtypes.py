@@ -136,3 +136,9 @@ def tensor_of(array: np.ndarray) -> Tensor:
 
 def array_of(tensor: Tensor) -> np.ndarray:
     return np.asarray(tensor.numpy(), order="C").view(_NUMPY[tensor.dtype])
+
+
+def viewed(x: Tensor) -> np.ndarray:
+    """Like `array_of`, but without a copy for the dtype that large weights have."""
+    shares = x.dtype == paddle.float32 and x.place.is_cpu_place() and x.is_contiguous()
+    return np.from_dlpack(x.detach()) if shares and 0 not in x.shape else array_of(x)

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import paddle
-from paddle import Tensor
+from paddle import Tensor, pir
+from paddle.base.framework import pir_chunk_id_guard
 
 from convfuzz.converter.sizes import forms
+
+BY_THE_USER = 1
+"""The `chunk_id` of the ops in an export that no lowering made."""
 
 
 @dataclass
@@ -88,6 +92,27 @@ def nested() -> Iterator[None]:
         yield
     finally:
         del trace.scope.maps[0]
+
+
+@contextmanager
+def joined() -> Iterator[None]:
+    """For lowerings among the ops of a user's layer, which may have opened a branch or a loop."""
+    in_main_block = pir.get_current_insertion_point().block().parent_op.name() == "builtin.module"
+    with nullcontext() if in_main_block else nested(), pir_chunk_id_guard(-1):
+        yield
+
+
+@contextmanager
+def apart() -> Iterator[None]:
+    """For adding ops amid a finished program, where what was worked out may come only later."""
+    trace = current_trace.get()
+    assert trace is not None
+    maps, made = trace.scope.maps, trace.made
+    trace.scope.maps, trace.made = [{}], {}
+    try:
+        yield
+    finally:
+        trace.scope.maps, trace.made = maps, made
 
 
 def heedless_of_nan(result: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from convfuzz.converter.runtime.static_values import Sizes, StaticValue, materia
 from convfuzz.converter.runtime.to_static import live
 from convfuzz.converter.tensor import control_flow, dtypes, tensor_ops
 from convfuzz.converter.tensor.dtypes import DType
-from convfuzz.converter.tensor.mode import Trace, switched, tracing
+from convfuzz.converter.tensor.mode import Trace, joined, switched, tracing
 from convfuzz.converter.tensor.subgraph import Declared, Subgraph
 from convfuzz.converter.tensor.symbols import symbol
 
@@ -60,8 +60,11 @@ class Op:
 @contextlib.contextmanager
 def _lowering() -> Iterator[None]:
     """Under `paddle.jit`, a lowering adds ops to the program that is being built."""
-    if paddle.in_dynamic_mode() or tracing():
+    if paddle.in_dynamic_mode():
         yield
+    elif tracing():
+        with joined():
+            yield
     else:
         with switched(Trace(store=_inline, training=paddle.is_grad_enabled())):
             yield

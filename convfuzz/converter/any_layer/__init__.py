@@ -1,0 +1,1 @@
+"""Traces any Paddle layer into an export."""
