@@ -12,7 +12,7 @@ from typing import Any
 
 from convfuzz.errors import BrokenError
 from convfuzz.targets.environments import Say, cache_folder, made_once, run
-from convfuzz.targets.recording import MOST_TEXT, Present, blobs_of, contents_of
+from convfuzz.targets.recording import MOST_TEXT, Present, blobs_of
 from convfuzz.targets.repository import Repository, blob_id
 from convfuzz.targets.snapshot import Commit, Part, Snapshot, Unavailable, digest_of
 from convfuzz.targets.target import Target
@@ -39,7 +39,10 @@ class Code:
         for present in self._present.values():
             parts.append(present.recorded(room))
             room -= sum(len(text.encode()) for text in parts[-1].texts.values())
-        self.snapshot = Snapshot.of(target.implementation, parts, inventory["libraries"])
+        libraries, optional = inventory["libraries"], tuple(inventory["optional"])
+        self.snapshot = Snapshot("", libraries, target.implementation, (), optional).with_parts(
+            parts
+        )
 
     @property
     def versions(self) -> dict[str, str]:
@@ -49,33 +52,36 @@ class Code:
         if ":" in self._target.implementation:  # For repro.py, which may be run from any folder.
             found["folder"] = str(Path(self._present[parts[0].name].place).parent)
         if tracked := [part for part in parts if part.commit]:
-            is_edited = any(part.texts or part.obstacle for part in tracked)
+            is_edited = any(part.is_edited for part in tracked)
             found["commit"] = tracked[0].commit[:12] + " with changes" * is_edited
         releases = dict(part.release.split("==") for part in parts if part.release)
-        return found | releases | dict(self.snapshot.libraries)
+        libraries = self.snapshot.libraries.items()
+        return found | releases | {n: v for n, v in libraries if n not in self.snapshot.optional}
 
     def older(self, snapshot: Snapshot, say: Say = lambda text: None) -> Target:
         """The target as it was. What differs from today's is fetched into the cache, once."""
         _validate(snapshot)
         today = {(part.name, part.digest) for part in self.snapshot.parts}
         parts = [part for part in snapshot.parts if (part.name, part.digest) not in today]
-        if any("." in part.name for part in parts):  # Lone files find each other by their folder.
-            parts += [part for part in snapshot.parts if "." in part.name and part not in parts]
+        lone = {name for name, present in self._present.items() if Path(present.place).is_file()}
+        if any(part.name in {*lone, *part.texts} for part in parts):  # They are found side by side.
+            parts += [part for part in snapshot.parts if part.name in lone and part not in parts]
 
         def make(folder: Path) -> None:
             for part in parts:
                 if (part.name, part.digest) in today:
-                    _write(folder, contents_of(Path(self._present[part.name].place)))
+                    shutil.copy(self._present[part.name].place, folder)
                 else:
                     self._fetch(part, folder, say)
-                if digest_of(blobs_of(contents_of(folder / part.name))) != part.digest:
+                if digest_of(blobs_of(folder / part.name)) != part.digest:
                     raise Unavailable(f"{part.name} does not have its recorded digest; {_BY_HAND}")
 
         try:
             key = digest_of([self._inventory["platform"], {p.name: p.digest for p in parts}])
             folders = [made_once(cache_folder() / "accepted" / key, make)]
             for name, version in snapshot.libraries.items():
-                if self._inventory["installed"].get(name) != version:
+                here = self._inventory["installed"].get(name)
+                if here != version and (here or name not in snapshot.optional):
                     folders.append(self._installed(f"{name}=={version}", say))
         except (OSError, Unavailable) as error:
             raise Unavailable(f"cannot get the accepted converter: {error}") from error
@@ -185,8 +191,7 @@ def _commits(repository: Repository, todays: list[Part], accepted: Snapshot) -> 
     others, commits = [part for part in accepted.parts if part.name not in names], []
     for commit, parents, subject in repository.log(f"{start}..HEAD", *paths) if start else ():
         parts = [*filter(None, (part_at(commit, today) for today in todays)), *others]
-        snapshot = Snapshot.of(accepted.entry, parts, accepted.libraries)
-        commits.append(Commit(commit, subject, snapshot, tuple(parents)))
+        commits.append(Commit(commit, subject, accepted.with_parts(parts), tuple(parents)))
     return commits[::-1]
 
 

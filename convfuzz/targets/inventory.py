@@ -9,6 +9,7 @@ import contextlib
 import functools
 import importlib.util
 import json
+import os
 import re
 import sys
 import sysconfig
@@ -35,7 +36,7 @@ def is_code(path: str) -> bool:
     """Whether a file counts, by its path from the folder that it is imported from."""
     if path.startswith("convfuzz/") and not _CONVERTER.fullmatch(path):
         return False
-    return not re.search(r"(^|/)(\.|__pycache__/)|(\.pyc|~)$", path)
+    return not re.search(r"(^|/)(\.|__pycache__/)|(\.pyc|\.log|~)$", path)
 
 
 def files_of(place: Path) -> dict[str, Path]:
@@ -55,7 +56,8 @@ class _Distribution:
         record = _text(info / "RECORD")
         self.places = {info.parent / top for top in {*re.findall(r"^\w[^/,]*", record, re.M)}}
         self.is_native = bool(re.search(r"\.(so|dylib|pyd),", record))
-        self.direct = json.loads(_text(info / "direct_url.json") or "{}")
+        is_conda = "conda" in _text(info / "INSTALLER")  # Its URL is a folder of the packager's.
+        self.direct = {} if is_conda else json.loads(_text(info / "direct_url.json") or "{}")
 
     @property
     def origin(self) -> str:
@@ -71,14 +73,16 @@ def inventory(entry: str) -> dict[str, Any]:
     Its own code is that module's package, all that is not installed or was installed from a
     folder, and an installed converter that a single file wraps. Imports inside functions count.
     """
-    infos = (info for folder in sys.path for info in Path(folder).absolute().glob("*.dist-info"))
+    infos = (
+        info for folder in sys.path for info in Path(os.path.abspath(folder)).glob("*.dist-info")
+    )
     installed = [*map(_Distribution, infos)]
     owners: dict[Path, list[_Distribution]] = {}
     for item in installed:
         for place in item.places:
             owners.setdefault(place, []).append(item)
     own: dict[Path, _Distribution | None] = {}
-    libraries: dict[str, str] = {}
+    loaded, imported = set[str](), set[str]()
 
     @functools.cache
     def visit(place: Path, *, used: bool, wrapped: bool = False, named: bool = False) -> None:
@@ -86,11 +90,12 @@ def inventory(entry: str) -> dict[str, Any]:
         if any(p in own for p in [place, *place.parents]):
             return
         found = owners.get(place, [])
-        is_local = any("dir_info" in item.direct for item in found)
-        if (found or "-packages" in str(place)) and not (named or is_local):
+        named |= place.name == "convfuzz"
+        named |= any("dir_info" in item.direct or item in own.values() for item in found)
+        if not named and (found or "-packages" in str(place)):
             is_native = any(item.is_native for item in found)
             if not wrapped or is_native or not _is_converter(place):
-                libraries.update({item.name: item.version for item in found if used})
+                (loaded if used else imported).update(item.name for item in found)
                 return
         own[place] = found[0] if found else None
         for file in (file for file in files_of(place).values() if file.suffix == ".py"):
@@ -110,14 +115,15 @@ def inventory(entry: str) -> dict[str, Any]:
         if not re.search(r"\.|^_|^convfuzz$|customize$", name):
             for place in _places(name):
                 visit(place, used=True)
+    versions = {item.name: item.version for item in installed[::-1]}
+    local = {item.name for item in installed if "dir_info" in item.direct}
     return {
         "python": sys.executable,
         "platform": [sys.implementation.cache_tag, sysconfig.get_platform()],
         "parts": [_part(place, item) for place, item in own.items()],
-        "libraries": {name: libraries[name] for name in sorted(libraries)},
-        "installed": {
-            item.name: item.version for item in installed[::-1] if "dir_info" not in item.direct
-        },
+        "libraries": {name: versions[name] for name in sorted(loaded | imported)},
+        "optional": sorted(imported - loaded),
+        "installed": {name: versions[name] for name in versions.keys() - local},
     }
 
 
@@ -149,7 +155,9 @@ def _places(name: str) -> list[Path]:
         if spec := importlib.util.find_spec(name):
             found = spec.submodule_search_locations or [str(spec.origin)] * spec.has_location
             found = found[:1] if spec.origin else found  # A package may extend its own path.
-            return [Path(p).absolute() for p in found if Path(p).exists() and not _is_given(p)]
+            return [
+                Path(os.path.abspath(p)) for p in found if os.path.exists(p) and not _is_given(p)
+            ]
     return []
 
 

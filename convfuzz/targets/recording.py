@@ -17,12 +17,8 @@ MOST_TEXT = 200_000
 """Bytes of files that one snapshot may hold."""
 
 
-def contents_of(place: Path) -> dict[str, bytes]:
-    return {name: path.read_bytes() for name, path in files_of(place).items()}
-
-
-def blobs_of(contents: dict[str, bytes]) -> dict[str, str]:
-    return {name: blob_id(content) for name, content in contents.items()}
+def blobs_of(place: Path) -> dict[str, str]:
+    return {name: blob_id(path.read_bytes()) for name, path in files_of(place).items()}
 
 
 @dataclass(frozen=True)
@@ -49,22 +45,21 @@ class Present:
 
     def recorded(self, room: int) -> Part:
         """With the text of the files that its commit or release lacks, if that fits."""
-        contents = contents_of(Path(self.place))
-        blobs = blobs_of(contents)
+        home, blobs = Path(self.place).parent, blobs_of(Path(self.place))
         part, base = Part(self.name, digest_of(blobs), release=self.release), {}
         if self.release:
-            base = self._released(contents)
+            base = self._released(home, blobs)
         elif self.repository and (head := self.repository.ask("rev-parse", "--verify", "HEAD")):
             tracked = self._tracked(self.repository, head)
             if tracked and (base := self.repository.blobs(head, tracked, self.name)):
                 part = replace(part, commit=head, tracked=tracked)
         part = replace(part, removed=tuple(sorted(base.keys() - blobs.keys())))
-        edited = {name: contents[name] for name in blobs if blobs[name] != base.get(name)}
+        edited = {name: home / name for name in blobs if blobs[name] != base.get(name)}
         lacking = f"{self.name} has files that are neither committed nor on the package index"
-        if sum(map(len, edited.values())) > room:
+        if sum(path.stat().st_size for path in edited.values()) > room:
             return replace(part, obstacle=f"{lacking}, over {MOST_TEXT // 1000} KB in all")
         try:
-            return replace(part, texts={name: content.decode() for name, content in edited.items()})
+            return replace(part, texts={n: p.read_bytes().decode() for n, p in edited.items()})
         except UnicodeDecodeError:
             return replace(part, obstacle=f"{lacking}, and are not text")
 
@@ -72,7 +67,7 @@ class Present:
         path = Path(self.origin or self.place).resolve().relative_to(repository.root)
         if not self.origin:
             return str(path)
-        # An installed copy is of the nearest package of that name, as in src/, or dist/../src/.
+        # An installed copy does not say where in the repository its source is.
         files = map(Path, repository.listing(head, "."))
         named = {p for file in files for p in (file, file.parent) if p.name == self.name}
         wanted = files_of(Path(self.place)).keys()
@@ -83,12 +78,12 @@ class Present:
 
         return str(max(named, key=likeness, default=""))
 
-    def _released(self, contents: dict[str, bytes]) -> dict[str, str]:
+    def _released(self, home: Path, blobs: dict[str, str]) -> dict[str, str]:
         """The release's files, with the blob of each that is still as pip installed it."""
         base = {}
         for name, hashed, *_ in csv.reader(Path(self.record).read_text("utf-8").splitlines()):
             if name.partition("/")[0] == self.name and is_code(name):
-                content = contents.get(name, b"")
+                content = (home / name).read_bytes() if name in blobs else b""
                 now = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).rstrip(b"=")
                 base[name] = blob_id(content) if hashed == f"sha256={now.decode()}" else ""
         return base

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from convfuzz.errors import BrokenError
 
@@ -34,6 +34,10 @@ class Part:
     removed: tuple[str, ...] = ()
     obstacle: str = ""
 
+    @property
+    def is_edited(self) -> bool:
+        return bool(self.texts or self.obstacle)
+
 
 @dataclass(frozen=True)
 class Snapshot:
@@ -44,11 +48,12 @@ class Snapshot:
     entry: str = "builtin"
     """`builtin`, `x2paddle` or `module:callable`."""
     parts: tuple[Part, ...] = ()
+    optional: tuple[str, ...] = ()
+    """The libraries that only some of its files or functions import, as X2Paddle does torch."""
 
-    @classmethod
-    def of(cls, entry: str, parts: Sequence[Part], libraries: Mapping[str, str]) -> Snapshot:
-        digest = digest_of([entry, {part.name: part.digest for part in parts}])
-        return cls(digest, libraries, entry, tuple(parts))
+    def with_parts(self, parts: Sequence[Part]) -> Snapshot:
+        digest = digest_of([self.entry, {part.name: part.digest for part in parts}])
+        return replace(self, digest=digest, parts=tuple(parts))
 
     @property
     def key(self) -> str:
@@ -56,14 +61,10 @@ class Snapshot:
 
     @property
     def description(self) -> str:
-        sources = [p.release.replace("==", " ") or f"commit {p.commit[:7]}" for p in self._based]
-        edited = [part.name for part in self.parts if part.texts or part.obstacle]
-        sources += [f"{', '.join(edited)} as edited"] if edited else []
-        return " and ".join(dict.fromkeys(sources)) or self.digest[:7]
-
-    @property
-    def _based(self) -> list[Part]:
-        return [part for part in self.parts if part.release or part.commit]
+        bases = (p.release or (p.commit and f"commit {p.commit[:7]}") for p in self.parts)
+        named = " and ".join(dict.fromkeys(filter(None, bases))).replace("==", " ")
+        is_edited = any(part.is_edited for part in self.parts)
+        return named + " with changes" * is_edited if named else f"the files {self.digest[:7]}"
 
     @property
     def obstacle(self) -> str:

@@ -12,6 +12,7 @@ import functools
 import importlib.util
 import inspect
 import linecache
+import os
 import sys
 import traceback
 import types
@@ -33,19 +34,20 @@ class Tracer:
         """Those of the latest traced run."""
         self.frames: list[Line] = []
         """If that raised, the target's frames, the innermost first."""
-        self._wanted = frozenset(self.files)
+        wanted = {*map(os.path.abspath, self.files)}
+        self._is_wanted = functools.cache(lambda file: os.path.abspath(file) in wanted)
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
         self.lines, self.frames, before = set(), [], sys.gettrace()
-        add, wanted = self.lines.add, self._wanted
+        add, is_wanted = self.lines.add, self._is_wanted
 
         def on_line(frame: types.FrameType, event: str, _: Any) -> Any:
             add((frame.f_code.co_filename, frame.f_lineno))
             return on_line
 
         def on_call(frame: types.FrameType, event: str, _: Any) -> Any:
-            return on_line if frame.f_code.co_filename in wanted else None
+            return on_line if is_wanted(frame.f_code.co_filename) else None
 
         sys.settrace(on_call)
         try:
@@ -65,7 +67,7 @@ class Tracer:
         failed_at: dict[types.FrameType, int] = {}
         for link in reversed(chain):
             for frame, line in reversed(list(traceback.walk_tb(link.__traceback__))):
-                if (file := frame.f_code.co_filename) in self._wanted:
+                if self._is_wanted(file := frame.f_code.co_filename):
                     handler = range(failed_at.setdefault(frame, line) + 1, frame.f_lineno + 1)
                     self.lines -= {(file, number) for number in handler}
         self.frames = [(frame.f_code.co_filename, line) for frame, line in failed_at.items()][:200]

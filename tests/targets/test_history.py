@@ -10,7 +10,7 @@ from pydantic import TypeAdapter
 
 from converters import commit, git, write
 from convfuzz.targets.code import Code
-from convfuzz.targets.recording import contents_of
+from convfuzz.targets.inventory import files_of
 from convfuzz.targets.snapshot import Snapshot, Unavailable, first_bad
 from convfuzz.targets.target import Target
 
@@ -18,9 +18,13 @@ FIRST = {"src/conv/__init__.py": "", "src/conv/ops.py": "1", "src/conv/kernel.so
 OPS = "src/conv/ops.py"
 
 
-def code(folder):
-    parts = [{"place": str(folder / "src/conv")}]
-    return Code(Target("conv:f"), {"parts": parts, "libraries": {}, "installed": {}, "platform": 0})
+def code(folder, package="src/conv"):
+    bare = {"libraries": {}, "optional": [], "installed": {}, "platform": ""}
+    return Code(Target("conv:f"), bare | {"parts": [{"place": str(folder / package)}]})
+
+
+def contents_of(place):
+    return {name: path.read_bytes() for name, path in files_of(place).items()}
 
 
 def fetched(folder, snapshot):
@@ -155,14 +159,20 @@ def test_commits_from_before_an_accepted_fix_was_committed_are_not_blamed(projec
 
 def test_a_package_that_has_moved_is_followed(project):
     commit(project, {"conv/ops.py": "1"})
-    inventory = {"parts": [{"place": str(project / "conv")}], "libraries": {}}
-    snapshot = Code(Target("conv:f"), inventory).snapshot
+    snapshot = code(project, "conv").snapshot
     bad = commit(project, {"conv/ops.py": "bad"})
     (project / "src").mkdir()
     git(project, "mv", "conv", "src/conv")
     commit(project, {})
 
     assert blamed(project, snapshot) == bad
+
+
+def test_an_optional_library_that_this_machine_lacks_is_not_installed(project):
+    today = code(write(project, {OPS: "1"}))
+    snapshot = replace(today.snapshot, libraries={"torch": "2.0"}, optional=("torch",))
+
+    assert len(today.older(snapshot, pytest.fail).first_folders) == 1
 
 
 def test_an_edited_text_fails_the_digest(project):

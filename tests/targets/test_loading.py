@@ -74,6 +74,11 @@ def test_a_wrapped_converter_is_traced_and_its_libraries_are_not(project, tmp_pa
     home, files = Environment(tmp_path / "env"), {"conv/unused/op.py": "def f():\n    pass"}
     home.unpack(wheel(tmp_path, "conv", "1", files | {"conv/__init__.py": MAPPER}))
     home.unpack(wheel(tmp_path, "runtime", "2", {"runtime.py": "def fail(ops):\n    1 / 0"}))
+    built_by_conda = {
+        "INSTALLER": "conda",
+        "direct_url.json": '{"dir_info": {}, "url": "file:///b"}',
+    }
+    write(home.site / "runtime-2.dist-info", built_by_conda)
     write(project, {"plugin.py": "import conv, runtime\n" + PLUGIN.format("conv")})
 
     with closing(sandbox_for(Target("plugin:prepare", python=home.python))) as sandbox:

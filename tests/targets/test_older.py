@@ -46,9 +46,11 @@ def test_todays_code_is_never_taken_for_the_older(project):
 
 
 def test_a_wrapped_release_and_its_library_come_from_the_index(project, tmp_path):
+    late = converter("{} + maths.N").replace("return", "import maths; return")
+
     def target_with(version):
         home, index = Environment(tmp_path / f"env{version}"), tmp_path / "index"
-        conv = "import maths\n" + converter(f"{version}0 + maths.N")
+        conv = late.format(f"{version}0")
         home.unpack(wheel(index, "conv", version, {"conv/__init__.py": conv}))
         home.unpack(wheel(index, "maths", version, {"maths.py": f"N = {version}"}))
         return Target("plugin:prepare", python=home.python)
@@ -56,7 +58,7 @@ def test_a_wrapped_release_and_its_library_come_from_the_index(project, tmp_path
     write(project, {"plugin.py": "import conv\n" + PLUGIN.format("conv")})
     target = target_with(1)
     (installed,) = tmp_path.glob("env1/lib/*/site-packages")
-    write(installed, {"conv/__init__.py": "import maths\n" + converter("110 + maths.N")})
+    write(installed, {"conv/__init__.py": late.format(110)})
     accepted, today, said = code_of(target).snapshot, code_of(target_with(2)), []
 
     assert (accepted.libraries["maths"], "conv" in accepted.libraries) == ("1", False)

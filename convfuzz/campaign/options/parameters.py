@@ -87,7 +87,7 @@ class Parameters:
     )
     trace: str | list[str] | None = _option(
         Notation("LIST", arguments.words, ",".join),
-        "The packages in which faults are located, or none. Default: all but the libraries.",
+        "The packages in which faults are located, or none. Default: the target's own code.",
         into="target.packages",
     )
     mode: str | None = _option(
