@@ -23,7 +23,9 @@ from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
-from convfuzz.converter.run_script import may_replace, run_script
+from convfuzz.converter.old_exports import exported_earlier
+from convfuzz.converter.overwriting import OF_AN_EXPORT, replacing_own_files
+from convfuzz.converter.run_script import is_the_users_own, run_script
 from convfuzz.converter.runtime.rank_search import with_needed_ranks
 from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.runtime.tracing import lowering, traced_into
@@ -32,7 +34,6 @@ from convfuzz.converter.sizes.arithmetic import product
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.dims import run_time_dims
 from convfuzz.converter.tensor.symbols import require
-from convfuzz.files import replacing_files
 
 NAMES_FORMAT = 1
 
@@ -116,12 +117,14 @@ def _export(model: _Traceable, directory: Path) -> None:
         "inputs": pairs[: len(given)],
         "outputs": pairs[len(given) :],
     }
-    with replacing_files(directory, stale=["model.pdiparams"]) as folder:
+    with replacing_own_files(
+        directory, OF_AN_EXPORT, ["model.pdiparams"], exported_earlier
+    ) as folder:
         _save_program(program, folder / "model.json")
         _save_parameters([trace.parameters[name] for name in used], folder / "model.pdiparams")
         text = json.dumps(mapping, indent=2, ensure_ascii=False)
         (folder / "names.json").write_text(text + "\n", encoding="utf-8")
-        if may_replace(directory / "run.py"):
+        if not is_the_users_own(directory / "run.py"):
             script = run_script(model.inputs, names[len(given) :], model.graph)
             (folder / "run.py").write_text(script, encoding="ascii")
 

@@ -77,9 +77,9 @@ if __name__ == "__main__":
 '''
 
 
-def may_replace(path: Path) -> bool:
+def is_the_users_own(path: Path) -> bool:
     """A run.py that no export wrote is the user's own program."""
-    return not path.is_file() or _SCRIPT.partition("\n")[0].encode() in path.read_bytes()
+    return path.is_file() and _SCRIPT.partition("\n")[0].encode() not in path.read_bytes()
 
 
 def run_script(inputs: Sequence[ir.Value], outputs: list[str], graph: onnx.GraphProto) -> str:

@@ -37,7 +37,7 @@ def _numbers(op: Op) -> None:
     values = np.array(attributes["value" if kind(op) == "full" else "values"])
     if np.isnan(values).any():
         array = to_array(np.resize(values, result.shape), result.dtype)
-        replace(op, lambda: at_the_start(constant_array(array)))
+        replace(op, lambda *_: at_the_start(constant_array(array)))
 
 
 def _softmax(op: Op) -> None:
@@ -104,6 +104,7 @@ def _pool(op: Op) -> None:
 
 _REWRITES: dict[str, Callable[[Op], None]] = {
     "assign_value": _numbers,
+    "assign_value_": _numbers,
     "full": _numbers,
     "softmax": _softmax,
     "reshape": _reshape,

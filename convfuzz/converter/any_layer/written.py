@@ -15,7 +15,7 @@ from unittest.mock import patch
 
 import paddle
 
-from convfuzz.converter.source import overwriting
+from convfuzz.converter.overwriting import OF_SOURCE, untouched
 from convfuzz.converter.source.support import interface
 from convfuzz.converter.source.translation import HELPERS
 
@@ -35,7 +35,7 @@ def with_own_lowerings(layer: paddle.nn.Layer) -> Iterator[None]:
 
 def _is_as_written(ops: Any) -> bool:
     file = isinstance(ops, ModuleType) and getattr(ops, "__file__", None)
-    return bool(file) and "lowerings.py" in overwriting.untouched(Path(ops.__file__).parent)
+    return bool(file) and "lowerings.py" in untouched(Path(ops.__file__).parent, OF_SOURCE)
 
 
 def _counterparts(ops: Any) -> dict[str, Any]:

@@ -19,7 +19,8 @@ from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.frontend.passes.choose_weights import Trainable
 from convfuzz.converter.frontend.preparation import prepared, without_collections
 from convfuzz.converter.layer import ConvertedModel
-from convfuzz.converter.source import names, overwriting
+from convfuzz.converter.overwriting import OF_SOURCE, replacing_own_files
+from convfuzz.converter.source import names
 from convfuzz.converter.source.classes import Classes
 from convfuzz.converter.source.copying import copied
 from convfuzz.converter.source.facts import Facts, declared
@@ -29,7 +30,6 @@ from convfuzz.converter.source.support import saving
 from convfuzz.converter.source.translation import HELPERS, Function, Translation
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.mode import eagerly
-from convfuzz.files import replacing_files
 
 _WEIGHTS = "model.pdparams"
 _IMPORTS = (
@@ -95,8 +95,7 @@ def write_package(
     classes = Classes(nested(translation.model(plan.graph), arrays), arrays, _docstring(plan.graph))
     code = "\n\n\n".join([*classes.texts, _LOAD])
     weights = dict(classes.weights())
-    earlier = overwriting.untouched(directory)
-    with replacing_files(directory, stale=earlier) as folder:
+    with replacing_own_files(directory, OF_SOURCE) as folder:
         _write(folder / "__init__.py", _INIT)
         _write(folder / "model.py", _imports(code) + code)
         _write(folder / "saving.py", inspect.getsource(saving))
@@ -105,8 +104,6 @@ def write_package(
         # This is paddle.save's format. That warns of a model without weights.
         with (folder / _WEIGHTS).open("wb") as file:
             pickle.dump(_state(weights, arrays), file, protocol=4)
-        overwriting.require_free(directory, (path.name for path in folder.iterdir()), earlier)
-        overwriting.record(folder)
     return weights
 
 
