@@ -45,6 +45,11 @@ def require_support(graph: ir.Graph, opset: int) -> None:
     types = sorted(dtypes.onnx_name(kind) for kind in used if not dtypes.has_dtype(kind))
     problems = [f"unsupported ops: {', '.join(ops)}"] if ops else []
     problems += [f"dtypes that Paddle lacks: {', '.join(types)}"] if types else []
+    if any(node.domain == "com.microsoft.nchwc" for node in nodes):
+        problems.append(
+            "onnxruntime saved this model in the nchwc layout of one kind of processor; "
+            "use the original, or save it again with graph_optimization_level ORT_ENABLE_EXTENDED"
+        )
     if problems:
         raise UnsupportedError("; ".join(problems))
 

@@ -28,6 +28,28 @@ ENCODER = """(int32[b,s] ids, int32[b,s] mask) => (float[b,s,32] y) {
     y = com.microsoft.SkipLayerNormalization(g, x, gamma, gamma)
 }"""
 
+HYBRID = """(float[1,s,16] x, int64[3,1,s] places, float[1,16,2] conv, float[1,2,8,8] state)
+    => (float[1,s,16] y, float[1,16,2] next_conv, float[1,2,8,8] next_state)
+    <int64[2] rows = {-1, 4}, int64[1] last = {-1}> {
+    t = Transpose <perm = [0, 2, 1]> (x)
+    c, next_conv = com.microsoft.CausalConvWithState <activation = "silu"> (t, taps, , conv)
+    v = Transpose <perm = [0, 2, 1]> (c)
+    narrow = MatMul(v, to_keys)
+    k = com.microsoft.MRotaryEmbedding <num_heads = 1, mrope_section = [2, 1, 1], mrope_layout = 1>
+        (narrow, places, cos, sin)
+    a = MatMul(x, to_gates)
+    decay, beta = com.microsoft.LinearAttentionGate(a, rates, rates, a)
+    o, next_state = com.microsoft.LinearAttention <q_num_heads = 1, kv_num_heads = 2>
+        (k, k, v, state, decay, beta)
+    n = com.microsoft.GatedRMSNorm(o, gamma, x)
+    logits = MatMul(x, router)
+    flat = Reshape(logits, rows)
+    e = com.microsoft.QMoE <k = 2, activation_type = "swiglu", swiglu_fusion = 1, block_size = 16>
+        (n, flat, up, up_scales, , down, down_scales)
+    gate = ReduceMean(a, last)
+    y = com.microsoft.GatedAdd(e, n, gate)
+}"""
+
 
 def with_weights(graph, **shapes):
     """A name in `shapes` gets bytes if its shape is a list, and floats if it is a tuple."""
@@ -68,6 +90,31 @@ def test_a_decoder_reads_a_prompt_and_then_single_tokens(tmp_path):
         _, k, v = run(ids=np.array(ids), past_k=k, past_v=v, last=last, total=total)
 
     assert k.shape == (2, 1, 5, 16)
+
+
+def test_a_hybrid_decoder_with_experts_carries_its_states(tmp_path):
+    experts = {"up": [4, 32, 8], "up_scales": (4, 32, 1), "down": [4, 16, 8]}
+    experts |= {"down_scales": (4, 16, 1), "router": (16, 4)}
+    mixing = {"taps": (16, 1, 3), "to_keys": (16, 8), "to_gates": (16, 2), "rates": (2,)}
+    model = with_weights(HYBRID, **experts, **mixing, gamma=(8,), cos=(8, 4), sin=(8, 4))
+    run, random = checked_runner(model, tmp_path), np.random.default_rng(0)
+    conv, state = np.zeros((1, 16, 2), np.float32), np.zeros((1, 2, 8, 8), np.float32)
+
+    for length in (5, 1, 1):
+        x, places = (
+            random.standard_normal((1, length, 16), "f"),
+            random.integers(8, size=(3, 1, length)),
+        )
+        _, conv, state = run(x=x, places=places, conv=conv, state=state)
+
+    assert state.any()
+
+
+def test_a_model_in_the_nchwc_layout_is_told_how_to_save_it():
+    model = parsed("(float[1] x) => (float[1] y) { y = com.microsoft.nchwc.ReorderInput(x) }")
+
+    with pytest.raises(UnsupportedError, match="ORT_ENABLE_EXTENDED"):
+        convfuzz.convert(model)
 
 
 def test_an_encoder_takes_padded_batches_of_any_size(tmp_path):
