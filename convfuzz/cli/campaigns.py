@@ -23,14 +23,14 @@ from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.model import CampaignReport, json_text
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
-from convfuzz.targets.environments import interpreter_for
+from convfuzz.targets.environments import make_ready
 from convfuzz.targets.target import Target
 from convfuzz.verdicts.verdict import Test
 
 
 def prepare_target(target: Target) -> None:
     """Install what the target needs, and say so, before any clock starts."""
-    interpreter_for(target, terminal.console(stderr=True).print)
+    make_ready(target, terminal.console(stderr=True).print)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
 import hashlib
 import importlib.util
@@ -11,9 +12,10 @@ import subprocess
 import sys
 import sysconfig
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
-from convfuzz.errors import BrokenError
+from convfuzz.errors import BrokenError, UsageError
 from convfuzz.sandbox.confirming import ConfirmingSandbox
 from convfuzz.sandbox.process import MEMORY, Sandbox
 from convfuzz.targets.target import Target
@@ -54,6 +56,19 @@ def sandbox_for(target: Target, memory: int = MEMORY) -> Sandbox:
     return ConfirmingSandbox(
         "convfuzz.targets.service", arguments, interpreter_for(target), memory, path
     )
+
+
+def make_ready(target: Target, say: Say = lambda text: None) -> None:
+    """Install what the target needs, and refuse a package to trace that it does not have."""
+    interpreter_for(target, say)
+    if target.packages and target.traces:
+        with contextlib.closing(sandbox_for(replace(target, packages=()))) as sandbox:
+            try:
+                missing = sandbox.call("missing", target.packages, timeout=60)
+            except BrokenError as error:
+                raise BrokenError(f"cannot load the target {target.name}: {error}") from None
+        if missing and isinstance(missing, list):
+            raise UsageError(f"--trace: the target's environment has no package {missing[0]}")
 
 
 def interpreter_for(target: Target, say: Say = lambda text: None) -> str | None:

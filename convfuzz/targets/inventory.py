@@ -92,7 +92,7 @@ def inventory(entry: str) -> dict[str, Any]:
         found = owners.get(place, [])
         named |= place.name == "convfuzz"
         named |= any("dir_info" in item.direct or item in own.values() for item in found)
-        if not named and (found or "-packages" in str(place)):
+        if not named and (found or {"site-packages", "dist-packages"} & {*place.parts}):
             is_native = any(item.is_native for item in found)
             if not wrapped or is_native or not _is_converter(place):
                 (loaded if used else imported).update(item.name for item in found)

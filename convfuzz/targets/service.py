@@ -56,9 +56,9 @@ class Service:
             for place in own:
                 if (older / place.name).exists() and str(place.parent) not in search[0]:
                     raise ImportError(f"it loads today's {place} by its path; use --against-python")
-        traced = {name: tracing.places_of(name) for name in packages if name != "none"}
-        self._missing = [name for name, places in traced.items() if not places]
-        places = [place for found in traced.values() for place in found] if packages else own
+        if missing := self.missing(packages):
+            raise ImportError(f"there is no package {missing[0]} to trace")
+        places = [p for name in packages for p in tracing.places_of(name)] if packages else own
         files = (str(file) for place in places for file in files_of(place).values())
         self._tracer = tracing.Tracer([file for file in files if file.endswith(".py")])
 
@@ -66,9 +66,8 @@ class Service:
         """Its own code and its libraries, as they were when it was loaded."""
         return self._inventory | {"version": platform.python_version()}
 
-    def missing(self) -> list[str]:
-        """The packages to trace that do not exist."""
-        return self._missing
+    def missing(self, packages: Sequence[str]) -> list[str]:
+        return [name for name in packages if name != "none" and not tracing.places_of(name)]
 
     def run(
         self, model: bytes, calls: list[dict[str, wire.Packed]], traced: bool = False

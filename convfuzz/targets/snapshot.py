@@ -63,8 +63,9 @@ class Snapshot:
     def description(self) -> str:
         bases = (p.release or (p.commit and f"commit {p.commit[:7]}") for p in self.parts)
         named = " and ".join(dict.fromkeys(filter(None, bases))).replace("==", " ")
-        is_edited = any(part.is_edited for part in self.parts)
-        return named + " with changes" * is_edited if named else f"the files {self.digest[:7]}"
+        if not named:
+            return f"the files {self.digest[:7]}"
+        return named + " with uncommitted files" * any(part.is_edited for part in self.parts)
 
     @property
     def obstacle(self) -> str:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from convfuzz.errors import BrokenError, UsageError
+from convfuzz.errors import BrokenError
 from convfuzz.oracles.client import Answer, Oracles, has_ranks
 from convfuzz.oracles.defect_table import RUNTIME
 from convfuzz.oracles.rewrites.readings import as_specified
@@ -89,8 +89,6 @@ class Judge:
                 sandbox.wait_until_ready()
             except BrokenError as error:
                 raise BrokenError(f"cannot load {name}: {error}") from None
-        if self.target.traces and self.target.packages and (missing := self.about("missing")):
-            raise UsageError(f"--trace: the target's environment has no package {missing[0]}")
 
     def close(self) -> None:
         if self.older:

@@ -1,6 +1,8 @@
 """Which code a sandbox loads, and which of it is traced."""
 
 import os
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,10 +10,12 @@ from types import SimpleNamespace
 import pytest
 
 from converters import PLUGIN, Environment, answer_of, converter, wheel, write
+from convfuzz.campaign.options.settings import read_settings
+from convfuzz.campaign.replay import target_for
 from convfuzz.errors import BrokenError, UsageError
-from convfuzz.targets.environments import sandbox_for
+from convfuzz.reporting import repro_script
+from convfuzz.targets.environments import make_ready, sandbox_for
 from convfuzz.targets.target import Target
-from convfuzz.verdicts.judge import Judge
 
 EDITABLE = """\
 import sys
@@ -67,7 +71,6 @@ def test_a_last_resort_serves_only_what_is_nowhere_else(project, tmp_path):
     write(project, {"conv.py": converter(2)})
 
     assert answer_of(Target("plugin:prepare", last_folders=(str(tmp_path / "home"),))) == 2
-    assert "PYTHONPATH" not in os.environ
 
 
 def test_a_wrapped_converter_is_traced_and_its_libraries_are_not(project, tmp_path):
@@ -98,8 +101,41 @@ def test_a_wrapped_converter_is_traced_and_its_libraries_are_not(project, tmp_pa
 
 def test_tracing_a_package_that_does_not_exist_is_bad_usage(project):
     write(project, {"plugin.py": PLUGIN.format("conv"), "conv.py": converter(1)})
-    idle = SimpleNamespace(wait_until_ready=lambda: None, close=lambda: None)
-    target = Target("plugin:prepare", packages=("conv", "conw"))
 
     with pytest.raises(UsageError, match="no package conw"):
-        Judge(target, oracles=SimpleNamespace(sandbox=idle)).__enter__()
+        make_ready(Target("plugin:prepare", packages=("conv", "conw")))
+
+
+def test_replay_looks_where_the_plugin_was_found_only_if_nothing_is_named(project):
+    versions = {"target": {"folder": "/first"}}
+    found = SimpleNamespace(
+        target="plugin:prepare",
+        mode="eager",
+        source=None,
+        python=None,
+        timeout=1,
+        versions=versions,
+    )
+    settings = read_settings()
+
+    assert target_for(settings, found).last_folders == ("/first",)
+    for named in ({"target_python": sys.executable}, {"target": "plugin:prepare"}):
+        assert target_for(settings.overridden(**named), found).last_folders == ()
+    assert "PYTHONPATH" not in os.environ
+
+
+def test_repro_searches_in_the_same_order(project, tmp_path):
+    plugin = "import conv\n\nprepare = conv.answer"
+    write(project, {"plugin.py": plugin, "conv.py": "answer = 1"})
+    home = Environment(tmp_path / "env")
+    write(home.site, {"conv.py": "answer = 2"})
+    script = write(tmp_path / "finding", {"repro.py": Path(repro_script.__file__).read_text()})
+
+    def answer(environment):
+        settings = {"target": "plugin:prepare", "folders": [], "environment": environment}
+        run = f"import repro; repro.SETTINGS.update({settings}); print(repro.loaded())"
+        command = [home.python, write(script, {"main.py": run}) / "main.py"]
+        env = os.environ | {"PYTHONPATH": "" if environment else "."}
+        return subprocess.check_output(command, env=env, text=True).split()[-1]
+
+    assert (answer(str(tmp_path / "env")), answer("")) == ("1", "2")
