@@ -28,6 +28,29 @@ def test_an_stft_takes_a_signal_of_rank_2():
     assert_gives(graph, {"x": [1, 2, 4, 7]}, [[3, 0, -1, 0, 11, 0, -3, 0]])
 
 
+@pytest.mark.parametrize("limit", ["n", '""'])
+def test_a_loop_without_a_condition_obeys_that_of_its_body(limit):
+    graph = f"""(int64 n, int64 last) => (int64[t] y) {{ y = Loop({limit}, "") <body = b
+        (int64 i, bool c) => (bool on, int64 j) {{ on = Less(i, last)  j = Identity(i) }}> }}"""
+
+    assert_gives(graph, {"n": 20, "last": 2}, [[0, 1, 2]])
+
+
+def test_a_loop_gives_its_counters_in_the_rank_that_its_body_declares():
+    graph = """(int64 n) => (int64[t,1] y, bool[t,1] z) { y, z = Loop(n, "") <body = b
+        (int64[1] i, bool[1] c) => (bool[1] on, int64[1] i, bool[1] c) { on = Identity(c) }> }"""
+
+    assert_gives(graph, {"n": 2}, [[[0], [1]], [[True], [True]]])
+
+
+@pytest.mark.parametrize(("split", "shape"), [(1, "2"), (2, "2,2")])
+def test_a_split_by_one_drops_the_axis_without_keepdims(split, shape):
+    graph = f"""(float[2,2] x, int64 n) => (float[{shape}] y) <int64 first = {{0}}> {{
+        s = SplitToSequence<axis = 1, keepdims = 0>(x, n)  y = SequenceAt(s, first) }}"""
+
+    assert_gives(graph, {"x": [1, 2, 3, 4], "n": split}, [[1, 3] if split == 1 else [1, 2, 3, 4]])
+
+
 def test_classical_machine_learning_is_refused_by_name():
     model = parsed("""(float[1,2] x) => (seq(map(int64, float)) y) {
         y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(x) }""")

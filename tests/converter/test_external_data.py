@@ -1,5 +1,7 @@
 """Which files a model may read its tensors from."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import pytest
@@ -82,3 +84,32 @@ def test_a_file_elsewhere_is_refused(location, tmp_path):
 
     with pytest.raises(ValueError, match="the model's folder"):
         convfuzz.convert(path)
+
+
+@pytest.mark.parametrize(
+    ("repository", "model", "data", "allowed"),
+    [
+        ("models--a", "blobs/aa/aa0", "blobs/bb/bb0", True),
+        ("models--a", "models--a/blobs/aa", "blobs/bb/bb0", True),
+        ("models--a", "blobs/aa/aa0", "models--a/blobs/bb", True),
+        ("models--a", "blobs/aa/aa0", "models--b/blobs/bb", False),
+        ("models--a", "blobs/aa/aa0", "token", False),
+        ("models--a", "other/aa", "blobs/bb/bb0", False),
+        ("other", "blobs/aa/aa0", "blobs/bb/bb0", False),
+    ],
+)
+def test_a_hub_cache_may_spread_its_blobs(tmp_path, repository, model, data, allowed):
+    (snapshot := tmp_path / repository / "snapshots/main/onnx").mkdir(parents=True)
+    (snapshot / "m.onnx").symlink_to(write(tmp_path / model, model_with("initializer")))
+    (snapshot / "m.data").symlink_to(write(tmp_path / data, [1, 2]))
+
+    with nullcontext() if allowed else pytest.raises(ValueError, match="the model's folder"):
+        assert convfuzz.convert(snapshot / "m.onnx")(X).tolist() == [1, 2]
+
+
+def test_without_a_length_the_shape_says_how_much_to_read(tmp_path):
+    write(tmp_path / "m.data", [7, 1, 2, 7])
+    model = model_with("initializer")
+    model.graph.initializer[-1].external_data.add(key="offset", value="4")
+
+    assert convfuzz.convert(write(tmp_path / "m.onnx", model))(X).tolist() == [1, 2]

@@ -39,17 +39,13 @@ def loop(
 ) -> tuple[Any, ...]:
     count = len(initial)
     body.check_arity(2 + count, 1 + max(len(node.wanted), count))
-    if limit is None and condition is None:
-        raise ModelError("without a trip count or a condition, the loop would never end")
 
     def trip(index: Dim, state: list[Any]) -> control_flow.Trip:
-        proceed, *results = body(scalar(index), constant(True, paddle.bool), *state)
-        # The spec ignores the body's condition unless the node has one.
-        return control_flow.Trip(
-            results[:count],
-            results[count:],
-            1 if condition is None else control_flow.truth(proceed),
-        )
+        proceed, *results = body(scalar(index), always := constant(True, paddle.bool), *state)
+        if limit is None and condition is None and proceed is always:
+            raise ModelError("without a trip count or a condition, the loop would never end")
+        # As in onnxruntime, the body's condition counts even if the node has none.
+        return control_flow.Trip(results[:count], results[count:], control_flow.truth(proceed))
 
     proceed = 1 if condition is None else control_flow.truth(condition)
     blanks = _blanks(body, 1 + count, lambda: trip(0, list(initial)).emitted)

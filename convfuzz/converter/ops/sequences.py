@@ -10,7 +10,7 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.sizes.arithmetic import Dim, Sym, ceil_div, equals, pick, product, total
-from convfuzz.converter.tensor import control_flow, tensor_ops
+from convfuzz.converter.tensor import control_flow, ranks, tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, int_of, ints_of
 from convfuzz.converter.tensor.dtypes import cast, widened
@@ -89,7 +89,7 @@ def split_to_sequence(
     x: Tensor, split: Tensor | None = None, *, axis: int, keepdims: int
 ) -> Tensors:
     axis, shape = checked_axis(axis, x.ndim), dims(x)
-    squeezed = split is None and not keepdims
+    squeezed = not keepdims and _is_by_one(split)
     lengths = _lengths(shape[axis], split)
     if not isinstance(lengths, list):
         return _ragged_split(x, axis, lengths, squeezed)
@@ -102,6 +102,17 @@ def split_to_sequence(
         )
         start += length
     return [cast(part, x.dtype) for part in parts]
+
+
+def _is_by_one(split: Tensor | None) -> bool:
+    """The spec ignores `keepdims` beside any split, but onnxruntime obeys it beside a 1."""
+    if split is None or split.ndim:
+        return split is None
+    if not isinstance(by_one := int_of(split) == 1, Sym):
+        return bool(by_one)
+    chosen = 1 - ranks.choose(2)
+    require(by_one == chosen, f"{ranks.OTHER_RANK}; {ranks.ADVICE}")
+    return bool(chosen)
 
 
 def _lengths(size: Dim, split: Tensor | None) -> list[Dim] | Tensor:

@@ -78,7 +78,9 @@ def _transformed(x: Tensor, inverse: int, onesided: int) -> Tensor:
         samples = tensor_ops.reshape(tensor_ops.narrow(x, 3, 0, 1), [before, length, after])
         y, length = _C_ops.fft_r2c(samples, [1], "backward", True, True), length // 2 + 1
     else:
-        y = _C_ops.fft_c2c(_C_ops.as_complex(_fitted(x, 3, 2)), [1], "backward", not inverse)
+        # `as_complex` would misread a view, such as a Slice gives.
+        numbers = _C_ops.complex(*_C_ops.unbind(_fitted(x, 3, 2), 3))
+        y = _C_ops.fft_c2c(numbers, [1], "backward", not inverse)
     return tensor_ops.shaped(_C_ops.as_real(y), [before, length, after, 2])
 
 
@@ -120,10 +122,11 @@ def stft(
     if is_empty(shape):
         return tensor_ops.full(shape, 0, signal.dtype)
     index = steps(count, 0, 2, paddle.int64) * scalar(frame_step) + tensor_ops.arange(length)
-    frames = tensor_ops.take(signal, tensor_ops.reshape(index, [count * length]), 1)
+    # In float32, faint bins cancel to exactly 0. Vocoders divide their parts, for the phase.
+    frames = tensor_ops.take(real(signal), tensor_ops.reshape(index, [count * length]), 1)
     frames = tensor_ops.reshape(frames, [batch * count, length, 1, parts])
     if window is not None:
-        frames = frames * tensor_ops.reshape(window, [length, 1, 1])
+        frames = frames * tensor_ops.reshape(real(window), [length, 1, 1])
     return tensor_ops.reshape(_transformed(frames, 0, onesided), shape)
 
 

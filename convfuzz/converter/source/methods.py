@@ -241,7 +241,7 @@ class _Method:
         is_loop = statement.kind == Kind.LOOP
         self.variables.update(zip(body.inputs[2 * is_loop :], state, strict=False))
         following, flag = body.results[is_loop:][:count], ""
-        if statement.condition and not statement.condition == body.results[0] == _TRUE:
+        if is_loop and not statement.condition == body.results[0] == _TRUE:
             busy.add(flag := names.unique("proceed", busy))
             self.extras.add(flag)
             state, following = [*state, flag], [*following, body.results[0]]

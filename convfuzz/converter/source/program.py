@@ -93,7 +93,7 @@ class Statement:
     kind: Kind = Kind.ASSIGN
     bodies: list[Block] = field(default_factory=list)
     condition: Code = ()
-    """For a loop's first trip. Its `code` is then the trip count, and either may be empty."""
+    """For a loop's first trip. Its `code` is then the trip count, which may be empty."""
     state: list[Code] = field(default_factory=list)
     scanned: list[Code] = field(default_factory=list)
     blanks: list[str] = field(default_factory=list)

@@ -103,11 +103,9 @@ class Translation:
         if (statement := self._repeating(node, Kind.LOOP, state, runs)) is None:
             return None
         statement.code = self._count(limit) if limit else ()
-        statement.condition = self._truth(condition) if condition else ()
+        statement.condition = self._truth(condition) if condition else ("True",)
         self._operands.sizes.count(body.inputs[0])
-        # The spec ignores the body's condition unless the node has one.
-        flag = (lambda: self._truth(body.outputs[0])) if condition else lambda: ("True",)
-        statement.bodies = [self._body(body, flag)]
+        statement.bodies = [self._body(body, lambda: self._truth(body.outputs[0]))]
         return statement
 
     def _scan(self, step: Step) -> Statement | None:

@@ -13,6 +13,18 @@ def test_a_one_sided_inverse_ignores_imaginary_parts_at_its_ends():
     assert_gives(graph, {"x": [4, 9, 2, 9]}, [[3, 1]])
 
 
+def test_a_transform_reads_the_view_that_a_slice_gives():
+    graph = """(float[1,2,3] x) => (float[1,2,2] y) <int64[1] a = {1}, int64[1] b = {3},
+        int64[1] axis = {2}> {pairs = Slice(x, a, b, axis)  y = DFT <inverse = 1> (pairs)}"""
+    assert_gives(graph, {"x": [9, 1, 2, 9, 3, 6]}, [[2, 4, -1, -2]])
+
+
+def test_an_stft_keeps_a_bin_that_would_cancel_in_float32():
+    model = parsed("(float[1,4,1] x, int64 n) => (float[1,1,3,2] y) {y = STFT(x, n)}")
+    (y,) = results(model, feeds_for(model, {"x": [1, -1, 2**-30, 0], "n": 1}), "eager")
+    assert y[0, 0, 0, 0] == 2**-30
+
+
 def test_the_peak_of_an_integer_blackman_window_is_one():
     graph = "(int64 n) => (int32[4] y) {y = BlackmanWindow <output_datatype = 6> (n)}"
     assert_gives(graph, {"n": 4}, [[0, 0, 1, 0]])
