@@ -108,6 +108,11 @@ class Oracles:
             return next((item.model for item in answers if isinstance(item, Answer)), bytes(reply))
         return bytes(reply)
 
+    def objection(self, model: bytes) -> str:
+        """What ONNX's checker and its shape inference find wrong with a model, if anything."""
+        reply = self.sandbox.call("objection", model, timeout=self._timeout)
+        return "" if isinstance(reply, CallError) else str(reply)
+
     def in_float64(self, case: Case, first: str) -> list[np.ndarray] | None:
         model, feeds = retyping.retyped(case.model, case.feeds, _NARROW, TensorProto.DOUBLE)
         retyping.stash_exactly(model)

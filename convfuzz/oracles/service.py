@@ -91,6 +91,15 @@ class Service:
             output.type.CopyFrom(helper.make_tensor_type_proto(known.elem_type, shape))
         return model.SerializeToString()
 
+    def objection(self, content: bytes) -> str:
+        if contrib.contrib_nodes(onnx.ModelProto.FromString(content)):
+            return ""  # The checker knows none of them.
+        try:
+            onnx.checker.check_model(content, full_check=True)
+        except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            return str(error)
+        return ""
+
     def narrowed(self, content: bytes, wide: list[wire.Packed]) -> tuple[list[wire.Packed], bytes]:
         """As `answer`, for results that were computed in a wider type than the model's."""
         model = onnx.ModelProto.FromString(content)

@@ -112,6 +112,7 @@ def check_gradients(model: onnx.ModelProto, feeds: dict[str, np.ndarray]) -> int
     for index, y in enumerate(run(model, feeds)):
         weights = (16 + (16 + 37 * np.arange(y.size) + 11 * index) % 61) / 32
         used = "float" in y.dtype.name and index not in SETTINGS["fixed outputs"]
+        weights *= np.isfinite(y.astype(float)).ravel()
         cotangents.append((weights * used).astype(y.dtype).reshape(y.shape))
     found = loaded().gradients(model, feeds, cotangents, SETTINGS["variables"])
     differs = False

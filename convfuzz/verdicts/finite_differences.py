@@ -11,7 +11,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from convfuzz.converter.frontend.graphs import nodes_of
 from convfuzz.oracles.client import Oracles
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, known_defect, spoiled
 from convfuzz.oracles.rewrites import retyping
 from convfuzz.verdicts.differences import layout_difference
 from convfuzz.verdicts.tolerance import doubles, is_float, scale
@@ -91,8 +91,9 @@ class Slopes:
                 return Slope()
             rise = 0.0
             for after, before, weights in zip(results, self.results, cotangents, strict=True):
-                if weights.any():
-                    rise += float(np.sum((doubles(after) - doubles(before)) * doubles(weights)))
+                used = weights != 0
+                moves = doubles(after)[used] - doubles(before)[used]
+                rise += float(np.sum(moves * doubles(weights)[used]))
             sides.append(rise / run)
         outputs = (y for y, weights in zip(self.results, cotangents, strict=True) if weights.any())
         bits = (scale(doubles(y)) * float(np.spacing(np.ones((), y.dtype))) for y in outputs)
@@ -109,7 +110,7 @@ def sources(
     oracles: Oracles, case: Case, names: Collection[str], expected: Arrays
 ) -> Iterator[Slopes]:
     """The oracles that can give slopes for a case, those in float64 first."""
-    voters = [oracle for oracle in (RUNTIME, REFERENCE) if not known_defect(oracle, case.nodes)]
+    voters = [oracle for oracle in (RUNTIME, REFERENCE) if _votes(oracle, case)]
     used = set()
     for wide, oracle in itertools.product((True, False), voters):
         if oracle not in used:
@@ -119,11 +120,17 @@ def sources(
                 yield slopes
 
 
+def _votes(oracle: str, case: Case) -> bool:
+    """A defect that spoils only the last digits widens the tolerance instead."""
+    spoils = spoiled(oracle, case)
+    return not known_defect(oracle, case.nodes) or bool(spoils and not spoils.outputs)
+
+
 def _alike(wide: Arrays, expected: Arrays) -> bool:
     """Whether the widened model still computes what the case does."""
     return len(wide) == len(expected) and all(
         a.shape == b.shape
         and is_float(a) == is_float(b)
-        and np.allclose(doubles(a), doubles(b), 0, _SAME_RESULT * max(scale(doubles(b)), 0.1))
+        and np.allclose(doubles(a), doubles(b), 0, _SAME_RESULT * max(scale(doubles(b)), 0.1), True)
         for a, b in zip(wide, expected, strict=True)
     )

@@ -14,6 +14,7 @@ import numpy as np
 from onnx import TensorProto
 
 from convfuzz.oracles.client import Answer
+from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, spoiled
 from convfuzz.oracles.rewrites import retyping
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.process import CallError
@@ -46,11 +47,15 @@ Gradients = dict[str, np.ndarray]
 
 
 def cotangents_for(case: Case, results: Arrays) -> Arrays:
-    """Positive and unequal, so that no tie cancels out, and exact in every float dtype."""
+    """Positive and unequal, so that no tie cancels out, and exact in every float dtype.
+
+    An element that is not finite has no slope, and so no weight.
+    """
     fixed, cotangents = fixed_outputs(case.model, case.opset), []
     for index, (output, y) in enumerate(zip(case.model.graph.output, results, strict=False)):
         weights = (16 + (16 + 37 * np.arange(y.size) + 11 * index) % 61) / 32
         used = is_float(y) and output.name not in fixed
+        weights *= np.isfinite(doubles(y)).ravel()
         cotangents.append((weights * used).astype(y.dtype).reshape(y.shape))
     return cotangents
 
@@ -61,6 +66,7 @@ def tolerance_for(case: Case, overrides: Mapping[str, float]) -> float:
     arrays += [array for node in case.nodes for array in node.arrays]
     inner = [node.get(name) for node in case.nodes for name in _TYPE_ATTRIBUTES]
     dtypes = {array.dtype.name for array in arrays} | {d for d in FLOATS if onnx_type(d) in inner}
+    dtypes |= {spoils.past for oracle in (RUNTIME, REFERENCE) if (spoils := spoiled(oracle, case))}
     errors = [error for dtype, error in {**TOLERANCES, **overrides}.items() if dtype in dtypes]
     return max(math.sqrt(max(errors, default=0)) / 2, _TIGHTEST)
 
@@ -77,8 +83,6 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
         return Verdict(Outcome.UNDECIDED, reason)
     if forward.outcome != Outcome.PASS or forward.expected is None:
         return forward
-    if not all(np.isfinite(doubles(y)).all() for y in forward.expected):
-        return Verdict(Outcome.UNDECIDED, "a result is not finite, and so has no slope")
     names, cotangents = variables(case), cotangents_for(case, forward.expected)
     if not names or not any(map(is_float, cotangents)):
         return Verdict(Outcome.UNDECIDED, "no float result depends on a float operand")
@@ -167,7 +171,10 @@ class _Check:
 
     def expected(self, slopes: Slopes, names: list[str]) -> Gradients:
         expected = {name: np.full(x.shape, np.nan) for name, x in self._leaves.items()}
-        kinked, unbounded = False, []
+        assert slopes.results is not None
+        if not any(y.size for y in slopes.results if is_float(y)):  # A sum of nothing is flat.
+            return expected | {name: np.zeros(expected[name].shape) for name in names}
+        kinked, unbounded = not all(np.isfinite(doubles(y)).all() for y in slopes.results), []
         for name in names if any(weights.any() for weights in self._cotangents) else ():
             got = self._actual.get(name, expected[name])
             got = got if got.shape == expected[name].shape else expected[name].copy()
@@ -247,8 +254,10 @@ def _compared(
     if found := next(_differences(actual, expected, error), None):
         failed = replace(verdict, outcome=Outcome.FAIL, symptom=Symptom(Kind.GRADIENT))
         return replace(failed, detail=found.message, difference=found)
-    if all(np.isnan(expected[name]).all() for name in actual):
-        reason = "no element has a sure slope: each is at a kink or a tie, or there are none"
+    # Of an empty tensor's gradient, the shape is all there is.
+    slopeless = [np.isnan(expected[name]).all() for name in actual if expected[name].size]
+    if not actual or (slopeless and all(slopeless)):
+        reason = "no element has a sure slope: each is at a kink, a tie or a singularity"
         return replace(verdict, outcome=Outcome.UNDECIDED, detail=reason)
     return verdict
 

@@ -18,6 +18,7 @@ from convfuzz.verdicts.verdict import Kind, Outcome, Reproducer, Symptom, Verdic
 from convfuzz_strategies.cases.mutations import BROKEN_RULE, Broken
 from convfuzz_strategies.drawing.graph import Case
 
+_ACCEPTS, _CHECKER = "accepts it", "ONNX's checker"
 _NO_KERNEL = re.compile(r"not.?implemented|find an implementation|no implementation", re.IGNORECASE)
 
 
@@ -32,15 +33,19 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
             continue
         reply = judge.oracles.ask(oracle, _unchecked(case.model), case.feeds)
         if isinstance(reply, Answer):
-            notes[oracle] = "accepts it"
+            notes[oracle] = _ACCEPTS
         elif reply.how != "raised" or _NO_KERNEL.search(str(reply)):
             notes[oracle] = f"gave no answer ({_brief(reply)})"
         else:
             notes[oracle] = f"refuses it ({_brief(reply)})"
             break
     else:
-        reason = "; ".join(f"{oracle} {note}" for oracle, note in notes.items())
-        return Verdict(Outcome.UNDECIDED, reason, oracles=notes)
+        # The reference checks next to nothing, so ONNX's checker stands in for a silent runtime.
+        stands_in = notes[RUNTIME] != _ACCEPTS and isinstance(control, Answer)
+        if not stands_in or not (objection := judge.oracles.objection(_declared(case, control))):
+            reason = "; ".join(f"{oracle} {note}" for oracle, note in notes.items())
+            return Verdict(Outcome.UNDECIDED, reason, oracles=notes)
+        notes[oracle := _CHECKER] = f"refuses it ({' '.join(objection.split())[:300]})"
     verdict = refusal(judge, case, _declared(case, control), timeout)
     if verdict.symptom == Symptom(Kind.ACCEPTED_INVALID):
         detail = f"{verdict.detail} ({case.traits[BROKEN_RULE]}), but {oracle} {notes[oracle]}"

@@ -62,12 +62,31 @@ def test_a_target_without_the_hook_or_an_export_is_unsupported(monkeypatch, judg
 
 @pytest.mark.parametrize(
     ("node", "x"),
-    [("Relu(x)", [0, 0]), ("ReduceMax(x)", [2, 2]), ("Sqrt(x)", [0, 0]), ("Log(x)", [-1, 1])],
+    [("Relu(x)", [0, 0]), ("ReduceMax(x)", [2, 2]), ("Sqrt(x)", [0, 0]), ("Log(x)", [-1, 0])],
 )
 def test_kinks_ties_and_singularities_are_undecided(judges, node, x):
     graph = f"(float[2] x) => (float[n] y) {{y = {node}}}"
 
     assert verdict_on(judges["eager"], GRADIENTS, graph, x=x).outcome == Outcome.UNDECIDED
+
+
+def test_the_finite_elements_of_a_result_are_judged(judges, faulty_judge):
+    graph = "(float[2] x) => (float[2] y) {y = LeakyRelu <alpha = 2.0> (x)}"
+
+    assert verdict_on(judges["eager"], GRADIENTS, graph, x=[np.inf, -1]).outcome == Outcome.PASS
+    assert verdict_on(faulty_judge, GRADIENTS, graph, x=[np.inf, -1]).symptom.kind == Kind.GRADIENT
+
+
+@pytest.mark.parametrize(
+    ("graph", "x"),
+    [
+        ("(float[0] x) => (float[0] y) {y = Relu(x)}", []),
+        ("(double[2] x) => (double[2] y) {y = Erf(x)}", [0.5, -1]),
+    ],
+    ids=["empty", "an oracle with only float32's digits"],
+)
+def test_what_is_left_to_judge_is_decided(judges, graph, x):
+    assert verdict_on(judges["eager"], GRADIENTS, graph, x=x).outcome == Outcome.PASS
 
 
 def test_only_the_element_on_a_kink_is_left_out(judges):
@@ -78,7 +97,7 @@ def test_only_the_element_on_a_kink_is_left_out(judges):
     np.testing.assert_allclose(verdict.expected[0], [1, np.nan, 0], atol=1e-6)
 
 
-@pytest.mark.parametrize("op", ["Equal", "ArgMax", "Floor", "RandomNormalLike", "BitShift"])
+@pytest.mark.parametrize("op", ["Equal", "ArgMax", "Floor", "RandomNormalLike", "SequenceLength"])
 def test_no_case_is_drawn_for_an_op_without_gradients(op):
     assert drawn(op, GRADIENTS, 5) == []
 

@@ -61,6 +61,13 @@ def test_a_case_that_no_oracle_refuses_is_undecided(judges):
     assert KINDS[INVALID].examine(judges["eager"], harmless).outcome == Outcome.UNDECIDED
 
 
+def test_the_checker_stands_in_where_onnxruntime_lacks_the_op(judges):
+    verdicts = [KINDS[INVALID].examine(judges["eager"], c) for c in drawn("Expm1", INVALID, 8)]
+
+    assert {verdict.outcome for verdict in verdicts} == {Outcome.PASS}
+    assert any("ONNX's checker" in verdict.oracles for verdict in verdicts)
+
+
 def test_the_converter_refuses_every_rule_and_names_the_node(judges):
     ops = "Concat", "Gather", "Unsqueeze", "Transpose", "Reshape", "Sqrt", "Add"
     cases = [case for op in ops for case in drawn(op, INVALID, 25)]

@@ -67,7 +67,8 @@ def variables(case: Case) -> list[str]:
     live = {output.name for output in graph.output} - fixed_outputs(case.model, case.opset)
     steering: set[str] = set()
     for node in reversed(list(_nodes(graph))):
-        live.update(o.name for a in node.attribute if a.HasField("g") for o in a.g.output)
+        if not live.isdisjoint(node.output):
+            live.update(o.name for a in node.attribute if a.HasField("g") for o in a.g.output)
         if _is_flat(node, case.opset):
             continue
         for index, name in enumerate(node.input[:1] if node.op_type == "CastLike" else node.input):
