@@ -21,18 +21,22 @@ import numpy as np
 import psutil
 
 from convfuzz.baseline.file import Baseline
+from convfuzz.baseline.gate import Accepted
 from convfuzz.campaign.engine.coordinator import Coordinator
 from convfuzz.campaign.engine.schedule import Schedule
-from convfuzz.campaign.engine.units import Context, Fuzz, Subject
+from convfuzz.campaign.engine.units import Context, Fuzz, Loaded, Subject
 from convfuzz.campaign.engine.worker import Worker
 from convfuzz.campaign.executors.cluster import DaskExecutor
 from convfuzz.campaign.options.settings import Settings
 from convfuzz.store.store import Store
+from convfuzz.targets.snapshot import Snapshot
+from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Counts, Test
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests" / "support"))
 from cluster import Cluster
 
+LOADED = Loaded({"target": {}}, Snapshot("", {}))
 WORKERS = 1000
 SAMPLED_OPS = 8
 LATE_UNIT = 2000
@@ -46,7 +50,7 @@ def cpu_seconds(process):
 
 def recorded(plan):
     """Results of real units, and a worker's CPU seconds for one case."""
-    worker, results, costs = Worker(plan.target), [], []
+    worker, results, costs = Worker(Judge(plan.target), Accepted()), [], []
     with worker.judge:
         for name in plan.names[:: len(plan.names) // SAMPLED_OPS]:
             unit = Fuzz(Context(plan), Subject(name, Test.VALUES), 1, 0, 4)
@@ -85,8 +89,8 @@ class Playback:
     def __init__(self, answers):
         self._answers, self._waiting = answers, []
 
-    def start(self, target):
-        return {"target": {}}
+    def start(self, plan, accepted):
+        return LOADED
 
     @property
     def idle(self):
@@ -114,7 +118,7 @@ class DaskPlayback(DaskExecutor):
         def echo(_, message, **options):
             started, unit = time.thread_time(), pickle.loads(message)[1]
             answers.seconds += time.thread_time() - started
-            answer = answers.to(unit) if unit else pickle.dumps({"target": {}})
+            answer = answers.to(unit) if unit else pickle.dumps(LOADED)
             return submit(operator.getitem, (message, answer), 1, **options)
 
         self._client.submit = echo
@@ -132,7 +136,7 @@ def cost(plan, executor, answers, first, units):
         campaign = store.create_campaign(plan)
         start = store.summary(campaign)
         position = {str(Subject(name, Test.VALUES)): (first,) for name in plan.names}
-        store.save_progress(campaign, start.state, replace(start.progress, units=position), {})
+        store.save_progress(campaign, start.state, replace(start.progress, units=position))
         coordinator = Coordinator(store, campaign, Baseline(), executor, lambda event: None)
         started, answers.seconds = time.process_time(), 0.0
         summary = coordinator.run()

@@ -26,10 +26,10 @@ from convfuzz.campaign.options.settings import Settings
 from convfuzz.store.records import Progress, State
 from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Finding, Status, Trigger
+from convfuzz.triage.finding import Finding, Trigger
+from convfuzz.triage.sighting import Sighting, Status
 from convfuzz.verdicts.verdict import Counts, Kind, Reproducer, Symptom, Test
 from convfuzz_strategies.traits.nodes import GREATEST_RANK
-from convfuzz_strategies.traits.predicates import Predicate
 
 SIZES = (100, 1000)
 FINDINGS_A_CAMPAIGN = 10
@@ -65,12 +65,10 @@ def made_up_finding(draw: random.Random, target: str, op: str) -> Finding:
         op=op,
         ops=(op,),
         nodes=1,
-        trigger=Trigger(op, Test.VALUES, Symptom(kind), ({GREATEST_RANK: (rank,)},)),
+        trigger=Trigger(op, Test.VALUES, Symptom(kind), ({GREATEST_RANK.key: (rank,)},)),
         detail=f"output 0 differs in 1 of 4 elements: at [2] it is {draw.random()}, expected 0.0",
-        traits={Predicate.IS.of(f"attribute {index}", "given"): "yes" for index in range(30)},
-        affects=(op,),
-        opsets=tuple(range(draw.choice((7, 11, 13)), 30)),
-        own_lines=(f"{op}.py:1",) * (draw.random() < 0.1),  # Some are faces of one fault.
+        traits={f"attribute {index} is given": "yes" for index in range(30)},
+        seen=Sighting(draw.choice(list(Status)), (op,), tuple(range(draw.choice((7, 11, 13)), 30))),
         trace="a frame of a stack trace\n" * 40,
     )
 
@@ -88,16 +86,12 @@ def fill(folder: Path, campaigns: int) -> dict[str, object]:
             )
             cells = {op: dict.fromkeys(plan.opsets, Counts(90, 0, 1, 1)) for op in ops}
             progress = Progress(240, 20_000, timeline[-1][1], cells, timeline=timeline)
-            store.save_progress(campaign, State.DONE, progress, {})
+            store.save_progress(campaign, State.DONE, progress)
             with store.writing():
                 for op in ops:
                     finding = made_up_finding(draw, target.name, op)
-                    status = draw.choice(list(Status))
-                    store.put_finding(
-                        replace(finding, status=status, first_seen=now(), last_seen=now())
-                    )
-                    insert = "INSERT INTO sightings VALUES (?, ?, ?, 0)"
-                    store.rows(insert, campaign, finding.id, status)
+                    store.put_finding(replace(finding, first_seen=now(), last_seen=now()))
+                    store.put_sighting(campaign, finding)
         model, x = onnx.parser.parse_model(MODEL).SerializeToString(), np.float32([1, 2, -3, 4])
         reproducer = Reproducer(model, [x], [np.maximum(x, 0)], [x])
         store.add_finding(campaign, replace(finding, reproducer=reproducer), lambda _: {})

@@ -17,14 +17,13 @@ import hypothesis
 import onnx
 
 from convfuzz.campaign.options.settings import read_settings
-from convfuzz.campaign.replay import target_for
+from convfuzz.campaign.replay import replay, target_for
 from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.evidence import evidence
 from convfuzz.sandbox.process import CallError, Sandbox
-from convfuzz.store import folders
+from convfuzz.store import database, folders
 from convfuzz.targets.service import Service
 from convfuzz.targets.target import Target
-from convfuzz.triage.replaying import replayed
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome, Test, Verdict
@@ -76,6 +75,8 @@ def stored_findings(out: str | os.PathLike[str] = "reports") -> list[str]:
     records = (*root.glob(f"findings/*/{folders.RECORD}"), *root.glob(f"*/{folders.RECORD}"))
     if not root.is_dir():
         raise FileNotFoundError(f"there is no folder {root}")
+    if not records and not (root / database.FILE).is_file():
+        raise FileNotFoundError(f"{root} is neither a store nor holds the folder of any finding")
     return sorted(str(record.parent) for record in records)
 
 
@@ -97,14 +98,15 @@ def assert_fixed(
         if (key := (os.getpid(), repr(chosen))) not in _REPLAYING:
             _REPLAYING[key] = Judge(chosen).__enter__()
             atexit.register(_REPLAYING[key].close)
-        result = replayed(_REPLAYING[key], stored)
-    if result.outcome == Outcome.FAIL:
-        shown = evidence(
-            finding_report(replace(result.finding, path=stored.path)), result.finding.reproducer
+        result = replay(_REPLAYING[key], stored)
+    replayed = result.replayed
+    if replayed.outcome == Outcome.FAIL or result.is_news:
+        shown = replace(result.owner or replayed.as_it_shows, path=stored.path)
+        raise AssertionError(
+            f"{shown.title}\n\n{evidence(finding_report(shown), shown.reproducer)}"
         )
-        raise AssertionError(f"{result.finding.title}\n\n{shown}")
-    if result.outcome != Outcome.PASS:
-        raise unittest.SkipTest(f"{result.outcome}: {result.message}")
+    if replayed.outcome != Outcome.PASS:
+        raise unittest.SkipTest(f"{replayed.outcome}: {replayed.message}")
 
 
 @functools.cache

@@ -1,1 +1,1 @@
-"""The file of accepted findings, and the rule that says whether a failure is known."""
+"""The file of accepted findings, and the gate that says whether a failure is known."""

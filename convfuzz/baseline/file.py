@@ -1,4 +1,4 @@
-"""Reads the baseline file: accepted findings, and cases that passed."""
+"""Reads the baseline file: accepted findings, and the converter as it was when they were."""
 
 from __future__ import annotations
 
@@ -8,31 +8,29 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import pydantic
 
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.store.case_text import UNREADABLE, CaseText
+from convfuzz.targets.snapshot import Snapshot
 from convfuzz.targets.target import Mode, Target
 from convfuzz.triage.conditions import Conditions
-from convfuzz.triage.finding import Excuse, Finding, Status, Trigger, finding_id
+from convfuzz.triage.finding import Finding, Trigger
 from convfuzz.triage.profiles import profile_of
+from convfuzz.triage.sighting import Sighting, Status
 from convfuzz.verdicts.reproducers import stored_case
-from convfuzz.verdicts.verdict import Kind, Reproducer, Symptom, Test
+from convfuzz.verdicts.verdict import Kind, Symptom, Test
 from convfuzz_strategies.usage.plain import computing_nodes
 
 T = TypeVar("T")
 
-FORMAT = 2
+FORMAT = 3
 FILE = "known.toml"
-
-
-class _ExcuseTable(pydantic.BaseModel, extra="forbid"):
-    scopes: list[str] = []
-    when: Conditions
-    unless: list[Conditions] = []
+RETIRED_KEYS = ("opsets", "dtypes", "excuses", "variants", "actual")
+"""What entries of formats 1 and 2 have besides. Those files have [[passed]] tables too."""
 
 
 class _FindingTable(CaseText):
@@ -46,28 +44,24 @@ class _FindingTable(CaseText):
     op: str
     scope: str | None = None
     affects: list[str] = []
-    opsets: list[int] = []
-    dtypes: list[str] = []
     kind: Kind
     signature: str = ""
     shrunk: bool = True
     showed: tuple[pydantic.PositiveInt, pydantic.PositiveInt] | None = None
-    traits: Annotated[list[Conditions], pydantic.Field(min_length=1)]
-    excuses: list[_ExcuseTable] = []
-    variants: list[CaseText] = []
+    traits: Annotated[list[Conditions], pydantic.Field(min_length=1)] = [{}]
 
 
-class _PassedTable(pydantic.BaseModel, extra="forbid"):
+class Record(pydantic.BaseModel, extra="forbid", frozen=True):
+    """The converter on which failures of some ops run again."""
+
     target: str
     mode: Mode
-    op: str
-    cases: list[CaseText]
+    ops: tuple[str, ...]
+    code: Snapshot
 
-
-class Tested(NamedTuple):
-    target: str
-    mode: Mode
-    op: str
+    @property
+    def key(self) -> tuple[str, Mode, str]:
+        return self.target, self.mode, self.code.key
 
 
 @dataclass(frozen=True)
@@ -86,25 +80,28 @@ class Entry:
 class Baseline:
     entries: Mapping[str, Entry] = field(default_factory=dict)
     """By id."""
-    passed: Mapping[Tested, tuple[Reproducer, ...]] = field(default_factory=dict)
+    records: tuple[Record, ...] = ()
 
     def of(self, target: Target) -> list[Entry]:
         own = (target.name, target.mode)
         return [e for e in self.entries.values() if (e.finding.target, e.finding.mode) == own]
 
-    def accepted(self, target: Target) -> list[Finding]:
-        return [entry.finding for entry in self.of(target) if not entry.expired]
+    def covering(self, finding: Finding) -> Entry | None:
+        """An unexpired entry that has its op and its kind."""
+        entries = (e for e in self.of(Target(finding.target, finding.mode)) if not e.expired)
+        alike = (entry for entry in entries if entry.finding.kind == finding.kind)
+        return next((entry for entry in alike if finding.op in entry.finding.seen.affects), None)
+
+    def converters(self, target: Target) -> dict[str, Snapshot]:
+        """By op, and under `GRAPHS`."""
+        own = (r for r in self.records if (r.target, r.mode) == (target.name, target.mode))
+        return {op: record.code for record in own for op in record.ops}
 
     def warnings(self, target: Target) -> Iterator[str]:
         for entry in self.of(target):
             if entry.expired:
                 finding = entry.finding
                 yield f"baseline entry {finding.id} expired on {entry.expires}: {finding.title}"
-        if untried := sum(finding.untried for finding in self.accepted(target)):
-            yield (
-                f"the triggers of {untried} of the baseline's entries have not been narrowed, so "
-                "they may excuse too much; run `convfuzz baseline update` after this campaign"
-            )
 
 
 def read_baseline(path: Path, required: bool = False) -> Baseline:
@@ -117,21 +114,25 @@ def parsed(text: str, path: Path) -> Baseline:
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise UsageError(f"{path} is not valid TOML: {error}") from error
     version = document.pop("format", None)
-    findings, passed = document.pop("finding", []), document.pop("passed", [])
-    if version not in range(1, FORMAT + 1) and (findings or passed or version is not None):
+    findings, records = document.pop("finding", []), document.pop("converter", [])
+    if version not in range(1, FORMAT + 1) and (findings or records or version is not None):
         newer = isinstance(version, int) and version > FORMAT
         problem = "is from a newer convfuzz" if newer else f"must start with `format = {FORMAT}`"
         raise UsageError(f"{path} {problem}")
-    if document:
-        raise UsageError(f"{path} has the unknown key {next(iter(document))!r}")
-    if not isinstance(findings, list) or not isinstance(passed, list):
-        raise UsageError(f"{path} must list its entries as [[finding]] and [[passed]]")
+    if unknown := document.keys() - ({"passed"} if version != FORMAT else set()):
+        raise UsageError(f"{path} has the unknown key {min(unknown)!r}")
+    if not isinstance(findings, list) or not isinstance(records, list):
+        raise UsageError(f"{path} must list its entries as [[finding]] and [[converter]]")
+    if version != FORMAT:
+        findings = [
+            {k: v for k, v in t.items() if k not in RETIRED_KEYS} if isinstance(t, dict) else t
+            for t in findings
+        ]
     entries = (_checked(_entry, table, f"{path}, entry {n}") for n, table in enumerate(findings, 1))
-    cases: dict[Tested, tuple[Reproducer, ...]] = {}
-    for number, table in enumerate(passed, 1):
-        tested, more = _checked(_passed, table, f"{path}, [[passed]] {number}")
-        cases[tested] = (*cases.get(tested, ()), *more)
-    return Baseline({entry.finding.id: entry for entry in entries}, cases)
+    return Baseline(
+        {entry.finding.id: entry for entry in entries},
+        tuple(_checked(Record.model_validate, t, f"{path}, [[converter]]") for t in records),
+    )
 
 
 def _checked(read: Callable[[Any], T], table: Any, place: str) -> T:
@@ -149,17 +150,12 @@ def _checked(read: Callable[[Any], T], table: Any, place: str) -> T:
         raise UsageError(f"{place}: {' '.join(str(error).split())[:300]}") from None
 
 
-def _passed(fields: Any) -> tuple[Tested, list[Reproducer]]:
-    table = _PassedTable.model_validate(fields)
-    return Tested(table.target, table.mode, table.op), [case.reproducer() for case in table.cases]
-
-
 def _entry(fields: Any) -> Entry:
     table = _FindingTable.model_validate(fields)
     reproducer, scope = table.reproducer(), table.scope or table.op
-    trigger = Trigger(scope, table.test, Symptom(table.kind, table.signature), tuple(table.traits))
     case = stored_case(reproducer)
-    nodes = computing_nodes(case.model)
+    nodes, profile = computing_nodes(case.model), profile_of(case)
+    symptom, graph = Symptom(table.kind, table.signature), profile.graph and scope != table.op
     finding = Finding(
         id=table.id,
         title=table.title,
@@ -168,24 +164,40 @@ def _entry(fields: Any) -> Entry:
         op=table.op,
         ops=tuple(sorted({node.op_type for node in nodes})),
         nodes=len(nodes),
-        trigger=trigger,
-        detail="",
-        traits=profile_of(case).traits,
-        affects=tuple(sorted({table.op, *table.affects})),
-        opsets=tuple(table.opsets or [case.opset]),
-        dtypes=tuple(table.dtypes),
-        excuses=tuple(
-            Excuse(tuple(e.scopes or [scope]), e.when, tuple(e.unless)) for e in table.excuses
-        ),
+        trigger=Trigger(scope, table.test, symptom, tuple(table.traits), graph),
+        traits=profile.by_key,
         shrunk=table.shrunk,
-        steady=table.actual is not None,
         showed=table.showed,
         reproducer=reproducer,
-        variants=tuple(variant.reproducer() for variant in table.variants),
-        status=Status.KNOWN,
+        seen=Sighting(
+            Status.KNOWN,
+            affects=tuple(sorted({table.op, *table.affects})),
+            opsets=profile.opsets,
+            dtypes=(profile.dtype,) if profile.dtype else (),
+        ),
     )
-    # No traits are right only for a fault that shows in the plainest case, whose id proves it.
-    plainest = finding_id(Target(table.target, table.mode), trigger, {})
-    if finding.untried and not table.signature and not table.traits[0] and table.id != plainest:
-        raise ValueError("it has no traits, and so would excuse every such fault of the op")
     return Entry(finding, table.reason, table.expires)
+
+
+def entry_fields(entry: Entry) -> dict[str, Any]:
+    """Those that differ from their defaults, in the order in which a reviewer reads them."""
+    finding, trigger = entry.finding, entry.finding.trigger
+    case = CaseText.of(finding.reproducer).model_dump(exclude_defaults=True)
+    table = _FindingTable(
+        id=finding.id,
+        title=finding.title,
+        reason=entry.reason,
+        expires=entry.expires,
+        target=finding.target,
+        mode=finding.mode,
+        test=trigger.test,
+        op=finding.op,
+        scope=None if trigger.scope == finding.op else trigger.scope,
+        affects=sorted({*finding.seen.affects} - {finding.op}),
+        kind=finding.kind,
+        signature=trigger.symptom.signature,
+        shrunk=finding.shrunk,
+        showed=finding.showed,
+        traits=list(trigger.when),
+    )
+    return table.model_dump(exclude_defaults=True) | case

@@ -1,14 +1,15 @@
-"""Runs stored findings again outside a campaign, with one sandbox for each target."""
+"""Runs stored findings again outside a campaign."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convfuzz.baseline.file import Baseline
+from convfuzz.baseline.gate import Accepted
 from convfuzz.campaign.engine.ledger import Ledger
 from convfuzz.campaign.options.settings import Settings
 from convfuzz.errors import UsageError
@@ -16,13 +17,26 @@ from convfuzz.store import database, folders
 from convfuzz.store.records import Checked, Plan, Progress, State, Summary
 from convfuzz.store.store import Store, now
 from convfuzz.targets.target import Target
-from convfuzz.triage.finding import Finding, Status
+from convfuzz.triage.describing import unshrunk
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.grouping import explains
 from convfuzz.triage.replaying import Replayed, replayed
+from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.judge import Judge
+from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.verdict import Counts, Outcome
 from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
 
 _WORST_FIRST = (Outcome.FAIL, Outcome.UNSUPPORTED, Outcome.UNDECIDED, Outcome.PASS)
+
+
+@dataclass(frozen=True)
+class Result:
+    replayed: Replayed
+    owner: Finding | None = None
+    """The fault that its own case shows now, if that is another."""
+    is_news: bool = False
+    """Whether no finding stood for that fault yet."""
 
 
 def located(name: str, out: Path) -> Path:
@@ -46,53 +60,82 @@ def located(name: str, out: Path) -> Path:
 
 def target_for(settings: Settings, finding: Finding) -> Target:
     """Its own, unless the settings ask for another."""
-    target = settings.replaying(finding).chosen_target(finding.timeout)
-    home = finding.versions.get("target", {}).get("folder")
+    target = settings.replaying(finding).chosen_target(finding.seen.timeout)
+    home = finding.seen.versions.get("target", {}).get("folder")
     # A plugin is found where the campaign found it, if it is nowhere else.
     if home and not settings.asked.keys() & {"target", "target_python"}:
         return replace(target, last_folders=(home,))
     return target
 
 
-def replay(judge: Judge, finding: Finding, baseline: Baseline) -> Replayed:
-    """If it is in a store, and the target is its own, the store learns what became of it."""
+def replay(judge: Judge, finding: Finding) -> Result:
+    """Another fault that its case shows is looked for among the findings beside its folder."""
     judge.refresh()
-    result, root = replayed(judge, finding), Path(finding.path).parent.parent
-
-    def recorded(store: Store | None) -> Replayed:
-        ledger = Ledger(store, None, judge.target, baseline)
-        ledger.versions = judge.versions()
-        stored = store and store.finding(finding.id)
-        shown = ledger.replayed(
-            replace(finding, status=stored.status if stored else Status.NEW), result
-        )
-        status = Status.FIXED if result.outcome == Outcome.PASS else finding.status
-        return replace(result, finding=shown or replace(finding, status=status))
-
-    own = (finding.target, finding.mode) == (judge.target.name, judge.target.mode)
-    if own and (root / database.FILE).is_file():
-        with contextlib.suppress(UsageError), Store(root) as store:  # It may be read-only.
-            return recorded(store)
-    return recorded(None)
+    result = replayed(judge, finding)
+    case, verdict = result.own
+    if result.outcome != Outcome.PASS or verdict.symptom is None:
+        return Result(result)
+    other = unshrunk(judge.target, finding.trigger.test, stored_case(case), verdict)
+    for record in sorted(Path(finding.path).parent.glob(f"*/{folders.RECORD}")):
+        with contextlib.suppress(UsageError):
+            beside = folders.read(record.parent)
+            alike = beside.target == finding.target and beside.status != Status.FIXED
+            # One that an earlier replay made of this very case is still news.
+            if alike and beside.changed_from != finding.title and explains(beside, other):
+                return Result(result, beside)
+    return Result(result, replace(other, changed_from=finding.title), is_news=True)
 
 
-def summary_of(judge: Judge, results: Sequence[Replayed], started: float) -> Summary:
-    worst = min(results, key=lambda result: _WORST_FIRST.index(result.outcome))
+def recorded(judge: Judge, results: Sequence[Result], baseline: Baseline) -> list[Result]:
+    """Each store learns what became of its findings, if the target is their own."""
+    target, accepted, done = judge.target, Accepted.of(baseline, judge.target), list(results)
+    for root in {Path(result.replayed.finding.path).parent.parent for result in results}:
+        # The store may be read-only, or the folders may have been copied out of it.
+        with contextlib.suppress(UsageError), Store(root, create=False) as store:
+            ledger = Ledger(store, "", target, baseline)
+            ledger.versions = judge.versions()
+            for index, result in enumerate(results):
+                finding, owner = result.replayed.finding, result.owner
+                own = (finding.target, finding.mode) == (target.name, target.mode)
+                tested = result.replayed.outcome in (Outcome.PASS, Outcome.FAIL)
+                if not (own and tested and Path(finding.path).parent.parent == root):
+                    continue
+                # Whether a case got worse is for a campaign to say, which has the older converter.
+                entry = baseline.entries.get(finding.id)
+                if finding.status == Status.NEW and entry and not entry.expired:
+                    finding = accepted.settled(finding)
+                elif finding.standing == Standing.UNACCEPTED and not entry:
+                    stored = store.finding(finding.id)
+                    was_known = stored and stored.status == Status.KNOWN
+                    finding = accepted.settled(finding) if was_known else finding
+                owner = ledger.add(owner) if owner and result.is_news else owner
+                seen = replace(result.replayed, finding=ledger.replayed(finding))
+                done[index] = replace(result, replayed=seen, owner=owner)
+            ledger.flush(regroup=True)
+    return done
+
+
+def summary_of(judge: Judge, results: Sequence[Result], started: float) -> Summary:
+    replays = [result.replayed for result in results]
+    worst = min(replays, key=lambda result: _WORST_FIRST.index(result.outcome))
     cells: dict[str, dict[int, Counts]] = {}
-    for result in results:
-        row, opset = cells.setdefault(result.finding.op, {}), result.finding.opsets[0]
+    for result in replays:
+        row, opset = cells.setdefault(result.finding.op, {}), result.finding.seen.opsets[0]
         row[opset] = row.get(opset, Counts()) + Counts.of(result.outcome)
-    outcomes = sum((Counts.of(result.outcome) for result in results), Counts())
-    checked, first = Checked(worst.outcome, worst.message, {}), results[0].finding
+    outcomes = sum((Counts.of(result.outcome) for result in replays), Counts())
+    checked, first = Checked(worst.outcome, worst.message, {}), replays[0].finding
+    news = {r.owner.id: r.owner for r in results if r.owner and r.is_news}
     return Summary(
         id=f"replay-{first.id}",
-        plan=Plan(tuple(cells), judge.target, first.opsets, PADDLE_DTYPES, 0, model=first.path),
+        plan=Plan(
+            tuple(cells), judge.target, first.seen.opsets, PADDLE_DTYPES, 0, model=first.path
+        ),
         state=State.DONE,
         created=now(),
         progress=Progress(
             time.monotonic() - started, len(results), outcomes, cells, checked=checked
         ),
-        findings=tuple(result.finding for result in results if result.outcome == Outcome.FAIL),
-        fixed=tuple(result.finding for result in results if result.outcome == Outcome.PASS),
+        findings=(*(r.finding for r in replays if r.outcome == Outcome.FAIL), *news.values()),
+        fixed=tuple(result.finding for result in replays if result.outcome == Outcome.PASS),
         versions=judge.versions(),
     )

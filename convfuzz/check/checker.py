@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -10,11 +9,11 @@ import numpy as np
 import onnx
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.engine.session import Session
 from convfuzz.campaign.engine.units import Batch, Subject
 from convfuzz.check.cost import has_cost, measured
 from convfuzz.check.divergence import Divergence
 from convfuzz.check.expected import Expected
+from convfuzz.check.given import Given, opened
 from convfuzz.check.inputs import Attempt, Feeds, Inputs
 from convfuzz.check.nans import has_new_nans, is_all_nan
 from convfuzz.check.refusals import refused
@@ -66,14 +65,12 @@ def check(
     """Check a model, and store that as a campaign of one case. `tell` hears of each step."""
     memory = MEMORY + 16 * (model.ByteSize() + inputs.given_bytes)
     with Judge(plan.target, memory) as judge:
-        started, checking = time.monotonic(), _Check(judge, model, inputs, tell)
+        checking = _Check(judge, model, inputs, tell)
         tell("Running the oracle")
         expected = checking.expected()
-        session = Session(store, store.create_campaign(plan), baseline)
-        with store.claimed(session.campaign):
-            session.ledger.versions = judge.versions()
-            session.recognise_stored()
-            checked = expected if isinstance(expected, Checked) else checking.run(session, expected)
+        with opened(store, plan, baseline, judge) as given:
+            session = given.session
+            checked = expected if isinstance(expected, Checked) else checking.run(given, expected)
             if (
                 isinstance(expected, Expected)
                 and checked.error is not None
@@ -93,9 +90,7 @@ def check(
             counts = Counts.of(checked.outcome)
             cells = {(op, opset_of(model)): counts for op in plan.names}
             session.tally.add(Subject("", Test.VALUES), Batch(counts, cells, [0]))
-            session.finish()
-            session.save(State.DONE, time.monotonic() - started, checked=checked)
-    return store.summary(session.campaign)
+            return given.finish(State.DONE, checked)
 
 
 def expected_for(judge: Judge, model: onnx.ModelProto, inputs: Inputs) -> Expected | Checked:
@@ -135,17 +130,19 @@ class _Check:
         self._judge, self._model, self._inputs = judge, model, inputs
         self._content = model.SerializeToString()
 
-    def run(self, session: Session, expected: Expected) -> Checked:
+    def run(self, given: Given, expected: Expected) -> Checked:
         whole, answer, shown = expected.whole, expected.answer, _shown(expected.whole.feeds)
         self._tell(f"Running {self._judge.target.name}")
         verdict = self._judge.compared(whole, self._judge.run(self._content, whole.feeds), answer)
         assert verdict.tolerance is not None
         outputs = list(zip(self._model.graph.output, answer.results, strict=True))
         weak = {o.name: why for o, x in outputs if (why := _weakness(x, verdict.tolerance))}
-        session.notes += [
+        given.session.notes += [
             f"the expected output {names} is {why}, so a wrong op may not show in it"
             for names, why in words.alike(weak)
         ]
+        if verdict.outcome == Outcome.UNSUPPORTED:
+            verdict = given.if_worse(whole, verdict) or verdict
         if verdict.outcome == Outcome.UNSUPPORTED:
             return Checked(
                 verdict.outcome, verdict.detail + self._unsupported_alone(expected), shown
@@ -165,7 +162,7 @@ class _Check:
             checked = Checked(verdict.outcome, message, shown, error)
         else:
             verdict = replace(verdict, oracles={answer.oracle: "answered"}, lone=True)
-            why = Divergence(session, self._judge, expected, verdict, self._tell).explained()
+            why = Divergence(given, self._judge, expected, verdict, self._tell).explained()
             message = f"{message}; {why.message}"
             checked = Checked(why.outcome, message, shown, error, why.drift, why.node)
         if checked.outcome == Outcome.PASS and all(info.name in weak for info, _ in outputs):

@@ -8,26 +8,22 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from convfuzz.campaign.engine.session import Session
-from convfuzz.check import shrinking
 from convfuzz.check.drift import drift, rounding_nodes
 from convfuzz.check.expected import Expected
+from convfuzz.check.given import SECONDS, Given
 from convfuzz.check.nans import first_nan, has_new_nans, is_all_nan
 from convfuzz.check.pieces import Pieces, described
 from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz.oracles.client import Answer
 from convfuzz.sandbox.process import CallError
-from convfuzz.triage.describing import of_graph, unshrunk
-from convfuzz.triage.finding import Status
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.rounding import second_look
-from convfuzz.verdicts.verdict import Kind, Outcome, Test, Verdict
+from convfuzz.verdicts.verdict import Kind, Outcome, Verdict
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.drawing.schemas import schema
 from convfuzz_strategies.registry import free_result
 
-_MOST_NAMED_NODES = 30
 _RIGHT = "every node is right on the oracle's inputs"
 
 
@@ -44,14 +40,14 @@ class Divergence:
 
     def __init__(
         self,
-        session: Session,
+        given: Given,
         judge: Judge,
         expected: Expected,
         failed: Verdict,
         tell: Callable[[str], None],
     ) -> None:
         self._tell = tell
-        self._session, self._judge, self._expected, self._failed = session, judge, expected, failed
+        self._given, self._judge, self._expected, self._failed = given, judge, expected, failed
         self._whole, self._unsure = expected.whole, list(expected.unsure)
 
     def explained(self) -> Explanation:
@@ -61,7 +57,7 @@ class Divergence:
                 verdict = self._failed
             if verdict.outcome != Outcome.FAIL:
                 return Explanation(verdict.outcome, verdict.detail or "that is rounding error")
-            self._session.report(unshrunk(self._judge.target, Test.VALUES, self._whole, verdict))
+            self._given.report(self._whole, verdict)
             return Explanation(
                 Outcome.FAIL, f"the oracle cannot show each node's results ({pieces})"
             )
@@ -81,7 +77,7 @@ class Divergence:
             return replace(several, message=f"{_RIGHT}, but {several.message}")
         if not wrong and not self._expected.mended:
             return self._with_right_nodes(pieces)
-        rest = None if self._has_new() else self._of_the_rest(pieces, wrong)
+        rest = None if self._given.has_new else self._of_the_rest(pieces, wrong)
         if not wrong:
             reason = f"{_RIGHT}, and the oracle has a known defect in one of them"
             return rest or Explanation(Outcome.UNDECIDED, reason)
@@ -91,14 +87,11 @@ class Divergence:
         )
         return Explanation(Outcome.FAIL, f"the first node that diverges is {node}{more}", node)
 
-    def _has_new(self) -> bool:
-        return any(f.status == Status.NEW for f in self._session.ledger.findings.values())
-
     def _wrong_nodes(self, pieces: Pieces) -> dict[int, Kind]:
         """A known fault excuses nothing after it, so only a new one may end the search early."""
-        wrong, deadline = {}, time.monotonic() + shrinking.SECONDS
+        wrong, deadline = {}, time.monotonic() + SECONDS
         for index in pieces.testable:
-            if time.monotonic() > deadline and self._has_new():
+            if time.monotonic() > deadline and self._given.has_new:
                 break
             self._tell(f"The results differ. Checking node {index + 1} of {len(pieces.nodes)}")
             case = pieces.case([index])
@@ -106,9 +99,9 @@ class Divergence:
             if verdict.outcome == Outcome.UNSUPPORTED:
                 case = pieces.case([index], constant=True)
                 verdict = self._verdict(case)
-            if verdict.symptom and not shrinking.is_undefined(case):
+            if verdict.symptom:
                 wrong[index] = verdict.symptom.kind
-                shrinking.add_case(self._session, self._judge, case, verdict, counted=True)
+                self._given.add(case, verdict, counted=True)
             # A node that differs only on a threshold is undecided too, but has been judged.
             elif verdict.actual is None or verdict.disputed:
                 self._unsure.append(f"{described(pieces.nodes[index])} ({verdict.detail})")
@@ -178,7 +171,9 @@ class Divergence:
         return Explanation(Outcome.PASS, f"the oracle's own rounding errs as much, and {_RIGHT}")
 
     def _verdict(self, case: Case) -> Verdict:
-        return self._judge.verdict(case, both=False)
+        verdict = self._judge.verdict(case, both=False)
+        refused = verdict.outcome == Outcome.UNSUPPORTED and self._failed.kind == Kind.UNSUPPORTED
+        return (self._given.if_worse(case, verdict) if refused else None) or verdict
 
     def _with_nans(self, case: Case) -> Verdict:
         """It fails only if it has a new NaN, and then whether or not rounding explains that."""
@@ -211,7 +206,7 @@ class Divergence:
         judged: Callable[[Case], Verdict] | None = None,
     ) -> Explanation:
         """The fewest of these nodes that fail together."""
-        kept, deadline, step = list(nodes), time.monotonic() + shrinking.SECONDS, len(nodes)
+        kept, deadline, step = list(nodes), time.monotonic() + SECONDS, len(nodes)
         while step > 1 and time.monotonic() < deadline:
             step = (step + 1) // 2
             for start in reversed(range(0, len(kept), step)):
@@ -222,7 +217,6 @@ class Divergence:
                     attempt = (judged or self._verdict)(smaller)
                     if attempt.symptom == verdict.symptom:
                         kept, verdict, case = fewer, attempt, smaller
-        describe = of_graph if 2 <= len(case.nodes) <= _MOST_NAMED_NODES else unshrunk
-        self._session.report(describe(self._judge.target, Test.VALUES, case, verdict))
+        self._given.report(case, verdict)
         node = described(pieces.nodes[kept[-1]]) if kept else None
         return Explanation(Outcome.FAIL, f"{len(kept)} nodes fail together, ending in {node}", node)

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 
 from convfuzz.check.pieces import Pieces, described, returning, tensor_results
-from convfuzz.check.variations import overhangs
 from convfuzz.oracles.client import Answer
 from convfuzz.oracles.defect_table import has_defects, known_defect
 from convfuzz.sandbox.process import CallError
@@ -16,6 +15,7 @@ from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz_schemas import op_name
 from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.exclusions.table import excluded
 from convfuzz_strategies.graphs.walking import reads
 
 Values = dict[str, np.ndarray]
@@ -74,9 +74,9 @@ class Expected:
 
     def _is_mended(self, pieces: Pieces, index: int) -> bool:
         views, node = pieces.views(index), described(pieces.nodes[index])
-        if any(map(overhangs, views)):
+        if (found := next(filter(None, map(excluded, views)), None)) and not found.only_values:
             self.overhanging = True
-            self.unsure.append(f"{node} (its window is larger than its input)")
+            self.unsure.append(f"{node} (it has {found.what})")
             return False
         if not known_defect(self.answer.oracle, views):
             return False

@@ -31,34 +31,36 @@ def update(
     """Accept the findings of a campaign, so that they no longer fail a run."""
     from convfuzz.baseline.update import accept
     from convfuzz.campaign.options import arguments
-    from convfuzz.cli.campaigns import chosen_summary
+    from convfuzz.cli.campaigns import chosen_summary, prepare_target
     from convfuzz.errors import UsageError
     from convfuzz.reporting.terminal import warn
     from convfuzz.reporting.words import counted
     from convfuzz.store.store import Store
+    from convfuzz.verdicts.judge import Judge
 
     if reason is not None and not reason.strip():
         raise UsageError("the reason is empty; say why, or leave out --reason")
     last_day = None if expires is None else arguments.last_day(expires)
     with Store(settings.folder, create=False) as store:
         summary = chosen_summary(store, campaign)
-        passes = store.passes(summary.id)
-    path, usual = settings.baseline_path, f"Not reviewed yet. Accepted from campaign {summary.id}."
-    done = accept(path, summary.plan.target, summary.findings, passes, usual, reason, last_day)
+    if (converter := summary.converter) is None:
+        warn(f"campaign {summary.id} does not say which code it tested, so today's is recorded")
+        prepare_target(summary.plan.target)
+        with Judge(summary.plan.target) as judge:
+            converter = judge.code.snapshot
+    path = settings.baseline_path
+    done = accept(path, summary, converter, reason, last_day)
     for finding, why_not in done.skipped:
         warn(f"{finding.id} ({finding.title}) is not accepted: {why_not}")
+    if done.held:
+        warn(done.why_held)
+    if converter.obstacle:
+        warn(f"later runs will need --against-python: {converter.obstacle}")
     skipped = [finding for finding, _ in done.skipped]
     accepted = counted(len(done.added) + len(done.renewed), "finding")
-    remembered = f" It remembers {counted(done.remembered, 'more passing case')}."
-    remembered *= bool(done.remembered)
     _show(
-        {
-            "added": done.added,
-            "renewed": done.renewed,
-            "narrowed": done.narrowed,
-            "skipped": skipped,
-        },
-        f"Accepted {accepted} of campaign {summary.id} in {path}.{remembered}",
+        {"added": done.added, "renewed": done.renewed, "narrowed": [], "skipped": skipped},
+        f"Accepted {accepted} of campaign {summary.id}, on {converter.description}, in {path}.",
         as_json,
     )
     raise typer.Exit(1 if skipped else 0)
@@ -76,7 +78,7 @@ def prune(
     ] = None,
     as_json: options.Json = False,
 ) -> None:
-    """Replay the entries, each on its own target, and remove those that pass."""
+    """Replay the entries and remove those that are fixed. An older file gets its converter."""
     import contextlib
 
     from convfuzz.baseline.editing import editing
@@ -90,8 +92,8 @@ def prune(
     from convfuzz.store import database
     from convfuzz.store.store import Store
     from convfuzz.targets.target import Mode
-    from convfuzz.triage.finding import Status
     from convfuzz.triage.replaying import replayed
+    from convfuzz.triage.sighting import Status
     from convfuzz.verdicts.judge import Judge
     from convfuzz.verdicts.verdict import Outcome
 
@@ -103,6 +105,7 @@ def prune(
         if finding.mode in modes and (not name or finding.target == name.name):
             groups.setdefault((finding.target, finding.mode), []).append(finding)
     results: dict[str, list[Finding]] = {"removed": [], "kept": [], "untested": []}
+    loaded = []
     with contextlib.ExitStack() as stack:
         stored = (settings.folder / database.FILE).is_file()
         store = stack.enter_context(Store(settings.folder)) if stored else None
@@ -113,7 +116,8 @@ def prune(
             try:
                 prepare_target(runner := target_for(settings, sample))
                 with Judge(runner) as judge:
-                    outcomes = [replayed(judge, entry).outcome for entry in entries]
+                    outcomes = [replayed(judge, f, any_words=True).outcome for f in entries]
+                    loaded.append((runner, judge.code.snapshot, entries))
             except (BrokenError, UsageError) as error:
                 warn(f"the entries of {sample.target} are kept: {error}")
                 outcomes = [Outcome.UNDECIDED] * len(entries)
@@ -123,9 +127,13 @@ def prune(
         with editing(path) as editor:
             for finding in results["removed"]:
                 editor.remove(finding.id)
-        for finding in results["removed"]:
-            if store:
-                store.set_status(finding.id, Status.FIXED)
+            for runner, code, entries in loaded:
+                ops = (op for finding in entries for op in finding.seen.affects)
+                editor.record(
+                    runner, editor.baseline.converters(runner) or dict.fromkeys(ops, code)
+                )
+        if store:
+            store.set_status(results["removed"], Status.FIXED)
     removed, kept, untested = map(len, results.values())
     _show(
         results,

@@ -11,7 +11,7 @@ from typing import NoReturn
 import typer
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.engine.coordinator import Coordinator
+from convfuzz.campaign.engine.coordinator import Coordinator, Originals
 from convfuzz.campaign.engine.events import Announced, Event, Listener, Progressed
 from convfuzz.campaign.executors.local import Executor, LocalExecutor, usable_cores
 from convfuzz.campaign.options import arguments
@@ -75,14 +75,15 @@ def conducted(
     baseline: Baseline,
     executor: Executor,
     as_json: bool,
+    originals: Originals | None = None,
 ) -> Summary:
     with showing(settings, as_json) as show:
-        return Coordinator(store, campaign, baseline, executor, show).run()
+        return Coordinator(store, campaign, baseline, executor, show, originals).run()
 
 
-def conducted_around(
-    settings: Settings, paths: Sequence[Path], names: Sequence[str], as_json: bool
-) -> Summary:
+def planned_around(
+    settings: Settings, paths: Sequence[Path], names: Sequence[str]
+) -> tuple[Plan, Originals]:
     from convfuzz.check import around, checker
     from convfuzz.check.model import checked_model
     from convfuzz_schemas import listed_name
@@ -94,15 +95,13 @@ def conducted_around(
     # The time limit in the settings is for small drawn cases.
     timeout = settings.asked.get("case_timeout") or checker.TIMEOUT
     plan = replace(settings, case_timeout=timeout).overridden(ops="all").plan()
-    if plan.graphs or plan.against or plan.shard != (1, 1) or plan.tests != (Test.VALUES,):
-        raise UsageError("--from goes with none of --graphs, --against, --shard and --test")
+    if plan.graphs or plan.shard != (1, 1) or plan.tests != (Test.VALUES,):
+        raise UsageError("--from goes with none of --graphs, --shard and --test")
     chosen = tuple(arguments.chosen(list(names), ops, "op of these models") or ops)
     sources = tuple(map(str, paths))
     plan = replace(plan, names=chosen, everything=not names, model=sources[0], sources=sources)
-    baseline = settings.read_baseline()
     prepare_target(plan.target)
-    with Store(settings.folder) as store, showing(settings, as_json) as show:
-        return around.fuzz_around(store, plan, models, baseline, show)
+    return plan, around.originals_of(plan, models)
 
 
 def conclude(report: CampaignReport, as_json: bool, status: int | None = None) -> NoReturn:

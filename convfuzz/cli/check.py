@@ -13,7 +13,7 @@ from convfuzz.cli import options
 _QUIET_SECONDS = 5
 
 
-@options.taking(*options.RUNNING)
+@options.taking(*options.GATED)
 def check(
     settings: options.Settings,
     model: Annotated[Path, Argument(help="An ONNX file.")],
@@ -55,7 +55,7 @@ def check(
 
     # The time limit in the settings is for small drawn cases.
     settings = replace(settings, case_timeout=settings.asked.get("case_timeout"))
-    chosen, known = settings.chosen_target(checker.TIMEOUT), settings.read_baseline()
+    chosen = settings.chosen_target(checker.TIMEOUT)
     dims = assignments(dim or [], "--dim", "batch=2")
     shapes = assignments(shape or [], "--shape", "x=1x3x48x192")
     sets = [text for text in given or [] if _is_a_set(text)]
@@ -67,7 +67,8 @@ def check(
     plan = Plan(names, chosen, opsets, PADDLE_DTYPES, settings.chosen_seed(), model=str(model))
     typed = {"dim": dim, "shape": shape, "input": given}
     flags = [f"--{flag}={text}" for flag, texts in typed.items() for text in texts or []]
-    plan = replace(plan, input_flags=tuple(flags))
+    plan = replace(plan, input_flags=tuple(flags), against=settings.older_than(chosen))
+    known = settings.baseline_for(plan)
     inputs = Inputs(proto, dims, files, plan.seed, sets, detach_weights(proto), shapes)
     prepare_target(chosen)
     with Store(settings.folder) as store:

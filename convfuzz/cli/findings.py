@@ -28,7 +28,7 @@ def findings(
     from convfuzz.store import queries
     from convfuzz.store.store import Store
     from convfuzz.targets.target import Mode
-    from convfuzz.triage.finding import Status
+    from convfuzz.triage.sighting import Status
     from convfuzz.verdicts.verdict import Kind
     from convfuzz_schemas import DOMAINS
     from convfuzz_strategies.cases.subjects import subject_names

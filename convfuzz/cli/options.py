@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from convfuzz.campaign.options.parameters import FOR_A_TARGET, OPTIONS, as_flag
+from convfuzz.campaign.options.parameters import AGAINST, FOR_A_TARGET, OPTIONS, as_flag
 
 if TYPE_CHECKING:
     from convfuzz.campaign.options.settings import Settings as Settings
@@ -16,6 +16,7 @@ else:
     Settings = None  # It is slow to import, and only an annotation here.
 
 RUNNING = (*FOR_A_TARGET, "out", "baseline")
+GATED = (*RUNNING, *AGAINST)
 
 Json = Annotated[bool, Option("--json", help="Print one JSON object, and nothing else.")]
 Scheduler = Annotated[

@@ -1,8 +1,11 @@
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convfuzz.cli import options
+
+if TYPE_CHECKING:
+    from convfuzz.campaign.replay import Result
 
 
 @options.taking(*options.RUNNING)
@@ -23,20 +26,21 @@ def replay(
     from convfuzz.cli.campaigns import conclude, prepare_target
     from convfuzz.errors import UsageError
     from convfuzz.reporting import terminal
-    from convfuzz.reporting.builder import finding_report
+    from convfuzz.reporting.model import json_text
     from convfuzz.store import folders, queries
     from convfuzz.store.store import Store
-    from convfuzz.triage.finding import Status
+    from convfuzz.triage.sighting import Status
     from convfuzz.verdicts.judge import Judge
-    from convfuzz.verdicts.verdict import Outcome
 
     if bool(names) == everything:
         raise UsageError("give either findings or --all")
     if everything:
         with Store(settings.folder, create=False) as store:
-            stored = queries.findings(store, queries.Filter())
+            stored = [f for group in queries.faults(store, queries.Filter()).items for f in group]
         if not (names := [finding.path for finding in stored if finding.status != Status.FIXED]):
-            terminal.say(f"{settings.folder} has no finding that is not fixed.", stderr=as_json)
+            said = f"{settings.folder} has no finding that is not fixed."
+            empty = {"findings": [], "fixed": [], "conclusion": said, "exit_status": 0}
+            terminal.say(json_text(empty) if as_json else said)
             raise typer.Exit(0)
     findings = [folders.read(replaying.located(name, settings.folder)) for name in names or ()]
     targets = [replaying.target_for(settings, finding) for finding in findings]
@@ -45,22 +49,41 @@ def replay(
         prepare_target(target)
         with Judge(target) as judge:
             own = (f for f, other in zip(findings, targets, strict=True) if other == target)
-            results += [replaying.replay(judge, finding, known) for finding in own]
+            results += replaying.recorded(judge, [replaying.replay(judge, f) for f in own], known)
             summary = replaying.summary_of(judge, results, started)
     # Whether it still fails is the question here, so a baseline entry does not excuse it.
     status = 1 if summary.findings else 0 if len(summary.fixed) == len(results) else 3
     if as_json:
         conclude(settings.report(summary), as_json, status)
     for result in results:
-        report = finding_report(result.finding)
-        said = {
-            Outcome.PASS: "It passes now: fixed.",
-            Outcome.FAIL: f"It still fails{', but in another way' * result.changed}.",
-        }.get(result.outcome, f"It could not be tested ({result.outcome}): {result.message}")
-        if result.outcome == Outcome.FAIL and len(results) == 1:
-            terminal.show_finding(report, result.finding.reproducer)
-            terminal.say()
-        else:
-            terminal.say(f"{report.id}  {report.title}")
-        terminal.say(said, style="bold red" if result.outcome == Outcome.FAIL else "bold")
+        _show(result, in_full=len(results) == 1)
     raise typer.Exit(status)
+
+
+def _show(result: "Result", in_full: bool) -> None:
+    from convfuzz.reporting import terminal, words
+    from convfuzz.reporting.builder import finding_report
+    from convfuzz.verdicts.verdict import Outcome
+
+    replayed, owner = result.replayed, result.owner
+    report = finding_report(replayed.as_it_shows)
+    if replayed.outcome == Outcome.FAIL and in_full:
+        terminal.show_finding(report, replayed.as_it_shows.reproducer)
+        terminal.say()
+    else:
+        terminal.say(f"{report.id}  {report.title}")
+    if replayed.outcome == Outcome.FAIL:
+        left = f", though not on its own case. {report.seen_with}" if report.partly_fixed else "."
+        terminal.say(f"It still fails{left}", "bold red")
+    elif replayed.outcome != Outcome.PASS:
+        terminal.say(f"It could not be tested ({replayed.outcome}): {replayed.message}", "bold")
+    elif not replayed.others:
+        terminal.say("It passes now: fixed.", "bold")
+    elif owner:
+        fault = "a new fault" if result.is_news else "another fault"
+        style = "bold red" if result.is_news else "bold"
+        terminal.say(f"Fixed, but its case now meets {fault}: {owner.id}  {owner.title}", style)
+    else:
+        cases, first = words.counted(len(replayed.others), "further case"), replayed.others[0][1]
+        terminal.say("It passes now: fixed.", "bold")
+        terminal.say(f"Another fault shows in {cases}: {' '.join(first.detail.split())[:200]}")

@@ -29,7 +29,6 @@ def resume(
         busy = summary.state == State.RUNNING
         return not (hopeless or busy or summary.plan.model or is_joined(summary.id))
 
-    known = settings.read_baseline()
     publishing.require_writable(junit)
     with Store(settings.folder, create=False) as store:
         unfinished = (name for name in store.campaigns() if store.state(name) != State.DONE)
@@ -42,6 +41,7 @@ def resume(
                 raise UsageError(f"campaign {campaign} drew no cases; run its command again")
             if is_joined(campaign):
                 raise UsageError(f"campaign {campaign} joins shards; resume those, and merge again")
+            known = settings.baseline_for(summary.plan)
             with executor_for(summary.plan, settings, scheduler) as executor:
                 summary = conducted(settings, store, campaign, known, executor, as_json)
     report = settings.report(summary)

@@ -23,8 +23,9 @@ def run(
     as_json: options.Json = False,
 ) -> None:
     """Fuzz a converter, and report each fault once, as the smallest model that shows it."""
+    from convfuzz.campaign.engine.coordinator import Originals
     from convfuzz.cli import publishing
-    from convfuzz.cli.campaigns import conclude, conducted, conducted_around, executor_for
+    from convfuzz.cli.campaigns import conclude, conducted, executor_for, planned_around
     from convfuzz.errors import UsageError
     from convfuzz.store.store import Store
 
@@ -33,20 +34,16 @@ def run(
     publishing.require_writable(junit)
     # Further models may follow the first, as a shell's wildcard lists them.
     files = [Path(name) for name in names or () if sources and Path(name).is_file()]
-    if sources and scheduler:
-        raise UsageError("--from runs on this machine; leave out --scheduler")
+    originals: Originals = {}
     if sources:
         ops = [name for name in names or () if Path(name) not in files]
-        summary = conducted_around(settings, [*sources, *files], ops, as_json)
+        plan, originals = planned_around(settings, [*sources, *files], ops)
     else:
         plan = settings.overridden(ops="all" if everything else names or None).plan()
-        known = settings.read_baseline()
-        with (
-            executor_for(plan, settings, scheduler) as executor,
-            Store(settings.folder) as store,
-        ):
-            campaign = store.create_campaign(plan)
-            summary = conducted(settings, store, campaign, known, executor, as_json)
+    known = settings.baseline_for(plan)
+    with executor_for(plan, settings, scheduler) as executor, Store(settings.folder) as store:
+        campaign = store.create_campaign(plan)
+        summary = conducted(settings, store, campaign, known, executor, as_json, originals)
     report = settings.report(summary)
     publishing.publish_reach(settings.folder, summary)
     publishing.publish([report], settings.folder / publishing.SUMMARY, junit)

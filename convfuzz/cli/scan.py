@@ -7,7 +7,7 @@ from typer import Argument
 from convfuzz.cli import options
 
 
-@options.taking(*options.RUNNING)
+@options.taking(*options.GATED)
 def scan(
     settings: options.Settings,
     files: Annotated[list[Path], Argument(metavar="FILE...", help="Autoscan test files.")],

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from convfuzz.reporting import words
-from convfuzz.reporting.evidence import models_text, place_text, tensors_text
+from convfuzz.reporting.evidence import history, models_text, place_text, tensors_text
 from convfuzz.reporting.model import FindingReport
 from convfuzz.verdicts.verdict import Reproducer
 
@@ -34,6 +34,7 @@ def bug_report(finding: FindingReport, reproducer: Reproducer) -> str:
         escaped(f"Target: {finding.target}, {finding.mode} mode. {finding.seen_with}"),
         "## What happens",
         fenced(finding.detail),
+        *map(escaped, history(finding)),
         "## Model",
         fenced(models_text(reproducer)),
         "## Inputs and results",

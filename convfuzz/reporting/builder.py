@@ -2,33 +2,41 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 import itertools
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from convfuzz.errors import UsageError
 from convfuzz.reporting import words
-from convfuzz.reporting.model import CampaignReport, Face, FileReach, FindingReport, ListedFinding
+from convfuzz.reporting.model import CampaignReport, FileReach, FindingReport, ListedFinding, Member
 from convfuzz.store.folders import read_reproducer
 from convfuzz.store.records import Reach, State, Summary
-from convfuzz.triage.faces import folded
-from convfuzz.triage.finding import Finding, Status
-from convfuzz.triage.ranking import rarity
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.grouping import grouped, rarity
+from convfuzz.triage.sighting import Standing
 from convfuzz.triage.titles import described
 from convfuzz.verdicts.verdict import Reproducer
 
 
 def finding_report(finding: Finding) -> FindingReport:
+    seen, regression = finding.seen, finding.seen.regression
     worded = {
         "kind": finding.kind,
         "test": finding.trigger.test,
         "trigger": list(map(described, finding.trigger.when)),
         "lone_oracle": finding.lone,
-        "regression": bool(finding.lost),
+        "regression": regression is not None,
+        "before": regression and regression.before,
+        "introduced_by": regression and regression.introduced_by,
+        "commit_subject": (regression and regression.subject) or None,
+        "locations": seen.place.locations,
         "rarity": rarity(finding),
     }
-    return FindingReport.model_validate(vars(finding) | worded)
+    return FindingReport.model_validate(vars(finding) | vars(seen) | worded)
 
 
 def reproducer_of(finding: ListedFinding) -> Reproducer | None:
@@ -43,7 +51,9 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
     plan, progress, check = summary.plan, summary.progress, summary.progress.checked
     if check and not math.isfinite(check.error or 0):
         check = replace(check, error=None)
-    findings = list(map(fault_report, folded(summary.findings)))
+    findings = sorted(
+        map(fault_report, grouped(summary.findings)), key=lambda f: (f.kind.rank, f.op, f.title)
+    )
     return CampaignReport(
         campaign=summary.id,
         target=plan.target.name,
@@ -60,6 +70,7 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
         opsets={op: dict(sorted(cells.items())) for op, cells in progress.cells.items()},
         tests=progress.tests,
         not_tested={} if check else {op: _why_idle(summary, op) for op in summary.idle_ops},
+        refusals=dict(collections.Counter(progress.refusals).most_common()),
         lone_oracle=progress.lone,
         disputes=progress.disputes,
         untriaged=progress.untriaged,
@@ -69,20 +80,17 @@ def campaign_report(summary: Summary, command: str) -> CampaignReport:
         versions=summary.versions,
         created=summary.created,
         command=command,
-        conclusion=_conclusion(
-            summary, sum(f.status == Status.NEW for f in findings), len(findings)
-        ),
+        conclusion=_conclusion(summary, collections.Counter(f.standing for f in findings)),
         exit_status=summary.exit_status,
         check=check,
         plan=plan,
     )
 
 
-def fault_report(faces: list[Finding]) -> ListedFinding:
-    """The first face stands for the others."""
-    report = finding_report(faces[0])
-    report.also = [Face(id=face.id, title=face.title) for face in faces[1:]]
-    report.affects = sorted({op for face in faces for op in face.affects})
+def fault_report(group: list[Finding]) -> ListedFinding:
+    """The first stands for the others."""
+    report = finding_report(functools.reduce(Finding.also, (f.seen for f in group), group[0]))
+    report.also = [Member(id=other.id, title=other.title) for other in group[1:]]
     return report
 
 
@@ -101,15 +109,17 @@ def _why_idle(summary: Summary, op: str) -> str:
     return f"{state}: {reason}" if counts.total else reason or "no time was left for it"
 
 
-def _conclusion(summary: Summary, new: int, findings: int) -> str:
+def _conclusion(summary: Summary, counts: Mapping[Standing, int]) -> str:
     """One line that never lets a run which tested nothing look like a pass."""
-    others = {"known": findings - new, "fixed": len(summary.fixed)}
+    worse, new = counts[Standing.WORSE], counts[Standing.WORSE] + counts[Standing.UNACCEPTED]
+    others = {"known": counts[Standing.KNOWN], "fixed": len(summary.fixed)}
     aside = ", ".join(f"{count} {status}" for status, count in others.items() if count)
     aside, decided = aside and f" ({aside})", summary.progress.outcomes.decided
     stopped = summary.state not in (State.DONE, State.FAILED)
     opening = f"{summary.state.capitalize()}: " if stopped else ""
     if new:
-        return f"{opening}{words.counted(new, 'new finding')}{aside}."
+        split = f": {worse} got worse, {new - worse} older but never accepted" * bool(worse)
+        return f"{opening}{words.counted(new, 'new finding')}{split}{aside}."
     if unreported := summary.progress.unreported:
         return f"{opening}{words.counted(unreported, 'failing case')} had no finding yet."
     if summary.progress.own_faults:
@@ -118,6 +128,8 @@ def _conclusion(summary: Summary, new: int, findings: int) -> str:
         return "Not tested in full." if summary.plan.scanned else "The campaign could not finish."
     if not decided:
         return f"{opening}Nothing was tested: no case was decided."
+    if summary.compared_nothing:
+        return f"{opening}Nothing was compared: no case passed on either converter."
     if summary.idle_ops and not summary.plan.everything:
         return f"{opening}Not tested: {', '.join(summary.idle_ops)} decided no case."
     return f"{opening}No new findings in {words.counted(decided, 'decided case')}{aside}."

@@ -24,11 +24,18 @@ def evidence(finding: ListedFinding, reproducer: Reproducer | None = None) -> st
     reproducer = reproducer or reproducer_of(finding)
     parts = [models_text(reproducer), tensors_text(reproducer)] if reproducer else []
     lines = [*finding.detail.strip()[:2000].splitlines()[:_DETAIL_LINES], finding.seen_with]
+    lines += history(finding)
     lines += [f"It was: {finding.changed_from}"] * bool(finding.changed_from)
-    lines += [f"The same place also gives {face.id}  {face.title}" for face in finding.also]
+    lines += [f"The same fault also gives {other.id}  {other.title}" for other in finding.also]
     lines += ["Only one oracle could answer this case."] * finding.lone_oracle
     parts += [place_text(finding), "\n".join([*lines, words.replay_command(finding.path)])]
     return "\n\n".join(filter(None, parts))
+
+
+def history(finding: ListedFinding) -> list[str]:
+    """Of a regression."""
+    lines = [f"The accepted converter {finding.before}".rstrip(".") + "."] * finding.regression
+    return lines + [f"First bad commit: {finding.since}"] * bool(finding.since)
 
 
 def place_text(finding: ListedFinding) -> str:

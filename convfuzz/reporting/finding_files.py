@@ -41,14 +41,22 @@ def finding_files(finding: Finding, target: Target) -> dict[str, str]:
             if _FILE_NAME.fullmatch(name)
         },
         "model.txt": text + "\n",
-        "report.md": bug_report(finding_report(finding), finding.reproducer),
+        **report_file(finding),
         "repro.py": _script(finding, target),
         **{path.name: path.read_text(encoding="utf-8") for path in copied},
     }
 
 
+def report_file(finding: Finding) -> dict[str, str]:
+    """The one file that changes as more is seen of a finding."""
+    return {"report.md": bug_report(finding_report(finding), finding.reproducer)}
+
+
 def _script(finding: Finding, target: Target) -> str:
-    folder, case = finding.versions.get("target", {}).get("folder"), stored_case(finding.reproducer)
+    folder, case = (
+        finding.seen.versions.get("target", {}).get("folder"),
+        stored_case(finding.reproducer),
+    )
     held_to = finding.reproducer.tolerance or KINDS[finding.trigger.test].tolerance(
         case, target.tolerances
     )
@@ -57,7 +65,7 @@ def _script(finding: Finding, target: Target) -> str:
         "target": target.implementation,
         "mode": str(target.mode),
         "test": str(finding.trigger.test),
-        "environment": "" if finding.python else sys.prefix,
+        "environment": "" if finding.seen.python else sys.prefix,
         "folders": [folder] if folder else [],
         "timeout": target.timeout + _IMPORT_SECONDS,
         "runs": 1 if shown == runs else math.ceil(7 * runs / shown),

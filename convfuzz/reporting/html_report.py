@@ -9,7 +9,7 @@ import jinja2
 from convfuzz.reporting import words
 from convfuzz.reporting.evidence import evidence
 from convfuzz.reporting.model import CampaignReport, by_op, cell_state
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Counts
 
 

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element
 from convfuzz.reporting import words
 from convfuzz.reporting.evidence import evidence
 from convfuzz.reporting.model import CampaignReport
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Status
 
 _TOTALS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
 
@@ -38,6 +38,7 @@ def _add_suite(root: Element, report: CampaignReport) -> None:
     suite.attrib |= {"timestamp": report.created[:19], "time": f"{report.seconds:.3f}"}
     properties = {
         **{str(status): len(group) for status, group in report.sections.items()},
+        "new": len(report.new),
         **report.outcomes.as_json(),
         "campaign": report.campaign,
         "command": report.command,
@@ -54,10 +55,10 @@ def _add_suite(root: Element, report: CampaignReport) -> None:
     for status, findings in report.sections.items():
         for finding in findings:
             element = case(finding.op, f"{status}: {finding.heading} [{finding.id}]")
-            if status == Status.NEW:
+            if finding.status == Status.NEW:
                 text = evidence(finding)
                 _add(element, "failure", text, message=finding.heading, type=finding.kind)
-            elif status == Status.KNOWN:
+            elif finding.status == Status.KNOWN:
                 _add(element, "skipped", message="known: the baseline accepts it")
     failing = {op for finding in report.new for op in finding.affects}
     for op in report.plan.names:

@@ -8,7 +8,7 @@ from convfuzz.reporting import words
 from convfuzz.reporting.bug_report import bullets, escaped, fenced
 from convfuzz.reporting.evidence import evidence
 from convfuzz.reporting.model import CampaignReport
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Standing, Status
 
 # GitHub drops a step's summary if it is larger than 1 MB.
 _MOST_ROWS = 200
@@ -25,13 +25,13 @@ def _blocks(report: CampaignReport) -> Iterator[str]:
     yield f"## convfuzz: {escaped(report.subject)}"
     yield f"**{escaped(report.conclusion)}**"
     yield f"{escaped(words.shares(report.outcomes))}."
-    for status, findings in report.sections.items():
+    for standing, findings in report.sections.items():
         if not findings:
             continue
-        heading = f"{status.capitalize()} ({len(findings)})"
+        heading = f"{report.headings[standing]} ({len(findings)})"
         table = _table(("Id", "Kind", "Finding"), [(f.id, f.kind, f.heading) for f in findings])
-        yield _folded(heading, table) if status == Status.KNOWN else f"### {heading}\n\n{table}"
-        for finding in findings[:_MOST_SHOWN] if status == Status.NEW else ():
+        yield _folded(heading, table) if standing == Standing.KNOWN else f"### {heading}\n\n{table}"
+        for finding in findings[:_MOST_SHOWN] if standing.status == Status.NEW else ():
             text = evidence(finding)[:_LONGEST_EVIDENCE]
             yield _folded(f"Reproducer of {finding.id}", fenced(text))
     if idle := list(report.not_tested.items()):

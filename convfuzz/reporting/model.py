@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePath
@@ -12,13 +13,15 @@ from pydantic import BaseModel, Field, InstanceOf, PlainSerializer
 from convfuzz.reporting import words
 from convfuzz.store.records import Checked, Plan, State
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Location, Status
+from convfuzz.triage.sighting import Location, Standing, Status
 from convfuzz.verdicts.verdict import Counts, Kind, Test
 
 Outcomes = Annotated[Counts, PlainSerializer(Counts.as_json, dict[str, int])]
 """In JSON, by `pass`, `fail`, `unsupported` and `undecided`."""
 Versions = Mapping[str, Mapping[str, str]]
 """By part of the system, its packages and their versions."""
+
+_REFUSALS_SHOWN = 5
 
 CellState = Literal["pass", "fail", "unsupported", "undecided", "untried"]
 
@@ -34,7 +37,7 @@ def cell_state(counts: Counts, findings: Collection[Status]) -> CellState:
     return "undecided" if counts.undecided else "untried"
 
 
-class Face(BaseModel):
+class Member(BaseModel):
     id: str
     title: str
 
@@ -62,22 +65,37 @@ class ListedFinding(BaseModel):
         description="If unreliable: in how many runs, of how many."
     )
     changed_from: str = Field(description="The title of the fault that its case showed before.")
-    regression: bool = Field(description="Whether the baseline remembers its case as passing.")
+    partly_fixed: bool = Field(description="Whether only other versions or dtypes still show it.")
+    regression: bool = Field(description="Whether its case is worse than on the older converter.")
+    before: str | None = Field(description="For a regression, what that converter does with it.")
+    introduced_by: str | None = Field(description="The hash of the first commit that shows it.")
+    commit_subject: str | None
     locations: list[Location] = Field(
         description="Places in the target's code, the likeliest first."
     )
     rarity: int = Field(description="How many things it needs that exporters seldom write.")
-    also: list[Face] = Field([], description="Further ways in which the same place fails.")
+    also: list[Member] = Field([], description="The other findings of the same fault.")
     first_seen: str
     last_seen: str
+
+    @property
+    def standing(self) -> Standing:
+        worse = self.regression and self.status == Status.NEW
+        return Standing.WORSE if worse else Standing(self.status)
+
+    @property
+    def since(self) -> str:
+        """The commit that brought it in."""
+        return f"{self.introduced_by[:7]} {self.commit_subject}" if self.introduced_by else ""
 
     @property
     def marks(self) -> list[str]:
         """What sets it apart from other findings of its status."""
         marks = {
+            f"regression{self.since and ' since '}{self.since}": self.standing == Standing.WORSE,
             "back after being fixed": self.returned,
-            "fails in another way": self.changed_from,
-            "regression": self.regression,
+            "fails in another way": self.changed_from and self.status == Status.NEW,
+            "partly fixed": self.partly_fixed,
         }
         unreliable = self.showed and self.showed[0] < self.showed[1]
         often = (
@@ -153,6 +171,7 @@ class CampaignReport(BaseModel):
     opsets: Mapping[str, Mapping[int, Outcomes]]
     tests: Mapping[str, Mapping[str, Outcomes]]
     not_tested: Mapping[str, str] = Field(description="Why each op that decided nothing did not.")
+    refusals: Mapping[str, int] = Field(description="Unsupported cases by reason, the most first.")
     lone_oracle: int
     disputes: int
     untriaged: int
@@ -173,15 +192,19 @@ class CampaignReport(BaseModel):
 
     @property
     def new(self) -> list[ListedFinding]:
-        return self.sections[Status.NEW]
+        return self.sections[Standing.WORSE] + self.sections[Standing.UNACCEPTED]
 
     @property
-    def sections(self) -> dict[Status, list[ListedFinding]]:
+    def sections(self) -> dict[Standing, list[ListedFinding]]:
         """What changed comes first."""
-        return {
-            status: ranked(f for f in self.findings + self.fixed if f.status == status)
-            for status in (Status.NEW, Status.FIXED, Status.KNOWN)
-        }
+        findings = self.findings + self.fixed
+        return {s: ranked(f for f in findings if f.standing == s) for s in Standing}
+
+    @property
+    def headings(self) -> dict[Standing, str]:
+        compared = self.versions.keys() & {"accepted", "against"}
+        new = "Older, but never accepted" if compared else "New"
+        return dict(zip(Standing, ("Got worse", new, "Fixed", "Known"), strict=True))
 
     @property
     def remarks(self) -> list[str]:
@@ -192,6 +215,9 @@ class CampaignReport(BaseModel):
         if self.improved:
             ops = ", ".join(f"{op} ({count})" for op, count in sorted(self.improved.items()))
             lines += [f"In a sample, these pass cases that the older converter does not: {ops}."]
+        if self.refusals:
+            most = itertools.islice(self.refusals.items(), _REFUSALS_SHOWN)
+            lines += [f"Unsupported: {'; '.join(f'{why} ({count:,})' for why, count in most)}."]
         if self.disputes:
             kinds = words.counted(self.disputes, "kind")
             lines += [f"The oracles disagreed on {kinds} of case, kept in the folder disputes/."]

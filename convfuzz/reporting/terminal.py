@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import textwrap
 import time
 from typing import Self
@@ -16,7 +17,7 @@ from convfuzz.reporting import words
 from convfuzz.reporting.evidence import evidence
 from convfuzz.reporting.model import CampaignReport, ListedFinding, by_op
 from convfuzz.store.records import Progress, State
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer
 from convfuzz_strategies.drawing.schemas import versions
 
@@ -101,12 +102,13 @@ def show_campaign(report: CampaignReport) -> None:
         say()
         show_finding(finding)
     say()
-    for findings in by_op(report.new[_IN_FULL:]).values():
-        for finding in findings:
+    for standing in (Standing.WORSE, Standing.UNACCEPTED):
+        rest = [finding for finding in report.new[_IN_FULL:] if finding.standing == standing]
+        for finding in itertools.chain(*by_op(rest).values()):
             say(finding_line(finding), "red")
     if len(report.new) > _IN_FULL:
         say("`convfuzz replay ID` shows one in full, and `convfuzz report` all of them.\n")
-    known = report.sections[Status.KNOWN]
+    known = report.sections[Standing.KNOWN]
     for finding in (known if len(known) <= _KNOWN_LISTED else []) + report.fixed:
         say(finding_line(finding), "dim")
     for op, reason in report.not_tested.items() if report.state != State.FAILED else ():
@@ -147,7 +149,7 @@ def _table(report: CampaignReport) -> Table:
 def finding_line(finding: ListedFinding) -> str:
     place = f"  ({finding.place})" if finding.place else ""
     also = f"  and {words.counted(len(finding.also), 'more way')}" if finding.also else ""
-    return f"{finding.status:5}  {finding.id}  {finding.heading}{place}{also}"
+    return f"{finding.standing:5}  {finding.id}  {finding.heading}{place}{also}"
 
 
 def show_finding(finding: ListedFinding, reproducer: Reproducer | None = None) -> None:

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import replace
 
 import numpy as np
 
-from convfuzz.campaign.engine.session import Session
 from convfuzz.campaign.options.settings import Settings
-from convfuzz.check.shrinking import add_case
+from convfuzz.check import given
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.verdicts.judge import Judge
@@ -27,9 +25,9 @@ current: ContextVar[Scan | None] = ContextVar("scan", default=None)
 
 
 class Scan:
-    def __init__(self, session: Session, judge: Judge) -> None:
-        self._session, self._judge, self.seed = session, judge, session.plan.seed
-        self._tally, self._started = session.tally, time.monotonic()
+    def __init__(self, cases: given.Given, judge: Judge) -> None:
+        self._cases, self._judge, self.seed = cases, judge, cases.session.plan.seed
+        self._tally = cases.session.tally
         self.problems: list[str] = []
         """Why a test tested too little."""
         self.reason = ""
@@ -54,17 +52,14 @@ class Scan:
 
         both = self._tally.outcomes.total % _BOTH_ORACLES_EVERY == 0
         verdict = eased(self._judge.verdict(case, both=both))
-        add_case(self._session, self._judge, case, verdict, eased)
+        self._cases.add(case, verdict, eased)
         if verdict.outcome not in (Outcome.PASS, Outcome.FAIL):
             self.reason = " ".join(verdict.detail.split())[:300]
 
     def finish(self, interrupted: bool = False) -> Summary:
-        session = self._session
         state = State.INTERRUPTED if interrupted else State.FAILED if self.problems else State.DONE
-        session.notes += ["; ".join(self.problems)] * bool(self.problems)
-        session.finish()
-        session.save(state, time.monotonic() - self._started)
-        return session.store.summary(session.campaign)
+        self._cases.session.notes += ["; ".join(self.problems)] * bool(self.problems)
+        return self._cases.finish(state)
 
 
 @contextlib.contextmanager
@@ -72,14 +67,14 @@ def opened(settings: Settings, files: Sequence[str]) -> Iterator[Scan]:
     """Within this block, every autoscan test adds its cases to one campaign."""
     target, baseline = settings.chosen_target(), settings.read_baseline()
     plan = Plan((), target, OPSETS, PADDLE_DTYPES, settings.chosen_seed())
-    plan = replace(plan, model=files[0], scanned=tuple(files))
-    with Store(settings.folder) as store, Judge(target) as judge:
-        session = Session(store, store.create_campaign(plan), baseline)
-        session.ledger.versions = judge.versions()
-        session.recognise_stored()
-        token = current.set(scan := Scan(session, judge))
+    plan = replace(plan, model=files[0], scanned=tuple(files), against=settings.older_than(target))
+    with (
+        Store(settings.folder) as store,
+        Judge(target) as judge,
+        given.opened(store, plan, baseline, judge) as cases,
+    ):
+        token = current.set(scan := Scan(cases, judge))
         try:
-            with store.claimed(session.campaign):
-                yield scan
+            yield scan
         finally:
             current.reset(token)

@@ -60,13 +60,12 @@ class CaseText(_Strict):
     earlier_calls: list[_CallText] = []
     inputs: list[str | _ArrayTable] = []
     expected: list[str | _ArrayTable] = []
-    actual: list[str] | None = None
     tolerance: Tolerance | None = None
 
     @staticmethod
-    def of(case: Reproducer, one_line: bool = True) -> CaseText:
+    def of(case: Reproducer) -> CaseText:
         """Its tolerance is left out unless a second look, or an oracle's defect, has widened it."""
-        text = exact_text(onnx.ModelProto.FromString(case.model), one_line)
+        text = exact_text(onnx.ModelProto.FromString(case.model))
         held = case.tolerance or Tolerance()
         coarse = held.errors.get("float64", 0) >= TOLERANCES["float32"]
         wide = held.slack or held.ranges or held.unjudged or coarse
@@ -80,7 +79,6 @@ class CaseText(_Strict):
             ],
             inputs=[*_texts(case.inputs)],
             expected=[*_texts(case.expected)],
-            actual=None if case.actual is None else _texts(case.actual),
             tolerance=case.tolerance if wide else None,
         )
 
@@ -99,11 +97,10 @@ class CaseText(_Strict):
         count = len(fed_inputs(model))
         if wrong := [len(c.inputs) for c in (*earlier, last) if len(c.inputs) != count]:
             raise ValueError(f"its model takes {count} inputs, but {wrong[0]} are given")
-        actual = None if self.actual is None else list(map(_array, self.actual))
         before = tuple(other.reproducer() for other in self.before)
         content = model.SerializeToString()
         return Reproducer(
-            content, last.inputs, last.expected, actual, tuple(earlier), before, self.tolerance
+            content, last.inputs, last.expected, None, tuple(earlier), before, self.tolerance
         )
 
 
@@ -151,13 +148,11 @@ def from_text(text: str) -> onnx.ModelProto:
     return model
 
 
-def exact_text(model: onnx.ModelProto, one_line: bool = False) -> str | None:
+def exact_text(model: onnx.ModelProto) -> str | None:
     """None if it would not read back exactly, as with some floats, names and typed fields."""
     printed = onnx.printer.to_text(model)
-    text = (
-        re.sub(r"\s*\n\s*", " ", printed).replace("< ", "<").replace(" >", ">")
-        if one_line
-        else printed
+    text = re.sub(
+        r"\A<\s*(.*?)\s*>", lambda head: f"<{' '.join(head[1].split())}>", printed, flags=re.S
     )
     with contextlib.suppress(onnx.parser.ParseError, ValueError):
         back = from_text(text)

@@ -87,6 +87,19 @@ MIGRATIONS = (
             WHERE own_lines IS NOT NULL""",
         "CREATE INDEX findings_by_fault ON findings (fault) WHERE fault IS NOT NULL",
     ),
+    (
+        "DROP TABLE passes",
+        "DROP INDEX findings_by_line",
+        "ALTER TABLE findings DROP COLUMN own_lines",
+        # From here on, it is the id of the finding that the group goes by, and null for that one.
+        """UPDATE findings SET fault = NULL WHERE fault = id OR status IS NOT (
+            SELECT status FROM findings AS first WHERE first.id = findings.fault)""",
+        "ALTER TABLE campaigns ADD COLUMN converter TEXT",
+        "ALTER TABLE sightings ADD COLUMN seen TEXT",
+        """UPDATE sightings SET seen = (
+            SELECT json_remove(record, '$.traits', '$.excuses', '$.generated', '$.trace')
+            FROM findings WHERE id = finding)""",
+    ),
 )
 
 _BUSY_SECONDS = 60

@@ -18,12 +18,12 @@ from convfuzz.files import RETIRED, read_text, replace_file, replacing_folder
 from convfuzz.store import codec
 from convfuzz.store.case_text import UNREADABLE, CaseText
 from convfuzz.triage.finding import Finding
-from convfuzz.triage.profiles import digest_of
+from convfuzz.verdicts.reproducers import digest_of
 from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.verdict import Arrays, Call, Reproducer
 from convfuzz_strategies.cases.concrete import fed_inputs
 
-FORMAT = 2
+FORMAT = 3
 RECORD = "finding.json"
 
 _TOLERANCE = "tolerance.json"
@@ -32,7 +32,7 @@ _STAGING = ".staging"
 
 
 def record_text(finding: Finding) -> str:
-    record = {"format": FORMAT, "kind": finding.kind, **codec.plain(finding)}
+    record = {"format": FORMAT, "kind": finding.kind, **codec.finding_fields(finding)}
     return json.dumps(record, indent=2, ensure_ascii=False) + "\n"
 
 
@@ -77,15 +77,16 @@ def _files_of(case: Reproducer) -> Iterator[tuple[str, bytes]]:
 def _add_variants(folder: Path, variants: Sequence[Reproducer]) -> None:
     for variant in variants:
         if not (path := folder / _VARIANTS / f"{digest_of(variant)}.json").exists():
-            text = CaseText.of(replace(variant, actual=None)).model_dump_json(exclude_defaults=True)
+            text = CaseText.of(variant).model_dump_json(exclude_defaults=True)
             replace_file(path, text.encode())
 
 
-def amend(folder: Path, finding: Finding) -> None:
-    """Rewrite its record, and add the variants that it lacks."""
+def amend(folder: Path, finding: Finding, texts: Mapping[str, str] = {}) -> None:
+    """Rewrite its record and these other files, and add the variants that it lacks."""
     if folder.is_dir():
-        _add_variants(folder, finding.variants)
-        replace_file(folder / RECORD, record_text(finding).encode(errors="replace"))
+        _add_variants(folder, finding.seen.variants)
+        for name, text in {**texts, RECORD: record_text(finding)}.items():
+            replace_file(folder / name, text.encode(errors="replace"))
 
 
 def copy(source: Path, folder: Path) -> None:
@@ -156,15 +157,15 @@ def with_cases(finding: Finding) -> Finding:
     with _reading(folder):
         texts = (path.read_bytes() for path in sorted((folder / _VARIANTS).glob("*.json")))
         variants = tuple(CaseText.model_validate_json(text).reproducer() for text in texts)
-    return replace(finding, reproducer=read_reproducer(folder), variants=variants)
+    return replace(finding.sighted(variants=variants), reproducer=read_reproducer(folder))
 
 
 def read(folder: Path) -> Finding:
     text = read_text(folder / RECORD)
     try:
-        if json.loads(text)["format"] > FORMAT:
+        if (fields := json.loads(text))["format"] > FORMAT:
             raise UsageError(f"{folder} is from a newer convfuzz; upgrade to open it")
-        finding = codec.decoded(Finding, text)
+        finding = codec.finding_of(fields, fields)
     except (ValueError, KeyError, TypeError) as error:
         raise UsageError(f"{folder / RECORD} is damaged") from error
     return with_cases(replace(finding, path=str(folder)))

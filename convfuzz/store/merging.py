@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -13,14 +12,9 @@ from convfuzz.errors import UsageError
 from convfuzz.store import codec, folders, reach, shards
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
-from convfuzz.triage.finding import Finding, Status
-from convfuzz.triage.knowledge import Knowledge
-from convfuzz.triage.profiles import Profile
+from convfuzz.triage.finding import Finding
 
 _NAME = re.compile(r"\w[\w.+-]*")
-_SHARE_PASSES = (
-    "INSERT OR IGNORE INTO passes SELECT ?, op, near, record FROM passes WHERE campaign = ?"
-)
 _SET_STATUS_UNLESS_SEEN_LATER = """UPDATE findings SET status = ? WHERE id = ? AND NOT EXISTS (
     SELECT 1 FROM sightings JOIN campaigns ON campaigns.id = campaign
     WHERE finding = findings.id AND created > ?)"""
@@ -29,7 +23,7 @@ _SET_STATUS_UNLESS_SEEN_LATER = """UPDATE findings SET status = ? WHERE id = ? A
 @dataclass
 class Merged:
     campaigns: list[str] = field(default_factory=list)
-    """Those of the sources, with a joined campaign in place of its shards."""
+    """Those of the sources, with the latest joined campaign of each job in place of shards."""
     copied: int = 0
     """How many campaigns were new to the store, or had got further."""
     warnings: list[str] = field(default_factory=list)
@@ -47,16 +41,28 @@ def merge(store: Store, sources: Sequence[Store]) -> Merged:
     merged = Merged()
     with store.writing():
         fresh = [summary for summary in offered if _is_news(store, summary)]
-        same = _copy_campaigns(store, fresh, merged.warnings)
+        for summary in fresh:
+            for finding in (*summary.findings, *summary.fixed):
+                _copy_finding(store, summary, finding, merged.warnings)
+            _put_campaign(store, summary)
         for source in sources:
             _copy_disputes(store, source, merged.warnings)
-            _copy_passes(store, source, same)
             reach.copy(store, source)
         merged.copied = len({summary.id for summary in fresh})
-        wholes = _join_shards(store, {shards.whole(summary.plan) for summary in offered})
-    names = (wholes.get(summary.id, summary.id) for summary in offered)
-    merged.campaigns = list(dict.fromkeys(names))
+        wholes = _join_shards(store, {shards.whole(summary.plan) for summary in offered}, fresh)
+        for target in {(s.plan.target.name, s.plan.target.mode) for s in fresh}:
+            store.regroup(*target)
+    latest = {_job(summary): wholes.get(summary.id, summary.id) for summary in offered}
+    merged.campaigns = list(latest.values())
     return merged
+
+
+def _job(summary: Summary) -> str:
+    """Equal for the nights of one job, since a store that is kept holds the earlier ones too."""
+    plan = summary.plan
+    names = () if plan.everything else plan.names
+    nightly = shards.whole(replace(plan, names=names, seed=0, seconds=None))
+    return nightly if plan.shard[1] > 1 else summary.id
 
 
 def _is_news(store: Store, theirs: Summary) -> bool:
@@ -66,73 +72,20 @@ def _is_news(store: Store, theirs: Summary) -> bool:
     return ours.state != State.RUNNING and theirs.progress.seconds > ours.progress.seconds
 
 
-def _copy_campaigns(
-    store: Store, fresh: Sequence[Summary], warnings: list[str]
-) -> dict[str, Finding]:
-    same = _equals(store, [f for summary in fresh for f in (*summary.findings, *summary.fixed)])
-    for summary in fresh:
-        seen: dict[str, Finding] = {}
-        for finding in (*summary.findings, *summary.fixed):
-            _copy_finding(store, summary, finding, same[finding.id], warnings)
-            seen.setdefault(same[finding.id].id, finding)
-        _put_campaign(store, summary, seen)
-    return same
-
-
-def _equals(store: Store, findings: Sequence[Finding]) -> dict[str, Finding]:
-    """For each id, the finding that stands for it.
-
-    Shards cannot tell each other what they know, so one may name a case that the trigger of
-    another's finding explains, or have had no time to shrink it. Only new findings are joined.
-    """
-
-    def breadth(finding: Finding) -> tuple[bool, int, int, str]:
-        return not finding.shrunk, len(finding.trigger.when[0]), finding.nodes, finding.id
-
-    stored = {f.id: f for f in map(store.finding_of, store.rows("SELECT * FROM findings"))}
-    same: dict[str, Finding] = {}
-    kept: dict[tuple[object, ...], list[Finding]] = {}
-    for finding in sorted([*stored.values(), *findings], key=breadth):
-        alike = kept.setdefault((finding.trigger.symptom, finding.status), [])
-        if finding.id not in same:
-            settled = finding.id in stored or finding.status != Status.NEW
-            explaining = (other for other in alike if not settled and _explains(other, finding))
-            same[finding.id] = next(explaining, finding)
-        if same[finding.id].id == finding.id:
-            alike.append(finding)
-    return same
-
-
-def _explains(ours: Finding, theirs: Finding) -> bool:
-    """By the rules of a single campaign, for two findings with one symptom."""
-    trigger = theirs.trigger
-    known = Knowledge([ours], trigger.test)
-    if (
-        (ours.target, ours.mode) != (theirs.target, theirs.mode)
-        or theirs.lost
-        or theirs.changed_from
-    ):
-        return False
-    return bool(known.explaining(Profile(trigger.scope, dict(theirs.traits)), trigger.symptom))
-
-
-def _copy_finding(
-    store: Store, summary: Summary, theirs: Finding, equal: Finding, warnings: list[str]
-) -> None:
-    """The latest campaign gives the status and the folder; all of them widen the record."""
-    name = _checked(equal.id)
-    both = [_whole(finding) for finding in (theirs, store.finding(name)) if finding]
-    (latest,) = store.rows(
-        "SELECT max(created) FROM sightings JOIN campaigns ON id = campaign WHERE finding = ?", name
-    )[0]
-    own, later = theirs.id == name, summary.created >= (latest or "")
-    chosen = both[-1]
-    if len(both) == 1 or (own and later):
-        chosen = both[0] if own else _whole(equal)
-        _copy_folder(Path(chosen.path), store.path_of(name), warnings)
-    finding = functools.reduce(Finding.joined, both, chosen)
+def _copy_finding(store: Store, summary: Summary, theirs: Finding, warnings: list[str]) -> None:
+    """The latest campaign gives the status and the folder; all of them say where it was seen."""
+    name, query = _checked(theirs.id), "SELECT max(created) FROM sightings JOIN campaigns"
+    (latest,) = store.rows(f"{query} ON id = campaign WHERE finding = ?", name)[0]
+    chosen = other = _whole(theirs)
+    if stored := store.finding(name):
+        other = _whole(stored)
+    if summary.created >= (latest or ""):
+        _copy_folder(Path(theirs.path), store.path_of(name), warnings)
+    else:
+        chosen, other = other, chosen
+    finding = chosen.also(other.seen)
     folders.amend(store.path_of(name), finding)
-    first, last = min(f.first_seen for f in both), max(f.last_seen for f in both)
+    first, last = min(chosen.first_seen, other.first_seen), max(chosen.last_seen, other.last_seen)
     store.put_finding(replace(finding, first_seen=first, last_seen=last))
 
 
@@ -157,28 +110,23 @@ def _copy_folder(source: Path, folder: Path, warnings: list[str]) -> None:
         warnings.append(f"{folder.name} is merged without its folder: {error}")
 
 
-def _put_campaign(store: Store, summary: Summary, findings: dict[str, Finding]) -> None:
+def _put_campaign(store: Store, summary: Summary) -> None:
     state = State.INTERRUPTED if summary.state == State.RUNNING else summary.state
     store.rows("DELETE FROM sightings WHERE campaign = ?", _checked(summary.id))
     store.rows(
-        """INSERT OR REPLACE INTO campaigns (id, created, state, plan, progress, versions, notes)
-        VALUES (?, ?, ?, ?, ?, ?, ?)""",
-        *(summary.id, summary.created, state),
+        """INSERT OR REPLACE INTO campaigns (id, created, state, converter, plan, progress,
+            versions, notes) VALUES (?, ?, ?, ?, ?, ?, ?, ?)""",
+        *(
+            summary.id,
+            summary.created,
+            state,
+            summary.converter and codec.encoded(summary.converter),
+        ),
         *map(codec.encoded, (summary.plan, summary.progress, summary.versions, summary.notes)),
     )
-    for name, finding in findings.items():
-        insert = "INSERT INTO sightings VALUES (?, ?, ?, ?)"
-        store.rows(insert, summary.id, name, finding.status, finding.returned)
+    for finding in (*summary.findings, *summary.fixed):
+        store.put_sighting(summary.id, finding)
     store.update_coverage(summary.id, summary.progress)
-
-
-def _copy_passes(store: Store, source: Store, same: dict[str, Finding]) -> None:
-    for campaign, op, near, record in source.rows("SELECT campaign, op, near, record FROM passes"):
-        if not shards.is_joined(campaign):
-            near = same[near].id if near in same else near
-            store.rows(
-                "INSERT OR IGNORE INTO passes VALUES (?, ?, ?, ?)", campaign, op, near, record
-            )
 
 
 def _copy_disputes(store: Store, source: Store, warnings: list[str]) -> None:
@@ -191,7 +139,7 @@ def _copy_disputes(store: Store, source: Store, warnings: list[str]) -> None:
             store.rows("INSERT OR REPLACE INTO disputes VALUES (?, ?, ?, ?, ?, ?)", *row)
 
 
-def _join_shards(store: Store, wanted: set[str]) -> dict[str, str]:
+def _join_shards(store: Store, wanted: set[str], fresh: Sequence[Summary]) -> dict[str, str]:
     """Returns the id of the joined campaign for that of each shard."""
     groups: dict[str, list[str]] = {}
     for row in store.rows("SELECT id, plan FROM campaigns ORDER BY created, id"):
@@ -202,17 +150,13 @@ def _join_shards(store: Store, wanted: set[str]) -> dict[str, str]:
     for names in groups.values():
         joined = shards.joined([store.summary(name) for name in names])
         wholes |= dict.fromkeys(names, joined.id)
+        if not any(summary.id in names for summary in fresh):
+            continue
         for stale in {shards.joined_id(name) for name in names} - {joined.id}:
             store.rows("DELETE FROM sightings WHERE campaign = ?", stale)
-            store.rows("DELETE FROM passes WHERE campaign = ?", stale)
             store.rows("DELETE FROM campaigns WHERE id = ?", stale)
-        seen = {finding.id: finding for finding in (*joined.findings, *joined.fixed)}
-        for name in names:
-            store.rows(_SHARE_PASSES, joined.id, name)
-        present = store.rows("SELECT 1 FROM campaigns WHERE id = ?", joined.id)
-        if not present or replace(store.summary(joined.id), reach={}) != joined:
-            reach.join(store, names, joined.id)
-            _put_campaign(store, joined, seen)
-            for name, finding in seen.items():
-                store.rows(_SET_STATUS_UNLESS_SEEN_LATER, finding.status, name, joined.created)
+        reach.join(store, names, joined.id)
+        _put_campaign(store, joined)
+        for finding in (*joined.findings, *joined.fixed):
+            store.rows(_SET_STATUS_UNLESS_SEEN_LATER, finding.status, finding.id, joined.created)
     return wholes

@@ -12,7 +12,9 @@ from convfuzz.store import codec
 from convfuzz.store.records import Plan, State
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Finding, Status
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.grouping import by_oddness
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Counts, Kind
 
 T = TypeVar("T")
@@ -111,7 +113,8 @@ def campaigns(store: Store, limit: int, offset: int = 0) -> Page[CampaignRow]:
 
 
 def campaigns_that_saw(store: Store, finding: str, limit: int) -> list[str]:
-    query = "SELECT campaign FROM sightings WHERE finding = ? ORDER BY campaign DESC LIMIT ?"
+    query = """SELECT campaign FROM sightings WHERE finding = ? AND campaign != ''
+        ORDER BY campaign DESC LIMIT ?"""
     return [row["campaign"] for row in store.rows(query, finding, limit)]
 
 
@@ -137,19 +140,8 @@ def _few_with(store: Store, words: list[str]) -> list[int] | None:
     return [row[0] for row in store.rows(query, phrases)]
 
 
-@dataclass(frozen=True)
-class _Selection:
-    """A filter as SQL."""
-
-    where: str
-    values: list[Any]
-    few: bool
-
-    def source(self, index: str) -> str:
-        return "findings NOT INDEXED" if self.few else f"findings INDEXED BY {index}"
-
-
-def _selection(store: Store, wanted: Filter) -> _Selection:
+def _selection(store: Store, wanted: Filter, index: str) -> tuple[str, list[Any]]:
+    """A filter as SQL, from FROM on, for the groups in which any finding matches."""
     exact = {name: getattr(wanted, name) for name in ("status", "target", "mode")}
     exact["rank"] = wanted.kind and wanted.kind.rank
     tests = [(f"{column} = ?", value) for column, value in exact.items() if value is not None]
@@ -157,72 +149,45 @@ def _selection(store: Store, wanted: Filter) -> _Selection:
     tests += [(r"words LIKE ? ESCAPE '\'", _containing(word)) for word in words]
     if wanted.op:
         words.append(json.dumps(wanted.op, ensure_ascii=False))
-        tests.append(("instr(affects, ?)", words[-1]))
+        tests.append(("instr(affects, ?)", json.dumps(wanted.op, ensure_ascii=False)))
     if wanted.opset is not None:
         tests.append(("instr(',' || trim(opsets, '[]') || ',', ?)", f",{wanted.opset},"))
+    where, values = " AND ".join(test for test, _ in tests) or "TRUE", [v for _, v in tests]
     if (few := _few_with(store, words)) is not None:
-        tests.append(("rowid IN (SELECT value FROM json_each(?))", json.dumps(few)))
-    where = " AND ".join(test for test, _ in tests) or "TRUE"
-    return _Selection(where, [value for _, value in tests], few is not None)
+        rows = f"findings NOT INDEXED WHERE rowid IN (SELECT value FROM json_each(?)) AND {where}"
+        return f"findings WHERE id IN (SELECT coalesce(fault, id) FROM {rows})", [
+            json.dumps(few),
+            *values,
+        ]
+    members = f"findings INDEXED BY findings_by_fault WHERE fault IS NOT NULL AND {where}"
+    matches = f"(({where}) OR id IN (SELECT fault FROM {members})) AND fault IS NULL"
+    return f"findings INDEXED BY {index} WHERE {matches}", values * 2
 
 
-def findings(store: Store, wanted: Filter) -> list[Finding]:
-    """Every face by itself, the silent ones first."""
-    return _findings(store, _selection(store, wanted), _ALL, 0, "severity").items
-
-
-def _findings(
-    store: Store, chosen: _Selection, limit: int, offset: int, order: Order
-) -> Page[Finding]:
-    index, columns = _ORDERS[order]
-    query = f"SELECT record, status, returned, first_seen, last_seen FROM {chosen.source(index)}"
-    query += f" WHERE {chosen.where} ORDER BY {columns}"
-    return paged(store, query, chosen.values, limit, offset).map(store.finding_of)
-
-
-def _further_faces(store: Store, chosen: _Selection) -> dict[tuple[str, Status], list[str]]:
-    """By the id and status of each face that stands for others of the selection."""
-    query = f"""SELECT id, fault, status FROM findings INDEXED BY findings_by_fault
-        WHERE fault IS NOT NULL AND {chosen.where} ORDER BY rank, op, title, id"""
-    groups: dict[tuple[str, Status], list[str]] = {}
-    for name, fault, status in store.rows(query, *chosen.values):
-        groups.setdefault((fault, Status(status)), []).append(name)
-    return {(first, status): rest for (_, status), (first, *rest) in groups.items()}
+def group_of(store: Store, finding: str) -> list[Finding]:
+    """The one that the group goes by comes first."""
+    query = """WITH first AS (SELECT coalesce(fault, id) FROM findings WHERE id = ?)
+        SELECT * FROM findings WHERE id IN first OR fault IN first"""
+    return by_oddness(map(store.finding_of, store.rows(query, finding)))
 
 
 def faults(
     store: Store, wanted: Filter, limit: int = _ALL, offset: int = 0, order: Order = "severity"
 ) -> Page[list[Finding]]:
-    """Each item is the faces of one fault that match, and that have one status."""
-    chosen = _selection(store, wanted)
-    further = _further_faces(store, chosen)
-    if hidden := [name for rest in further.values() for name in rest]:
-        where = f"{chosen.where} AND id NOT IN (SELECT value FROM json_each(?))"
-        chosen = replace(chosen, where=where, values=[*chosen.values, json.dumps(hidden)])
-
-    def faces(first: Finding) -> list[Finding]:
-        rest = further.get((first.id, first.status), ())
-        return [first, *filter(None, map(store.finding, rest))]
-
-    return _findings(store, chosen, limit, offset, order).map(faces)
-
-
-def other_faces(store: Store, finding: str) -> list[Finding]:
-    query = """SELECT * FROM findings WHERE id != ?1
-        AND fault = (SELECT fault FROM findings WHERE id = ?1) ORDER BY rank, op, title, id"""
-    return list(map(store.finding_of, store.rows(query, finding)))
+    """Each item is a group."""
+    index, columns = _ORDERS[order]
+    rows, values = _selection(store, wanted, index)
+    page = paged(store, f"SELECT id FROM {rows} ORDER BY {columns}", values, limit, offset)
+    return page.map(lambda row: group_of(store, row[0]))
 
 
 def fault_counts(store: Store, wanted: Filter, most: int) -> dict[Status, int]:
     """By status, how many items `faults` would give. Each count stops at `most`."""
-    chosen = _selection(store, wanted)
-    further, source = _further_faces(store, chosen), chosen.source("findings_by_cell")
-    rows = f"SELECT 1 FROM {source} WHERE status = ? AND {chosen.where} LIMIT ?"
 
     def count(status: Status) -> int:
-        hidden = sum(len(rest) for (_, theirs), rest in further.items() if theirs == status)
-        values = status, *chosen.values, most + hidden
-        return int(store.rows(f"SELECT count(*) FROM ({rows})", *values)[0][0]) - hidden
+        rows, values = _selection(store, replace(wanted, status=status), "findings_by_cell")
+        query = f"SELECT count(*) FROM (SELECT 1 FROM {rows} AND status = ? LIMIT ?)"
+        return int(store.rows(query, *values, status, most)[0][0])
 
     return {status: count(status) for status in ([wanted.status] if wanted.status else Status)}
 

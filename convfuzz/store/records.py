@@ -6,8 +6,10 @@ import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from convfuzz.targets.snapshot import Snapshot
 from convfuzz.targets.target import Target
-from convfuzz.triage.finding import Finding, Status
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer, Test
 
 
@@ -41,7 +43,7 @@ class Plan:
     """The file, or the first, if the campaign checks a model or scans tests."""
     scanned: tuple[str, ...] = ()
     against: Target | None = None
-    """An older converter. What fails on it in the same way is known."""
+    """An older converter. What is no worse than on it is known."""
     sources: tuple[str, ...] = ()
     """The models of `--from`."""
     input_flags: tuple[str, ...] = ()
@@ -59,16 +61,6 @@ class Dispute:
     opset: int
     detail: str
     reproducer: Reproducer
-
-
-@dataclass(frozen=True, eq=False)
-class Passed:
-    """A case that a target got right, for a baseline to remember."""
-
-    op: str
-    case: Reproducer
-    near: str = ""
-    """The id of the finding that it lies near. Without one, it shows that the op is supported."""
 
 
 @dataclass(frozen=True)
@@ -125,6 +117,8 @@ class Progress:
     """By kind of test, then op."""
     reasons: Mapping[str, str] = field(default_factory=dict)
     """For each op, why one of its cases was unsupported or undecided."""
+    refusals: Mapping[str, int] = field(default_factory=dict)
+    """How many cases were unsupported, by the target's reason."""
     lone: int = 0
     """Decided cases that only one oracle could answer."""
     disputes: int = 0
@@ -163,6 +157,8 @@ class Summary:
     """By file."""
     notes: tuple[str, ...] = ()
     """Warnings, and the reason why a campaign failed."""
+    converter: Snapshot | None = None
+    """The code that it tested."""
 
     @property
     def new(self) -> list[Finding]:
@@ -176,10 +172,17 @@ class Summary:
         return [op for op, n in counts.items() if not n.decided and (n.total or not sharded)]
 
     @property
+    def compared_nothing(self) -> bool:
+        """Two converters that fail everything alike would otherwise look like a pass."""
+        progress = self.progress
+        return bool(self.plan.against and not progress.outcomes.passed and not progress.checked)
+
+    @property
     def exit_status(self) -> int:
         if self.new or self.progress.unreported:
             return 1
         if self.state == State.INTERRUPTED:
             return 130
         idle = not self.progress.outcomes.decided or (self.idle_ops and not self.plan.everything)
-        return 3 if idle or self.progress.own_faults or self.state == State.FAILED else 0
+        broken = self.progress.own_faults or self.state == State.FAILED
+        return 3 if idle or broken or self.compared_nothing else 0

@@ -10,13 +10,14 @@ from typing import TypeVar
 
 from convfuzz.store import codec
 from convfuzz.store.records import Plan, Progress, State, Summary
-from convfuzz.triage.finding import Finding, Status
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Counts
 
 Key = TypeVar("Key")
 
 _SUFFIX = "-merged"
-_WORST_FIRST = (Status.NEW, Status.KNOWN, Status.FIXED)
+_WORST_FIRST = (Standing.WORSE, Standing.UNACCEPTED, Standing.KNOWN, Standing.FIXED)
 _MOST_NAMED = 10
 
 
@@ -32,7 +33,8 @@ def is_joined(campaign: str) -> bool:
 def whole(plan: Plan) -> str:
     """Equal for the shards of one campaign, wherever each machine keeps its interpreter."""
     target = replace(plan.target, python=None)
-    return codec.encoded(replace(plan, target=target, shard=(0, plan.shard[1])))
+    against = plan.against and replace(plan.against, python=None)
+    return codec.encoded(replace(plan, target=target, against=against, shard=(0, plan.shard[1])))
 
 
 def joined(summaries: Sequence[Summary]) -> Summary:
@@ -41,13 +43,13 @@ def joined(summaries: Sequence[Summary]) -> Summary:
     shards, count = [parts[number] for number in sorted(parts)], summaries[0].plan.shard[1]
     seen: dict[str, Finding] = {}
     everything = (s for shard in shards for s in (*shard.findings, *shard.fixed))
-    for finding in sorted(everything, key=lambda f: (_WORST_FIRST.index(f.status), -f.returned)):
-        seen.setdefault(finding.id, finding)
-    ordered = sorted(seen.values(), key=_order)
+    for finding in sorted(everything, key=lambda f: _WORST_FIRST.index(f.standing)):
+        seen[finding.id] = seen.get(finding.id, finding).also(finding.seen)
+    ordered = list(seen.values())
     findings = tuple(s for s in ordered if s.status != Status.FIXED)
     notes = list(dict.fromkeys(note for shard in shards for note in shard.notes))
-    versions = [shard.versions for shard in shards if shard.versions]
-    if any(_packages(other) != _packages(versions[0]) for other in versions):
+    started = [shard for shard in shards if shard.versions] or shards
+    if len({shard.converter and shard.converter.key for shard in started}) > 1:
         notes.append("the shards ran on different versions; those of the first are shown")
     gaps = [f"shard {n}/{count} is {s.state}" for n, s in parts.items() if s.state != State.DONE]
     if len(parts) < count:
@@ -61,22 +63,10 @@ def joined(summaries: Sequence[Summary]) -> Summary:
         progress=_progress([shard.progress for shard in shards], len(findings)),
         findings=findings,
         fixed=tuple(s for s in ordered if s.status == Status.FIXED),
-        versions=versions[0] if versions else {},
+        versions=started[0].versions,
+        converter=started[0].converter,
         notes=(*notes, *([", ".join(gaps)] if gaps else [])),
     )
-
-
-def _order(finding: Finding) -> tuple[int, str, str, str]:
-    return finding.kind.rank, finding.op, finding.title, finding.id
-
-
-def _packages(versions: Mapping[str, Mapping[str, str]]) -> set[tuple[str, str]]:
-    return {
-        item
-        for names in versions.values()
-        for item in names.items()
-        if item[0] not in ("folder", "path")
-    }
 
 
 def _progress(parts: Sequence[Progress], findings: int) -> Progress:
@@ -94,6 +84,7 @@ def _progress(parts: Sequence[Progress], findings: int) -> Progress:
         cells=_added(part.cells for part in parts),
         tests=_added(part.tests for part in parts),
         reasons={op: reason for part in parts for op, reason in part.reasons.items()},
+        refusals=sum((collections.Counter(p.refusals) for p in parts), collections.Counter()),
         lone=sum(part.lone for part in parts),
         disputes=max(part.disputes for part in parts),
         untriaged=sum(part.untriaged for part in parts),

@@ -15,10 +15,16 @@ from pathlib import Path
 from typing import Any, Self
 
 from convfuzz.errors import UsageError
-from convfuzz.store import codec, database, faults, folders
-from convfuzz.store.case_text import CaseText
-from convfuzz.store.records import Dispute, Passed, Plan, Progress, Reach, State, Summary
-from convfuzz.triage.finding import Finding, Status
+from convfuzz.store import codec, database, folders
+from convfuzz.store.records import Dispute, Plan, Progress, Reach, State, Summary
+from convfuzz.targets.snapshot import Snapshot
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.grouping import grouped
+from convfuzz.triage.sighting import Status
+from convfuzz.verdicts.verdict import Test
+
+Texts = Callable[[Finding], Mapping[str, str]]
+"""Further files for the folder of a finding."""
 
 
 def now() -> str:
@@ -128,25 +134,19 @@ class Store:
         state = State(self.rows(query, campaign)[0]["state"])  # It may have ended just now.
         return State.INTERRUPTED if state == State.RUNNING else state
 
-    def save_progress(
-        self,
-        campaign: str,
-        state: State,
-        progress: Progress,
-        versions: Mapping[str, Mapping[str, str]],
-        notes: Sequence[str] = (),
+    def save_start(
+        self, campaign: str, versions: Mapping[str, Mapping[str, str]], converter: Snapshot
     ) -> None:
         with self.writing():
-            self.rows(
-                "UPDATE campaigns SET (state, progress, versions, notes) = (?,?,?,?) WHERE id = ?",
-                *(
-                    state,
-                    codec.encoded(progress),
-                    json.dumps(versions),
-                    json.dumps(notes),
-                    campaign,
-                ),
-            )
+            update = "UPDATE campaigns SET (versions, converter) = (?, ?) WHERE id = ?"
+            self.rows(update, json.dumps(versions), codec.encoded(converter), campaign)
+
+    def save_progress(
+        self, campaign: str, state: State, progress: Progress, notes: Sequence[str] = ()
+    ) -> None:
+        with self.writing():
+            update = "UPDATE campaigns SET (state, progress, notes) = (?, ?, ?) WHERE id = ?"
+            self.rows(update, state, codec.encoded(progress), json.dumps(notes), campaign)
             if state != State.RUNNING:
                 self.update_coverage(campaign, progress)
 
@@ -154,7 +154,8 @@ class Store:
         """Within a transaction. Ids begin with the time, so a later campaign's counts stay."""
         (row,) = self.rows("SELECT plan FROM campaigns WHERE id = ?", campaign)
         plan = codec.decoded(Plan, row["plan"])
-        if plan.graphs or plan.model:  # A graph's outcome says little of each of its ops.
+        # The outcome of a graph, or of another kind of test, says little of an op's support.
+        if plan.graphs or plan.model or Test.VALUES not in plan.tests:
             return
         self.connection.executemany(
             """INSERT INTO coverage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
@@ -184,7 +185,7 @@ class Store:
         state = self.state(campaign)
         (row,) = self.rows("SELECT * FROM campaigns WHERE id = ?", campaign)
         seen = self.rows(
-            """SELECT record, first_seen, last_seen, sightings.status, sightings.returned
+            """SELECT record, seen, first_seen, last_seen, sightings.status, sightings.returned
             FROM sightings JOIN findings ON id = finding WHERE campaign = ?
             ORDER BY rank, op, title, id""",
             campaign,
@@ -204,18 +205,8 @@ class Store:
             versions=json.loads(row["versions"]),
             reach={file: codec.decoded(Reach, record) for file, record in reach},
             notes=tuple(json.loads(row["notes"])),
+            converter=row["converter"] and codec.decoded(Snapshot, row["converter"]),
         )
-
-    def add_passes(self, campaign: str, passes: Iterable[Passed]) -> None:
-        texts = ((p, CaseText.of(p.case).model_dump_json(exclude_defaults=True)) for p in passes)
-        rows = [(campaign, passed.op, passed.near, text) for passed, text in texts]
-        with self.writing():
-            self.connection.executemany("INSERT OR IGNORE INTO passes VALUES (?, ?, ?, ?)", rows)
-
-    def passes(self, campaign: str) -> list[Passed]:
-        rows = self.rows("SELECT op, record, near FROM passes WHERE campaign = ?", campaign)
-        cases = ((op, CaseText.model_validate_json(text), near) for op, text, near in rows)
-        return [Passed(op, case.reproducer(), near) for op, case, near in cases]
 
     # Findings
 
@@ -223,12 +214,14 @@ class Store:
         return self.folder / "findings" / finding
 
     def finding_of(self, row: sqlite3.Row) -> Finding:
-        finding = codec.decoded(Finding, row["record"])
-        times = {"first_seen": row["first_seen"], "last_seen": row["last_seen"]}
-        path = str(self.path_of(finding.id))
-        status = Status(row["status"])
-        returned = bool(row["returned"]) and status != Status.FIXED
-        return replace(finding, status=status, returned=returned, path=path, **times)
+        """As it stands, or as a campaign saw it if the row has that campaign's sighting."""
+        columns = dict(row)
+        fields = json.loads(columns["record"])
+        seen = json.loads(columns["seen"]) if "seen" in columns else fields
+        returned = bool(columns["returned"]) and columns["status"] != Status.FIXED
+        times = {name: columns[name] for name in ("first_seen", "last_seen")}
+        fields = {**fields, **times, "path": str(self.path_of(fields["id"]))}
+        return codec.finding_of(fields, {**seen, "status": columns["status"], "returned": returned})
 
     def finding(self, name: str) -> Finding | None:
         """Without its cases, which `folders.with_cases` adds."""
@@ -246,74 +239,82 @@ class Store:
                 found.append(folders.with_cases(finding))
         return found
 
-    def set_status(self, finding: str, status: Status) -> None:
+    def set_status(self, findings: Iterable[Finding], status: Status) -> None:
+        """For findings that were accepted or pruned, or whose acceptance has ended."""
         with self.writing():
-            self.rows("UPDATE findings SET status = ? WHERE id = ?", status, finding)
+            for finding in (findings := list(findings)):
+                self.rows("UPDATE findings SET status = ? WHERE id = ?", status, finding.id)
+            for target in {(finding.target, finding.mode) for finding in findings}:
+                self.regroup(*target)
 
     def add_finding(
         self,
-        campaign: str | None,
+        campaign: str,
         finding: Finding,
-        texts: Callable[[Finding], Mapping[str, str]],
-        superseding: bool = False,
+        texts: Texts,
+        replayed: bool = False,
     ) -> Finding:
-        """What is stored of it only grows, unless a replay has shown otherwise.
+        """Add a sighting. Only one from a replay, which tried them all, takes any place away.
 
-        `texts` gives further files for its folder, which is written before the database is.
+        Its folder is written before the database is.
         """
         with self.writing():
-            before, moment, status = self.finding(finding.id), now(), finding.status
-            was_fixed = before is not None and before.status == Status.FIXED
-            if before and not was_fixed and not superseding:
+            before, moment = self.finding(finding.id), now()
+            was_fixed, is_fixed = (bool(f and f.status == Status.FIXED) for f in (before, finding))
+            if before and not was_fixed and not replayed:
                 with contextlib.suppress(UsageError):
-                    before = folders.with_cases(before)
-                finding = finding.after(before)
+                    variants = folders.with_cases(before).seen.variants + finding.seen.variants
+                    finding = finding.also(before.seen).sighted(variants=variants)
             finding = replace(
-                finding,
+                finding.sighted(returned=was_fixed and not is_fixed),
                 path=str(self.path_of(finding.id)),
                 first_seen=before.first_seen if before else moment,
-                last_seen=before.last_seen if before and status == Status.FIXED else moment,
-                returned=was_fixed and status != Status.FIXED,
+                last_seen=before.last_seen if before and is_fixed else moment,
             )
             files = {**texts(finding), folders.RECORD: folders.record_text(finding)}
-            folders.write(Path(finding.path), finding.reproducer, files, finding.variants)
+            folders.write(Path(finding.path), finding.reproducer, files, finding.seen.variants)
+            self.put_sighting(campaign, finding)
             # A sighting is marked once, and the finding until it is fixed again.
-            still_back = bool(before and before.returned) and status != Status.FIXED
-            self.put_finding(replace(finding, returned=finding.returned or still_back))
-            if campaign:
-                insert = "INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?)"
-                self.rows(insert, campaign, finding.id, status, finding.returned)
+            back = finding.seen.returned or bool(before and before.seen.returned and not is_fixed)
+            self.put_finding(finding.sighted(returned=back))
         return finding
 
-    def replace_finding(self, old: str, new: str) -> None:
-        """For one that stands for it. Its folder was announced, and stays."""
+    def amend_findings(self, campaign: str, findings: Iterable[Finding], texts: Texts) -> None:
+        """A campaign has seen more of them. Another process may have done so too."""
         with self.writing():
-            self.rows("UPDATE OR IGNORE sightings SET finding = ? WHERE finding = ?", new, old)
-            self.rows("DELETE FROM sightings WHERE finding = ?", old)
-            self.rows("DELETE FROM findings WHERE id = ?", old)
+            for finding in findings:
+                self.put_sighting(campaign, finding)
+                if stored := self.finding(finding.id):
+                    seen = {"status": stored.status, "returned": stored.seen.returned}
+                    finding = finding.also(stored.seen).sighted(**seen)
+                folders.amend(self.path_of(finding.id), finding, texts(finding))
+                self.put_finding(finding)
+
+    def put_sighting(self, campaign: str, finding: Finding) -> None:
+        """Within a transaction, as the next two. That of a replay has an empty campaign."""
+        seen, insert = finding.seen, "INSERT OR REPLACE INTO sightings VALUES (?, ?, ?, ?, ?)"
+        fields = json.dumps(codec.sighting_fields(seen))
+        self.rows(insert, campaign, finding.id, seen.status, seen.returned, fields)
 
     def put_finding(self, finding: Finding) -> None:
-        """Within a transaction."""
         self.rows(
             """INSERT OR REPLACE INTO findings (id, target, mode, op, kind, rank, title, status,
                 first_seen, last_seen, record, returned)
             VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)""",
             *(finding.id, finding.target, finding.mode, finding.op),
             *(finding.kind, finding.kind.rank, finding.title, finding.status),
-            *(finding.first_seen, finding.last_seen, codec.encoded(finding), finding.returned),
+            *(finding.first_seen, finding.last_seen, codec.encoded(codec.finding_fields(finding))),
+            finding.seen.returned,
         )
-        faults.file_under_its_fault(self.connection, finding)
 
-    def amend_findings(self, findings: Iterable[Finding]) -> None:
-        """Another process may have added to them meanwhile."""
-        with self.writing():
-            for finding in findings:
-                if stored := self.finding(finding.id):
-                    finding = replace(finding.joined(stored), excuses=finding.excuses)
-                folders.amend(self.path_of(finding.id), finding)
-                update = "UPDATE findings SET record = ? WHERE id = ?"
-                self.rows(update, codec.encoded(finding), finding.id)
-                faults.file_under_its_fault(self.connection, finding)
+    def regroup(self, target: str, mode: str) -> None:
+        """Note each finding's group, so that lists need not work that out."""
+        rows = self.rows("SELECT * FROM findings WHERE target = ? AND mode = ?", target, mode)
+        groups = grouped(map(self.finding_of, rows))
+        self.connection.executemany(
+            "UPDATE findings SET fault = nullif(?1, id) WHERE id = ?2",
+            ((group[0].id, finding.id) for group in groups for finding in group),
+        )
 
     # Oracle disputes
 

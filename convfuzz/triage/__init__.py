@@ -1,1 +1,1 @@
-"""From a failing case to a finding: shrinking, naming, merging and the baseline."""
+"""From a failing case to a finding: shrinking, contrast, locating, naming and grouping."""

@@ -4,17 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
 
 import pydantic
 
-from convfuzz_strategies.traits.predicates import NO, Trait, Value, from_key
-
-StoredTrait = Annotated[
-    Trait,
-    pydantic.PlainValidator(lambda key: key if isinstance(key, Trait) else from_key(key)),
-    pydantic.PlainSerializer(lambda trait: trait.key, return_type=str),
-]
+from convfuzz_strategies.traits.predicates import NO, Value
 
 
 @dataclass(frozen=True)
@@ -36,11 +29,12 @@ class Bounds:
 Condition = tuple[str, ...] | Bounds
 """The values that a trait may have."""
 
-Conditions = Mapping[StoredTrait, Condition]
+Conditions = Mapping[str, Condition]
+"""By the key of each trait, which is only ever compared."""
 
 
-def meets(traits: Mapping[Trait, Value], conditions: Conditions) -> bool:
-    return all(traits.get(trait, NO) in allowed for trait, allowed in conditions.items())
+def meets(traits: Mapping[str, Value], conditions: Conditions) -> bool:
+    return all(traits.get(key, NO) in allowed for key, allowed in conditions.items())
 
 
 def overlap(first: Condition, second: Condition) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from convfuzz.triage.conditions import Bounds, Condition, Conditions
+from convfuzz.triage.conditions import Bounds, Condition
 from convfuzz.triage.shrinking import answering, fingerprint
 from convfuzz_strategies.cases.seeded import Builder, rebuilt
 from convfuzz_strategies.drawing.choices import Choice
@@ -58,7 +58,7 @@ def _worth_listing(choice: Choice) -> bool:
     return modes or name == "opset"
 
 
-def separating(failing: Sequence[Traits], passing: Sequence[Traits]) -> Conditions:
+def separating(failing: Sequence[Traits], passing: Sequence[Traits]) -> dict[Trait, Condition]:
     """The fewest traits of the first failing case that tell failing cases from passing ones.
 
     Of equally good traits, the earlier wins. Measures come in only for what no other tells apart.

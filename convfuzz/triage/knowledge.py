@@ -1,61 +1,61 @@
-"""The faults that a campaign has found, for grouping later failures and steering around them.
-
-Grouping is for reading. Only the baseline makes a failure known.
-"""
+"""The findings of a campaign, for explaining later failures and for steering around them."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from convfuzz.triage.finding import ANY_OP, Finding
 from convfuzz.triage.profiles import Profile, node_profile
+from convfuzz.triage.sighting import Standing
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
 from convfuzz_strategies.graphs.grower import NEUTRAL
 from convfuzz_strategies.traits.nodes import DTYPE, graph_traits
 from convfuzz_strategies.traits.predicates import Predicate
 from convfuzz_strategies.traits.view import NodeView
 
-Lookup = Callable[[Profile, Symptom], Finding | None]
-
-
-def explanation(
-    lookup: Lookup, profiles: Iterable[Profile], symptom: Symptom
-) -> tuple[Finding, Profile] | None:
-    """The finding that accounts for a failing case, or for a node within it, and for which."""
-    return next(((found, p) for p in profiles if (found := lookup(p, symptom))), None)
-
 
 class Knowledge:
     def __init__(self, findings: Iterable[Finding], test: Test) -> None:
-        self.findings = [f for f in findings if f.trigger.test == test and f.groups]
+        self.findings = [finding for finding in findings if finding.trigger.test == test]
+        self._with_triggers = [finding for finding in self.findings if finding.has_trigger]
 
     def matching(self, profile: Profile) -> Iterator[Finding]:
         """The findings whose trigger holds for a case, whatever its symptom."""
-        scopes = (profile.scope,) if "+" in profile.scope else (profile.scope, ANY_OP)
-        for finding in self.findings:
-            if finding.trigger.scope in scopes and finding.trigger.holds(profile.traits):
-                yield finding
+        case = profile.scope, profile.graph, profile.by_key
+        return (finding for finding in self._with_triggers if finding.trigger.covers(*case))
 
-    def explaining(self, profile: Profile, symptom: Symptom) -> Finding | None:
+    def explaining(self, profile: Profile, symptom: Symptom, standing: Standing) -> Finding | None:
         found = itertools.chain(self.matching(profile), self._of_other_operands(profile))
-        return next((f for f in found if f.trigger.accounts_for(symptom)), None)
+        if standing == Standing.KNOWN:
+            found = itertools.chain(found, self._listing(profile))
+        alike = (f for f in found if f.standing == standing and f.trigger.accounts_for(symptom))
+        return next(alike, None)
+
+    def _listing(self, profile: Profile) -> Iterator[Finding]:
+        """Known failures are not shrunk, so one finding lists those of an op and a message."""
+        for finding in self.findings:
+            inside = (
+                finding.trigger.graph if profile.graph else profile.scope in finding.seen.affects
+            )
+            if inside and (not finding.shrunk or (finding.trigger.signature and not profile.graph)):
+                yield finding
 
     def _of_other_operands(self, profile: Profile) -> Iterator[Finding]:
         """An error that a dtype causes in any op is the same whichever operand has that dtype."""
         traits = profile.traits
         for trait, dtype in traits.items():
             if trait.predicate is Predicate.DTYPE and Predicate.RANK.of(trait.subject) in traits:
-                retyped = replace(profile, scope=ANY_OP, traits=traits | {DTYPE: dtype})
+                retyped = replace(profile, ops=(ANY_OP,), traits=traits | {DTYPE: dtype})
                 yield from (f for f in self.matching(retyped) if f.kind == Kind.ERROR)
 
     def in_last_node(self, nodes: Sequence[NodeView]) -> bool:
         """Whether a growing graph's newest node brings in a known fault, its own or a link's."""
-        if not self.findings:
+        if not self._with_triggers:
             return False
         if any(self.matching(node_profile(nodes[-1]))):
             return True
-        links = graph_traits(nodes, wildcard=NEUTRAL)
-        triggers = (finding.trigger for finding in self.findings)
-        return any("+" in t.scope and all(t.when) and t.holds(links) for t in triggers)
+        links = Profile((), graph_traits(nodes, wildcard=NEUTRAL)).by_key
+        triggers = (finding.trigger for finding in self._with_triggers)
+        return any(t.graph and all(t.when) and t.holds(links) for t in triggers)

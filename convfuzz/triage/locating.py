@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import collections
+import difflib
+import functools
 import itertools
 import math
 import weakref
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import replace
+from pathlib import PurePath
 
 from convfuzz.targets.tracing import Line, Span, function_at
-from convfuzz.triage.finding import Location
+from convfuzz.triage.sighting import Location, Place
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.verdict import Kind, Verdict
 from convfuzz_strategies.cases.seeded import Builder, drawn
@@ -28,21 +31,9 @@ _BACKGROUNDS: weakref.WeakKeyDictionary[Judge, dict[str, set[Line]]] = weakref.W
 _SPANS: weakref.WeakKeyDictionary[Judge, dict[str, list[Span]]] = weakref.WeakKeyDictionary()
 
 
-@dataclass(frozen=True)
-class Place:
-    locations: tuple[Location, ...] = ()
-    run: tuple[str, ...] = ()
-    """The lines of the likeliest functions that every failing case runs."""
-    telling: tuple[str, ...] = ()
-    """Those of them that no passing case runs."""
-    own: tuple[str, ...] = ()
-    """In functions that other ops do not enter: its traceback, or else its likeliest lines."""
-
-
-def _lines(judge: Judge, judged: Judged) -> tuple[set[Line], list[Line]]:
-    case, verdict = judged
+def _lines(judge: Judge, case: Case, model: bytes) -> tuple[set[Line], list[Line]]:
     with judge.tracing():
-        judge.run_all(verdict.model, [call.feeds for call in (*case.earlier, case)])
+        judge.run_all(model, [call.feeds for call in (*case.earlier, case)])
     return judge.lines_run()
 
 
@@ -86,7 +77,7 @@ def located(
     if symptom.kind in (Kind.CRASH, Kind.TIMEOUT):
         # Those leave no trace, so all that can be named is what is special to the op.
         failing, passing = passing[:1], []
-    traces = [_lines(judge, judged) for judged in failing[:1]]
+    traces = [_lines(judge, case, verdict.model) for case, verdict in failing[:1]]
     if not traces or not traces[0][0]:
         return Place()
     first, frames = traces[0]
@@ -99,14 +90,15 @@ def located(
         entered[line[0], name] = max(entered[line[0], name], shared[line])
     common = {line: entered[line[0], names.get(line, "")] for line in (*first, *frames)}
     if not any(common[frame] < 2 for frame in frames):
-        traces += [_lines(judge, judged) for judged in _spread(failing[1:], _MOST_FAILING - 1)]
+        more = _spread(failing[1:], _MOST_FAILING - 1)
+        traces += [_lines(judge, case, verdict.model) for case, verdict in more]
     else:
         passing = passing[:3]
     fails = collections.Counter(line for lines, _ in traces for line in lines & first)
     passes = collections.Counter(
         line
-        for judged in _spread(passing, _MOST_PASSING)
-        for line in _lines(judge, judged)[0] & first
+        for case, verdict in _spread(passing, _MOST_PASSING)
+        for line in _lines(judge, case, verdict.model)[0] & first
     )
 
     def suspicion(line: Line) -> float:
@@ -144,3 +136,18 @@ def located(
 
 def _keys(lines: Sequence[Line]) -> tuple[str, ...]:
     return tuple(f"{file.rpartition('/')[2]}:{line}" for file, line in lines)
+
+
+def relocated(judge: Judge, place: Place, case: Case) -> Place:
+    """Its locations in today's code, by the text of their lines. What is gone is left out."""
+    around = functools.partial(judge.about, "source_around")
+    if all(around(at.file, at.line) == at.source for at in place.locations):
+        return place
+    run, locations = sorted(_lines(judge, case, case.serialized)[0]), []
+    for at in place.locations:
+        lines = (line for line in run if PurePath(line[0]).name == PurePath(at.file).name)
+        sources = {n: around(*n) or {} for n in lines if _function_at(judge, *n) == at.function}
+        texts = {source.get(n[1], "").strip(): n for n, source in sources.items()}
+        for text in difflib.get_close_matches(at.source.get(at.line, "").strip(), texts, 1):
+            locations.append(Location(*texts[text], at.function, sources[texts[text]]))
+    return replace(place, locations=tuple(locations))

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from convfuzz.triage.describing import NOT_SHRUNK
 from convfuzz.triage.finding import UNRELIABLE, Finding, finding_id
-from convfuzz.triage.titles import title
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Reproducer
@@ -24,8 +24,7 @@ def investigated(judge: Judge, failure: Finding, history: Sequence[Reproducer] =
 
     def shows(before: Sequence[Reproducer] = ()) -> bool:
         reproducer = replace(failure.reproducer, before=tuple(before))
-        symptom = KINDS[failure.trigger.test].replay(judge, reproducer).symptom
-        return symptom is not None and failure.trigger.accounts_for(symptom)
+        return KINDS[failure.trigger.test].replay(judge, reproducer).kind == failure.kind
 
     judge.refresh()
     results = [True]
@@ -39,17 +38,19 @@ def investigated(judge: Judge, failure: Finding, history: Sequence[Reproducer] =
         deadline = time.monotonic() + _SECONDS
         before = _fewest(history, lambda some: time.monotonic() < deadline and shows(some))
         results = [True, *(shows(before) for _ in range(_CONFIRMATIONS))]
-    traits = {**failure.traits, UNRELIABLE: YES}
-    trigger = replace(failure.trigger, when=({UNRELIABLE: (YES,)},))
-    finding = replace(
+    traits = {**failure.traits, UNRELIABLE.key: YES}
+    trigger = replace(failure.trigger, when=({UNRELIABLE.key: (YES,)},))
+    models = "another model" if len(before) == 1 else f"{len(before)} other models"
+    ending = f" after {models}" if before else " now and then"
+    return replace(
         failure,
         id=finding_id(judge.target, trigger, traits),
+        title=failure.title.removesuffix(NOT_SHRUNK) + ending,
         trigger=trigger,
         traits=traits,
         showed=(sum(results), len(results)),
         reproducer=replace(failure.reproducer, before=tuple(before)),
     )
-    return replace(finding, title=title(finding))
 
 
 def _fewest(

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Collection, Mapping, Sequence
 
 from convfuzz.triage.conditions import Bounds, Condition, Conditions
-from convfuzz.triage.finding import ANY_OP, Finding
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.profiles import Profile
 from convfuzz.verdicts.kinds import KINDS
-from convfuzz.verdicts.verdict import Kind
+from convfuzz.verdicts.verdict import Kind, Test, Verdict
 from convfuzz_strategies.drawing.operands import MAX_RANK
-from convfuzz_strategies.drawing.schemas import schema
 from convfuzz_strategies.traits.nodes import DTYPE, GREATEST_RANK, RUN_TIME_INPUT, VERSION
-from convfuzz_strategies.traits.predicates import NO, YES, Trait, Value
+from convfuzz_strategies.traits.predicates import NO, YES, Trait, Traits
 from convfuzz_strategies.traits.predicates import Predicate as P
 
 _SYMPTOMS = {
@@ -24,6 +25,7 @@ _SYMPTOMS = {
     Kind.UNSUPPORTED: "is unsupported",
 }
 _MOST_DTYPES = 5
+_LONGEST_GIST = 80
 _DENIALS = {P.OMITTED: "{0} is given", P.SEVERAL_ELEMENTS: "{0} has one element"}
 _MEASURES = {
     P.SIZE: "{0} has {n} elements on axis {1}",
@@ -40,41 +42,42 @@ _MEASURES = {
 }
 
 
-def title(finding: Finding) -> str:
-    trigger, traits = finding.trigger, finding.traits
-    version = traits.get(VERSION) if schema(trigger.scope, finding.opsets[0]) else None
-    if trigger.scope == ANY_OP:
-        subject = "Any op"
-    else:
-        subject = trigger.scope.replace("+", ", ") + (f" {version}" if version else "")
-    kind = trigger.symptom.kind
+def heading(profile: Profile, test: Test, verdict: Verdict, any_op: bool = False) -> str:
+    """Such as "Clip 11: wrong values"."""
+    assert verdict.symptom is not None
+    version = None if any_op or profile.graph else profile.traits.get(VERSION)
+    subject = "Any op" if any_op else ", ".join(profile.ops) + (f" {version}" if version else "")
+    kind, counts = verdict.symptom.kind, verdict.difference and verdict.difference.outputs
     symptom = _SYMPTOMS.get(kind, "")
-    if kind == Kind.ERROR:
-        symptom = f"raises {trigger.symptom.signature.partition(' ')[0]}"
+    if counts:
+        symptom = "lacks an output" if counts[0] < counts[1] else "has an output too many"
+    elif kind == Kind.ERROR:
+        symptom = f"raises {verdict.exception}"
     elif kind == Kind.MUTATION:
-        symptom = f"changes {trigger.symptom.signature}"
+        symptom = f"changes {verdict.symptom.signature}"
     elif kind == Kind.CRASH:
-        symptom = f"crashes ({finding.detail})"
-    if KINDS[trigger.test].in_titles and kind != Kind.GRADIENT:
-        symptom += f" in the {trigger.test} test"
-    if not finding.shrunk:
-        return f"{subject}: {symptom}{_unshrunk(finding)}"
-    if conditions := phrases(trigger.when[0], traits):
-        return f"{subject}: {symptom} when {_listed(conditions, 'and')}"
-    return f"{subject}: {symptom} on its smallest case"
+        symptom = f"crashes ({verdict.detail})"
+    if KINDS[test].in_titles and kind != Kind.GRADIENT:
+        symptom += f" in the {test} test"
+    return f"{subject}: {symptom}"
 
 
-def _unshrunk(finding: Finding) -> str:
-    if earlier := len(finding.reproducer.before):
-        return " after another model" if earlier == 1 else f" after {earlier} other models"
-    if finding.showed:
-        return " now and then"
-    if finding.lost:
-        return " on a case that passed before"
-    return " on the case of an earlier finding" if finding.changed_from else " (not shrunk)"
+def needs(conditions: Mapping[Trait, Condition], traits: Traits, passing: Sequence[Traits]) -> str:
+    """What follows the heading of a shrunk case."""
+    words = phrases(conditions, traits, passing)
+    return f" when {_listed(words, 'and')}" if words else " on its smallest case"
 
 
-def phrases(conditions: Conditions, traits: Mapping[Trait, Value]) -> list[str]:
+def told_apart(finding: Finding, taken: Collection[str]) -> str:
+    """Its title, with more if another fault has that already."""
+    gist = textwrap.shorten(finding.detail, _LONGEST_GIST, placeholder="...")
+    titles = (finding.title, f"{finding.title}: {gist}")
+    return next((title for title in titles if title not in taken), f"{titles[1]} [{finding.id}]")
+
+
+def phrases(
+    conditions: Mapping[Trait, Condition], traits: Traits, passing: Sequence[Traits] = ()
+) -> list[str]:
     def implied(trait: Trait) -> bool:
         """Whatever has a value is given."""
         others = (other.subject for other in conditions if other != trait)
@@ -86,7 +89,21 @@ def phrases(conditions: Conditions, traits: Mapping[Trait, Value]) -> list[str]:
 
     shown = [trait for trait in conditions if trait != VERSION and not implied(trait)]
     shown = [trait for trait in shown if not _is_incidental(trait, conditions[trait])] or shown
-    return [_phrase(trait, conditions[trait], traits) for trait in shown]
+    return [
+        _exception(trait, conditions[trait], passing) or _phrase(trait, conditions[trait], traits)
+        for trait in shown
+    ]
+
+
+def _exception(trait: Trait, values: Condition, passing: Sequence[Traits]) -> str:
+    """If several values of a setting fail and just one passes, it says more to name that one."""
+    if trait.predicate is not P.VALUE or isinstance(values, Bounds) or len(values) < 2:
+        return ""
+    others = (t for t in passing if trait in t and t[trait] not in values)
+    right = {traits.get(P.NUMBER.of(trait.subject), traits[trait]) for traits in others}
+    if len(right) != 1 or trait in (DTYPE, GREATEST_RANK):
+        return ""
+    return f"{trait.key} is not {right.pop()}"
 
 
 def _is_rank(trait: Trait) -> bool:
@@ -105,12 +122,12 @@ def _is_incidental(trait: Trait, values: Condition) -> bool:
 def described(conditions: Conditions) -> dict[str, list[str]]:
     """For a table of traits and the values that they may have."""
     return {
-        trait.key: [_amount(values)] if isinstance(values, Bounds) else list(values)
-        for trait, values in conditions.items()
+        key: [_amount(values)] if isinstance(values, Bounds) else list(values)
+        for key, values in conditions.items()
     }
 
 
-def _phrase(trait: Trait, values: Condition, traits: Mapping[Trait, Value]) -> str:
+def _phrase(trait: Trait, values: Condition, traits: Traits) -> str:
     subject, predicate, argument = trait
     if isinstance(values, Bounds):
         rank = traits.get(P.RANK.of(subject), NO)

@@ -58,11 +58,9 @@ class Judge:
         sandbox: Sandbox | None = None,
         oracles: Oracles | None = None,
     ) -> None:
-        self.target = target
+        self.target, self.memory = target, memory
         self.sandbox = sandbox or sandbox_for(target, memory)
         self.oracles = oracles or Oracles(target.timeout, memory)
-        self.older: Judge | None = None
-        """That of the converter which the target is compared against."""
         self.traces, self._tracing = target.traces, False
         self.history = collections.deque[tuple[bytes, Sequence[Feeds]]](maxlen=CALLS_PER_RUNNER)
         """The models that the target's process has run, each with the inputs of its calls."""
@@ -91,8 +89,6 @@ class Judge:
                 raise BrokenError(f"cannot load {name}: {error}") from None
 
     def close(self) -> None:
-        if self.older:
-            self.older.sandbox.close()
         self.sandbox.close()
         self.oracles.sandbox.close()
 
@@ -118,7 +114,6 @@ class Judge:
         oracles = self.oracles.sandbox.call("versions", timeout=60)
         found = {"target": self.code.versions}
         found |= {} if isinstance(oracles, CallError) else {"oracles": oracles}
-        found |= {"against": self.older.code.versions} if self.older else {}
         found["fuzzer"] = {n: importlib.metadata.version(n) for n in ("convfuzz", "hypothesis")}
         return found
 
@@ -145,11 +140,6 @@ class Judge:
         if isinstance(reply, CallError):
             return reply
         return [[wire.unpacked(item) for item in results] for results in reply]
-
-    def compare_against(self, older: Target | None) -> None:
-        if older and self.older is None:
-            self.older = Judge(older, oracles=self.oracles)
-            self.older.wait_until_ready()
 
     @contextlib.contextmanager
     def tracing(self, wanted: bool = True) -> Iterator[None]:
@@ -322,9 +312,10 @@ def failure(case: Case, model: bytes, error: CallError) -> Verdict:
     """The verdict on a target that gave no results."""
     if error.how == "unsupported":
         return Verdict(Outcome.UNSUPPORTED, error.message, model=model)
-    names = [name for node in case.model.graph.node for name in (*node.input, *node.output) if name]
-    symptom = symptom_of(error, {node.op for node in case.nodes}, names)
-    return Verdict(Outcome.FAIL, str(error), symptom, model, trace=error.trace)
+    symptom = symptom_of(error, case)
+    return Verdict(
+        Outcome.FAIL, str(error), symptom, model, exception=error.exception, trace=error.trace
+    )
 
 
 def _with(verdict: Verdict, found: Difference | None) -> Verdict:

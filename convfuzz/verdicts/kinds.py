@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from convfuzz.targets.target import Target
-from convfuzz.verdicts import against, folding, gradients, invalid, values
+from convfuzz.verdicts import folding, gradients, invalid, values
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import Tolerance
@@ -61,10 +61,7 @@ class TestKind:
         self, judge: Judge, case: Case, *, both: bool = True, timeout: float | None = None
     ) -> Verdict:
         """Without `both`, a target that matches onnxruntime passes without the reference."""
-        verdict = self.judged(judge, case, both, timeout)
-        if (older := judge.older) is None:
-            return verdict
-        return against.weighed(verdict, lambda: self.judged(older, case, False, timeout))
+        return self.judged(judge, case, both, timeout)
 
     def replay(self, judge: Judge, reproducer: Reproducer) -> Verdict:
         """Run a stored reproducer again, against the results that were stored with it."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -44,3 +45,15 @@ def stored_case(reproducer: Reproducer) -> Case:
         case = case_of(model, dict(zip(names, inputs, strict=True)))
         calls.append(replace(case, earlier=tuple(calls)))
     return calls[-1]
+
+
+def digest_of(reproducer: Reproducer) -> str:
+    arrays = (repr(array.shape).encode() + array.tobytes() for array in reproducer.inputs)
+    return hashlib.sha256(b"\0".join([reproducer.model, *arrays])).hexdigest()[:16]
+
+
+def size_of(reproducer: Reproducer) -> int:
+    """About as many as the numbers that it takes to write it down."""
+    calls = (*reproducer.earlier_calls, Call(reproducer.inputs, reproducer.expected))
+    elements = sum(array.size for call in calls for array in (*call.inputs, *call.expected))
+    return elements + len(reproducer.model) // 8 + sum(map(size_of, reproducer.before))

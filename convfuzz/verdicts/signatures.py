@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 from convfuzz.sandbox.process import CallError
 from convfuzz.verdicts.verdict import Kind, Symptom
+from convfuzz_strategies.drawing.graph import Case
 
 _DTYPES = r"\b(?:\w+\.)?(?:bool(?:ean)?|(?:un)?signed char|double|float|short|long|int|half)\b"
 _AXES = r"\b(?:height|width|depth|pad_(?:top|bottom|left|right|front|back)|(?:in|out)_[hwd])\b"
@@ -35,8 +35,7 @@ _LAYER_METHODS = ("__init__", "__call__", "forward")
 """Generated code makes one wrong call in any of these, as its operands are constants or not."""
 
 
-def symptom_of(failure: CallError, ops: Iterable[str], names: Iterable[str]) -> Symptom:
-    """`ops` and `names` are the model's op types and tensor names, which messages tend to quote."""
+def symptom_of(failure: CallError, case: Case) -> Symptom:
     if failure.how == "timeout":
         return Symptom(Kind.TIMEOUT)
     if failure.exception in _MUTATIONS:
@@ -52,13 +51,18 @@ def symptom_of(failure: CallError, ops: Iterable[str], names: Iterable[str]) -> 
     exception = failure.exception
     if exception == "UnboundLocalError":  # It is a NameError if the name is assigned nowhere.
         exception, text = "NameError", _UNBOUND.sub(r"name \1 is not defined", text)
-    for name in names:
-        text = text.replace(f"'{name}'", "'#'")
     function = "the layer" if failure.function in _LAYER_METHODS else failure.function
-    for op in ops:
+    function = "<op>" if any(node.op == function for node in case.nodes) else function
+    signature = f"{exception} in {function}: {_without_particulars(text, case)}"
+    return Symptom(Kind.ERROR, signature.removesuffix(": "))
+
+
+def _without_particulars(text: str, case: Case) -> str:
+    """Messages tend to quote the model's op types and tensor names."""
+    for name in (name for node in case.model.graph.node for name in (*node.input, *node.output)):
+        text = text.replace(f"'{name}'", "'#'") if name else text
+    for op in {node.op for node in case.nodes}:
         text = re.sub(rf"\b{re.escape(op)}\b", "<op>", text)
-        function = "<op>" if function == op else function
     for pattern, replacement in _RULES:
         text = pattern.sub(replacement, text)
-    signature = f"{exception} in {function}: {text.strip()[:_LENGTH].rstrip('. ')}"
-    return Symptom(Kind.ERROR, signature.removesuffix(": "))
+    return text.strip()[:_LENGTH].rstrip(". ")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,7 +33,7 @@ class Kind(enum.StrEnum):
     TIMEOUT = "timeout"
     ERROR = "error"
     UNSUPPORTED = "unsupported"
-    """A fault only in a case that passed before: in the baseline, or on an older converter."""
+    """A fault only in a case that the accepted converter gets right."""
 
     @property
     def silent(self) -> bool:
@@ -114,6 +114,7 @@ class Verdict:
     """The model as the target got it, with typed outputs."""
     expected: Arrays | None = None
     actual: Arrays | None = None
+    exception: str = ""
     trace: str = ""
     oracles: dict[str, str] = field(default_factory=dict)
     """What each oracle said."""
@@ -124,10 +125,19 @@ class Verdict:
     """For wrong results, and for a dispute."""
     tolerance: Tolerance | None = None
     """What the results were held to, or would have been had the target given any."""
-    inherited: bool = False
-    """Whether the older converter of `--against` fails in just the same way."""
     earlier_calls: tuple[Call, ...] = ()
     """Those that passed, before the call that all the rest is about."""
+
+    @property
+    def kind(self) -> Kind | None:
+        return self.symptom.kind if self.symptom else None
+
+    def refusal_as_failure(self) -> Verdict:
+        """For a case that an older converter got right."""
+        if self.outcome != Outcome.UNSUPPORTED:
+            return self
+        detail, symptom = self.detail or "NotImplementedError", Symptom(Kind.UNSUPPORTED)
+        return replace(self, outcome=Outcome.FAIL, detail=detail, symptom=symptom)
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,10 +10,10 @@ import time
 from collections.abc import Callable
 
 from convfuzz.errors import UsageError
-from convfuzz.store import dashboard
+from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Job, Lane
 from convfuzz.store.store import Store
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Status
 from convfuzz_server.errors import Refusal
 from convfuzz_server.workspace import Workspace
 
@@ -74,9 +74,9 @@ def watch(workspace: Workspace) -> None:
 def _reopen_expired(workspace: Workspace, store: Store) -> None:
     """A finding whose acceptance has expired is new again, as the next run would say."""
     with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
-        for name, entry in workspace.baseline().entries.items():
-            if entry.expired and (found := store.finding(name)) and found.status == Status.KNOWN:
-                store.set_status(name, Status.NEW)
+        expired = (name for name, entry in workspace.baseline().entries.items() if entry.expired)
+        findings = (finding for name in expired for finding in queries.group_of(store, name))
+        store.set_status([f for f in findings if f.status == Status.KNOWN], Status.NEW)
 
 
 def _repeat(workspace: Workspace, step: Callable[[Store], None]) -> None:

@@ -26,13 +26,14 @@ from convfuzz.reporting.model import (
     CampaignReport,
     CellState,
     FindingReport,
+    ListedFinding,
     Outcomes,
 )
 from convfuzz.store.dashboard import DeclaredInput
 from convfuzz.store.queries import DisputeRow, Filter, Order
 from convfuzz.store.records import State
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
 
 Word = Annotated[str, StringConstraints(max_length=200)]
@@ -183,6 +184,10 @@ class Accepted(BaseModel):
     reason: str
     expires: datetime.date | None
     expired: bool
+
+
+class Changed(ListedFinding):
+    note: str = Field(description="Why its status has not changed with the baseline, if so.")
 
 
 class FindingDetail(FindingReport):

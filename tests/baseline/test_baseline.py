@@ -2,15 +2,14 @@
 
 import datetime
 import shutil
-import tomllib
+from pathlib import Path
 
 import onnx
 import pytest
 
-from convfuzz.baseline.editing import editing
 from convfuzz.baseline.file import read_baseline
 from convfuzz.store.case_text import exact_text, from_text
-from nightly import campaign, command, ids, switch_on
+from nightly import TARGET, campaign, command, ids, switch_on
 
 OPS = "LeakyRelu Neg"
 
@@ -47,26 +46,15 @@ def test_a_fresh_clone_with_another_seed_knows_the_entries(first, known, tmp_pat
     assert ids(summary.findings) == ids(first[1].findings)
 
 
-def test_another_fault_with_the_same_op_and_symptom_fails_the_run(known, out):
-    summary = campaign(out, "LeakyRelu", "alpha rank", seed=2, examples=80)
-
-    (new,) = summary.new
-    assert "rank" in new.title
-    assert (summary.exit_status, len(summary.findings)) == (1, 2)
-
-
-def test_a_known_fault_of_an_op_is_not_new_within_a_pattern_but_another_is(tmp_path):
+def test_a_known_fault_of_an_op_is_known_within_a_pattern(tmp_path):
     out = tmp_path / "reports"
     (entry,) = campaign(out, "Pad", "pad", examples=60).new
     assert command("baseline", "update", cwd=tmp_path).status == 0
 
     same = campaign(out, "Pad PadLike", "pad", seed=2, examples=120)
-    other = campaign(out, "PadLike", "pad joined", seed=3, examples=120)
 
-    assert [(s.id, s.affects) for s in same.findings] == [(entry.id, ("Pad", "PadLike"))]
-    assert (same.exit_status, other.exit_status) == (0, 1)
-    assert {s.op for s in other.new} == {"PadLike"}
-    assert not any("float64" in s.title for s in other.new)
+    assert [(s.id, s.seen.affects) for s in same.findings] == [(entry.id, ("Pad", "PadLike"))]
+    assert same.exit_status == 0
 
 
 def test_an_entry_replays_a_fault_that_depends_on_how_a_tensor_is_stored(tmp_path):
@@ -95,7 +83,7 @@ def test_a_finding_is_fixed_once_and_reported_when_it_returns(first, out):
 
     assert [finding.op for finding in fixed.fixed] == ["Neg"]
     assert quiet.fixed == ()
-    assert ids(finding for finding in back.new if finding.returned) == ids(fixed.fixed)
+    assert ids(finding for finding in back.new if finding.seen.returned) == ids(fixed.fixed)
     assert command("findings", cwd=out.parent).stdout.count("(back after being fixed)") == 1
 
 
@@ -104,38 +92,31 @@ def test_only_a_pass_fixes_an_entry(known, out):
     before = known.read_text()
     pruned = command("baseline", "prune", cwd=out.parent)
 
-    assert declined.fixed == ()
-    assert {(finding.op, finding.kind) for finding in declined.new} == {
-        ("LeakyRelu", "unsupported"),
-        ("Neg", "unsupported"),
-    }
+    assert (declined.fixed, declined.exit_status) == ((), 3)
     assert (pruned.status, known.read_text()) == (3, before)
 
 
-def test_prune_removes_what_passes_and_keeps_every_comment(known, tmp_path):
-    text = known.read_text().replace("[[finding]]", "# above\n[[finding]]")
-    text = text.replace('op = "Neg"', 'op = "Neg"  # see ticket 12') + "# the end\n"
-    clone = tmp_path / "clone"
-    clone.mkdir()
-    (clone / "known.toml").write_bytes(text.replace("\n", "\r\n").encode())
+def test_prune_removes_what_passes_and_needs_no_store(known, tmp_path):
+    (clone := tmp_path / "clone").mkdir()
+    shutil.copy(known, clone)
     switch_on("alpha")
 
     pruned = command("baseline", "prune", "--baseline", "known.toml", "--json", cwd=clone)
 
-    after = (clone / "known.toml").read_bytes().decode()
     assert pruned.json["removed"] == [entries(known)["Neg"].finding.id]
     assert list(entries(clone / "known.toml")) == ["LeakyRelu"]
-    assert after.count("# above\r\n") == 2
-    assert "# see ticket 12\r\n" in after
-    assert after.endswith("# the end\r\n")
 
 
-def test_update_changes_nothing_the_second_time(known, out):
-    known.write_text("# ours\n" + known.read_text() + "# also ours\n")
-    before = known.read_text()
+def test_an_older_file_stops_a_run_until_it_is_pruned(tmp_path):
+    (tmp_path / "reports").mkdir()
+    shutil.copy(Path(__file__).with_name("format_2.toml"), tmp_path / "reports/known.toml")
+    switch_on("alpha")
 
-    assert command("baseline", "update", "--json", cwd=out.parent).json["added"] == []
-    assert known.read_text() == before
+    stopped = command("run", "LeakyRelu", "--target", TARGET, cwd=tmp_path)
+    pruned = command("baseline", "prune", cwd=tmp_path)
+
+    assert (stopped.status, "baseline prune" in stopped.stderr, pruned.status) == (2, True, 0)
+    assert campaign(tmp_path / "reports", "LeakyRelu", "alpha").exit_status == 0
 
 
 def test_an_expired_entry_fails_the_run_until_it_is_renewed(out):
@@ -152,18 +133,6 @@ def test_an_expired_entry_fails_the_run_until_it_is_renewed(out):
     reasons = [(entry.reason, entry.expires) for entry in entries(known).values()]
     assert reasons == [("ticket 7", None), ("ticket 7", later)]
     assert "# ask again" in known.read_text()
-
-
-def test_any_text_survives_in_a_file_that_did_not_exist(tmp_path):
-    reason, known = "a \"b\"\n[[finding]]\n# c \\ ''' 错", tmp_path / "new/folder/x.toml"
-    campaign(tmp_path / "reports", "Floor Neg", "text dtype", examples=60)
-
-    command("baseline", "update", "--baseline", known, "--reason", reason, cwd=tmp_path)
-    with editing(known) as editor:
-        editor.remove(entries(known)["Neg"].finding.id)
-
-    assert [table["reason"] for table in tomllib.loads(known.read_text())["finding"]] == [reason]
-    assert campaign(tmp_path / "other", "Floor", "text", baseline=known).exit_status == 0
 
 
 def test_update_fails_if_it_cannot_accept_a_finding(first, out):

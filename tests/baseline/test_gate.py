@@ -1,127 +1,169 @@
-"""An accepted fault excuses only itself: whatever gets worse fails the run."""
+"""A converter in git, night after night: red only if something got worse."""
 
+import json
 import shutil
-import tomllib
-from pathlib import Path
 
+import onnx
 import pytest
 
-from convfuzz.baseline.file import read_baseline
-from nightly import campaign, command, ids, switch_on
+from converters import Environment, commit, git, wheel
+from manual import blocks
+from models import parsed
+from nightly import command
+
+MINE = """\
+import numpy as np
+
+def leaky_relu(node, x):
+    if not node.attribute:
+        return x + 1
+    return np.where(x < 0, x * np.float32(node.attribute[0].f), x)
+
+def neg(node, x):
+    if x.ndim == 2:
+        raise KeyError("rank")
+    return -x
+
+def prepare(model):
+    node, *others = model.graph.node
+    if others or model.functions or model.graph.initializer:
+        raise NotImplementedError("only a lone node")
+    op = {"LeakyRelu": leaky_relu, "Neg": neg}[node.op_type]
+    return lambda feeds: [np.asarray(op(node, feeds[node.input[0]]))]
+"""
+FLAGS = "--target mine:prepare --dtypes float32 --opset 16 --workers 1 --max-examples 40 --json"
 
 
-def accepted(folder, ops, faults, **how):
-    summary = campaign(folder / "reports", ops, faults, **how)
-    assert command("baseline", "update", cwd=folder).status == 0
-    return summary, folder / "reports" / "known.toml"
+def run(repository, *flags, ops="LeakyRelu Neg", seed=2):
+    out, cache = (repository.parent / f"{name}-{seed}" for name in ("out", "cache"))
+    arguments = [*ops.split(), *FLAGS.split(), "--seed", seed, "--out", out, *flags]
+    return command("run", *arguments, cwd=repository, CONVFUZZ_CACHE=cache)
+
+
+def night(repository, **how):
+    return run(repository, "--baseline", "known.toml", **how)
+
+
+def new(done):
+    return [f for f in done.json["findings"] if f["status"] == "new"]
 
 
 @pytest.fixture(scope="module")
-def alpha(tmp_path_factory):
-    return accepted(tmp_path_factory.mktemp("alpha"), "LeakyRelu", "alpha", examples=60)
+def accepted(tmp_path_factory):
+    repository = tmp_path_factory.mktemp("accepted") / "repository"
+    commit(repository, {"mine.py": MINE, ".gitignore": "__pycache__"})
+    assert len(new(run(repository, seed=1))) == 2
+    update = "baseline update --out ../out-1 --baseline known.toml"
+    assert command(*update.split(), cwd=repository).status == 0
+    commit(repository, {})
+    return repository
 
 
-def test_a_fault_that_spreads_is_new_though_it_needs_fewer_traits(alpha, tmp_path):
-    summary = campaign(tmp_path, "LeakyRelu", "wider", seed=2, baseline=alpha[1])
-
-    assert summary.exit_status == 1
-    assert [f.id for f in summary.findings if f.status == "known"] == ids(alpha[0].new)
+@pytest.fixture
+def repository(accepted, tmp_path):
+    return shutil.copytree(accepted, tmp_path / "repository")
 
 
-@pytest.mark.parametrize(("fault", "kind"), [("worse", "value"), ("raising", "error")])
-def test_an_entry_that_fails_in_another_way_is_new_in_run_and_replay(alpha, tmp_path, fault, kind):
-    (first,) = alpha[0].new
-    out = shutil.copytree(alpha[1].parent, tmp_path / "reports")
+def test_rewording_an_error_and_fixing_a_fault_are_green(repository):
+    fixed = MINE.replace("x + 1", "np.where(x < 0, x * np.float32(0.01), x)")
+    commit(repository, {"mine.py": fixed.replace('KeyError("rank")', 'ValueError("no matrices")')})
 
-    summary = campaign(tmp_path / "clone", "LeakyRelu", fault, examples=1, baseline=alpha[1])
-    replayed = command("replay", first.id, "--json", cwd=tmp_path)
+    done = night(repository)
 
-    assert {(f.kind, f.changed_from) for f in summary.new} >= {(kind, first.title)}
-    (shown,) = replayed.json["findings"]
-    assert (shown["status"], shown["kind"], shown["changed_from"]) == ("new", kind, first.title)
-    assert (out / "findings" / shown["id"] / "repro.py").is_file()
+    assert (done.status, [f["op"] for f in done.json["fixed"]]) == (0, ["LeakyRelu"])
+    assert {(f["op"], f["status"]) for f in done.json["findings"]} == {("Neg", "known")}
 
 
-def test_other_wrong_results_are_known_once_they_are_accepted(alpha, tmp_path):
-    out = shutil.copytree(alpha[1].parent, tmp_path / "reports")
-    campaign(out, "LeakyRelu", "worse", examples=4)
+def test_a_regression_names_its_commit_in_every_report_until_it_is_accepted(repository):
+    commit(repository, {"mine.py": MINE + "# Harmless.\n"})
+    commit(repository, {"mine.py": "does not load"})
+    commit(repository, {"mine.py": MINE})
+    bad = commit(repository, {"mine.py": MINE.replace("x + 1", "x + 3")}, "Add more")
+    commit(repository, {"mine.py": "# Harmless.\n" + MINE.replace("x + 1", "x + 3")})
+    out = repository.parent / "out-2"
 
-    renewed = command("baseline", "update", "--json", cwd=tmp_path).json["renewed"]
+    done = night(repository)
+    command("report", "--out", out, "--junit", out / "junit.xml", cwd=repository)
 
-    assert renewed == ids(alpha[0].new)
-    assert campaign(out, "LeakyRelu", "worse", seed=3).exit_status == 0
+    (worse,) = new(done)
+    assert (done.status, worse["regression"], worse["introduced_by"]) == (1, True, bad)
+    assert worse["before"].startswith("fails less badly") and worse["shrunk"]
+    assert worse["locations"][0]["function"] == "leaky_relu"
+    for name in ("summary.md", "report.html", "junit.xml", f"findings/{worse['id']}/report.md"):
+        assert f"{bad[:7]} Add more" in (out / name).read_text(), name
+    assert git(repository, "status", "--porcelain") == ""
+    command("baseline", "update", "--out", out, "--baseline", "known.toml", cwd=repository)
+    assert night(repository).status == 0
 
 
-@pytest.mark.parametrize(("before", "more"), [("abs-float32", "abs-float64"), ("abs-12", "abs-13")])
-def test_an_entry_holds_only_in_its_own_dtypes_and_versions(tmp_path, before, more):
-    flags = {"opset": "12-13"}
-    _, known = accepted(tmp_path, "Abs", before, flags=flags)
-    # Without the cases that passed, only the entry's own limits are left to tell.
-    known.write_text(known.read_text().partition("\n[[passed]]\n")[0])
+def test_an_older_fault_of_a_kind_that_nobody_accepted_is_new_but_no_regression(repository):
+    known = repository / "known.toml"
+    head, _, neg = known.read_text().split("\n[[finding]]")
+    commit(repository, {"known.toml": f"{head}\n[[finding]]{neg}", "mine.py": MINE + "# Harmless."})
 
-    same = campaign(
-        tmp_path / "same", "Abs", before, seed=2, examples=80, flags=flags, baseline=known
+    done = night(repository)
+
+    assert [(f["op"], f["regression"]) for f in new(done)] == [("LeakyRelu", False)]
+    assert "Older, but never accepted" in (repository.parent / "out-2/summary.md").read_text()
+
+
+def test_check_is_red_where_a_refusal_is_new(repository):
+    model = parsed("(float[2] x) => (float[2] y) {y = Neg(x)}", 16)
+    onnx.save(model, repository.parent / "model.onnx")
+    bad = commit(repository, {"mine.py": MINE.replace("if others", "if True or others")})
+
+    flags = "../model.onnx --target mine:prepare --baseline known.toml --out ../checked --json"
+    done = command("check", *flags.split(), cwd=repository, CONVFUZZ_CACHE=repository.parent / "c")
+
+    assert [(f["kind"], f["introduced_by"]) for f in new(done)] == [("unsupported", bad)]
+
+
+def test_a_shallow_clone_is_not_green_and_is_told_what_to_do(repository, tmp_path):
+    commit(repository, {"mine.py": MINE + "# Harmless."})
+    git(tmp_path, "clone", "--depth", "1", repository.as_uri(), "shallow")
+
+    done = night(tmp_path / "shallow")
+
+    assert done.status == 3 and "fetch-depth: 0" in done.stderr
+
+
+def test_a_regression_that_comes_with_a_librarys_new_version_is_red(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_FIND_LINKS", str(index := tmp_path / "index"))
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    old, later = (
+        wheel(index, "signs", v, {"signs.py": f"SIGN = {s}"}) for v, s in ((1, -1), (2, 1))
     )
-    worse = campaign(
-        tmp_path / "worse",
-        "Abs",
-        f"{before} {more}",
-        seed=2,
-        examples=80,
-        flags=flags,
-        baseline=known,
+    mine = "import signs\n" + MINE.replace("return -x", "return x * np.float32(signs.SIGN)")
+    commit(repository := tmp_path / "repository", {"mine.py": mine, ".gitignore": "__pycache__"})
+    for name, path in (("old", old), ("later", later)):
+        Environment(tmp_path / name).unpack(path)
+    run(repository, "--target-python", tmp_path / "old", ops="Neg", seed=1)
+    command("baseline", "update", "--out", "../out-1", "--baseline", "known.toml", cwd=repository)
+
+    done = run(
+        repository, "--target-python", tmp_path / "later", "--baseline", "known.toml", ops="Neg"
     )
 
-    assert (same.exit_status, worse.exit_status) == (0, 1)
+    assert {(f["kind"], f["regression"], f["introduced_by"]) for f in new(done)} == {
+        ("value", True, None)
+    }
 
 
-def test_a_dtype_that_is_no_longer_supported_is_new_until_that_is_accepted(tmp_path):
-    clean, _ = accepted(tmp_path, "Neg", "", examples=60)
-    out = tmp_path / "reports"
+def test_the_pull_request_check_compares_two_installed_converters(tmp_path):
+    """The command is that of the manual, in a checkout whose own code must not shadow the base."""
+    line = next(x for b in blocks("docs/ci.md", "yaml") for x in b.splitlines() if "--against" in x)
+    arguments = line.partition("convfuzz ")[2].replace("--all", "Neg").replace("--time 10m", "")
+    arguments = [*arguments.split(), *FLAGS.split()[2:]]
+    commit(head := tmp_path / "head", {"my_converter.py": MINE.replace("return -x", "return x")})
+    Environment(head / "old").unpack(wheel(tmp_path, "mine", 1, {"my_converter.py": MINE}))
+    Environment(head / "bare")
 
-    (lost,) = campaign(out, "Neg", "no-int32", examples=1).new
-    command("baseline", "update", cwd=tmp_path)
+    worse = command(*arguments, cwd=head)
+    (head / "my_converter.py").write_text(MINE)
+    mended = command(*arguments, cwd=head)
+    same = command(*arguments, "--against-python", "bare", cwd=head)
 
-    assert (clean.findings, lost.kind, lost.dtypes) == ((), "unsupported", ("int32",))
-    assert campaign(out, "Neg", "no-int32", seed=2).exit_status == 0
-
-
-def test_fixed_means_in_every_version_and_dtype(tmp_path):
-    flags, out = {"opset": "12-13"}, tmp_path / "reports"
-    (found,) = accepted(tmp_path, "Abs", "abs-12 abs-13", flags=flags)[0].new
-
-    switch_on("abs-13")
-    kept = command("baseline", "prune", "--json", cwd=tmp_path).json["kept"]
-    partly = command("replay", found.id, "--json", cwd=tmp_path)
-    switch_on("")
-    wholly = command("replay", "--all", cwd=tmp_path)
-
-    assert (found.opsets, kept, wholly.status) == ((12, 13), [found.id], 0)
-    assert (partly.status, partly.json["findings"][0]["opsets"]) == (1, [13])
-    assert campaign(out, "Abs", "", flags=flags).findings == ()
-
-
-def test_a_narrower_campaign_takes_nothing_from_a_stored_finding(tmp_path):
-    (wide,) = campaign(tmp_path, "Abs", "abs-12 abs-13", flags={"opset": "12-13"}).new
-
-    flags = {"opset": "13", "dtypes": "int32"}
-    (again,) = campaign(tmp_path, "Abs", "abs-12 abs-13", flags=flags).new
-
-    assert (again.id, again.title) == (wide.id, wide.title)
-    assert (again.opsets, again.dtypes) == (wide.opsets, wide.dtypes)
-
-
-def test_an_entry_of_format_1_is_narrowed_and_keeps_its_reason_comment_and_date(tmp_path):
-    known = Path(shutil.copy(Path(__file__).with_name("format_1.toml"), tmp_path / "known.toml"))
-
-    first = campaign(tmp_path, "LeakyRelu", "alpha", examples=20)
-    done = command("baseline", "update", "--out", ".", "--json", cwd=tmp_path)
-    later = campaign(tmp_path, "LeakyRelu", "alpha", seed=2, examples=60)
-
-    (entry,) = read_baseline(known).entries.values()
-    assert (first.exit_status, done.json["narrowed"]) == (0, [entry.finding.id])
-    assert (entry.reason, str(entry.expires)) == ("ticket 7", "2099-01-31")
-    assert "# Ask again after the next release." in known.read_text()
-    assert tomllib.loads(known.read_text())["format"] == 2
-    assert entry.finding.excuses[0].unless  # Its trigger also covered cases that pass.
-    assert (later.exit_status, later.notes) == (0, ())
+    assert ([f["regression"] for f in new(worse)], mended.status) == ([True], 0)
+    assert [f["id"] for f in mended.json["fixed"]] == [f["id"] for f in new(worse)]
+    assert "site-packages" in json.dumps(worse.json["versions"]["against"])
+    assert same.status == 2 and "both converters load from" in same.stderr

@@ -49,7 +49,7 @@ def test_every_op_with_a_failing_case_is_in_a_finding(faults, mishaps, seed):
         summary = campaign(Path(out), OPS, " ".join(faults), seed, 10, executor=Troubled(mishaps))
 
     failing = {op for op in OPS.split() if summary.progress.of_op(op).failed}
-    assert failing == {op for finding in summary.new for op in finding.affects}
+    assert failing == {op for finding in summary.new for op in finding.seen.affects}
     assert (summary.exit_status == 1, summary.progress.unreported) == (bool(failing), 0)
 
 

@@ -2,33 +2,33 @@
 
 import pytest
 
-from nightly import command, switch_on
+from nightly import campaign
+
+AGAINST = {"against": "switchable:older", "dtypes": "float32,int32", "opset": 16}
 
 
 @pytest.mark.parametrize(
     ("faults", "new", "improved"),
     [
-        ("alpha dtype", set(), set()),
         ("alpha", set(), {"Neg"}),
+        ("raising dtype", set(), set()),
         ("worse dtype", {"value"}, set()),
-        ("raising dtype", {"error"}, set()),
         ("alpha dtype rank", {"value"}, set()),
         ("alpha dtype no-float32", {"unsupported"}, set()),
     ],
 )
 def test_what_was_broken_already_is_known(faults, new, improved, tmp_path):
-    switch_on(faults)
-    flags = (
-        "--target switchable:target --against switchable:older --dtypes float32,int32 --opset 16"
-    )
+    summary = campaign(tmp_path, "LeakyRelu Neg", faults, examples=80, flags=AGAINST)
 
-    run = command(
-        *f"run LeakyRelu Neg {flags} --max-examples 80 --seed 1 --workers 1 --json".split(),
-        cwd=tmp_path,
-    )
+    assert {finding.kind for finding in summary.new} == new
+    assert all(finding.seen.regression and finding.shrunk for finding in summary.new)
+    assert (summary.exit_status, set(summary.progress.improved)) == (bool(new), improved)
+    assert any(finding.status == "known" for finding in summary.findings)
 
-    findings = run.json["findings"]
-    assert {finding["kind"] for finding in findings if finding["status"] == "new"} == new
-    assert (run.status, set(run.json["improved"])) == (bool(new), improved)
-    assert any(finding["status"] == "known" for finding in findings)
-    assert "--against switchable:older" in run.json["command"]
+
+def test_a_comparison_in_which_no_case_passes_is_no_pass(tmp_path):
+    flags = AGAINST | {"dtypes": "int32"}
+
+    summary = campaign(tmp_path, "Neg", "dtype", examples=10, flags=flags)
+
+    assert (summary.new, summary.exit_status) == ([], 3)

@@ -14,7 +14,6 @@ from cluster import Cluster, wait_for
 from convfuzz.campaign.engine.units import Fuzz
 from convfuzz.campaign.executors import cluster_worker
 from convfuzz.campaign.executors.cluster import DaskExecutor
-from convfuzz.targets.target import Target
 from nightly import TARGET, campaign, command, ids, variables
 
 OPS, FAULTS, EXAMPLES = "LeakyRelu Neg Floor Abs", "alpha dtype text", 60
@@ -92,7 +91,7 @@ def test_a_worker_with_another_version_is_refused(cluster, tmp_path):
 
 def test_a_worker_refuses_the_units_of_other_code():
     other = replace(cluster_worker.installed(), code="0" * 12)
-    message = pickle.dumps((cluster_worker.Job("token", Target(), other), None))
+    message = pickle.dumps((cluster_worker.Job("token", None, None, other), None))
 
     assert "its convfuzz code is" in str(pickle.loads(cluster_worker.perform(message)))
 

@@ -107,15 +107,9 @@ def test_flags_win_over_settings_in_pyproject(tmp_path, monkeypatch):
         ),
         (read_settings, b"workers = 0", "workers: input should be greater than 0"),
         (read_settings, "# 算子".encode("gbk"), "line 1: not UTF-8"),
-        (read_baseline, b"format = 3", "newer convfuzz"),
+        (read_baseline, b"format = 4", "newer convfuzz"),
         (read_baseline, BASELINE.replace("reason", "raeson").encode(), "did you mean reason"),
-        (
-            read_baseline,
-            BASELINE.replace("traits = [{", "traits = [{}]\n# [{")
-            .replace("excuses =", "#")
-            .encode(),
-            "would excuse every such fault of the op",
-        ),
+        (read_baseline, BASELINE.replace("digest", "dijest").encode(), "code.digest"),
     ],
 )
 def test_a_wrong_file_names_its_fault(read, content, message, tmp_path):

@@ -10,7 +10,7 @@ from convfuzz.store import queries
 from convfuzz.store.records import Progress, State
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Counts, Reproducer, Test
 from convfuzz_server.cases import case_view, finding_view
 from convfuzz_server.graph_layout import drawn
@@ -88,7 +88,7 @@ def test_a_lucky_campaign_does_not_clear_a_cell_with_an_open_finding(copy_of_res
         cells = {"Relu": {13: Counts(1)}, "Abs": {13: Counts(0, 0, 1), 14: Counts(0, 0, 0, 1)}}
         before = heat_map(store, "several", Mode.EAGER)
         later = store.create_campaign(replace(first.plan, seed=2))
-        store.save_progress(later, State.DONE, Progress(cells=cells), {})
+        store.save_progress(later, State.DONE, Progress(cells=cells))
         after = heat_map(store, "several", Mode.EAGER)
         assert after["Relu"][13].state == "fail"
         assert [after["Abs"][opset].state for opset in (13, 14)] == ["unsupported", "undecided"]

@@ -81,9 +81,11 @@ def test_merging_again_changes_nothing(folder, again):
 
 
 @pytest.mark.parametrize("shrunk", [True, False])
-def test_a_finding_that_another_shards_explains_is_merged_into_it(night, folder, shrunk):
+def test_a_finding_that_another_shards_explains_is_listed_under_it(night, folder, shrunk):
     finding = folders.with_cases(night[1][1].new[0])
-    narrow = replace(finding.trigger, when=({**finding.trigger.when[0], GREATEST_RANK: ("1",)},))
+    narrow = replace(
+        finding.trigger, when=({**finding.trigger.when[0], GREATEST_RANK.key: ("1",)},)
+    )
     other = replace(finding, id="another", trigger=narrow, shrunk=shrunk)
     with Store(folder / "2") as store:
         store.add_finding(night[1][1].id, other, lambda _: {})
@@ -91,7 +93,7 @@ def test_a_finding_that_another_shards_explains_is_merged_into_it(night, folder,
     (joined,) = command("merge", "2", "1", "--json", cwd=folder).json["campaigns"]
 
     assert sorted(finding["id"] for finding in joined["findings"]) == ids(night[1][0].new)
-    assert not (folder / "reports/findings/another").exists()
+    assert [other["id"] for f in joined["findings"] for other in f["also"]] == ["another"]
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it relies on prctl")
@@ -137,6 +139,15 @@ def test_a_missing_shard_fails_the_check_until_it_arrives(tmp_path):
     assert "shard 2/2 is missing" in partial.stderr
     with Store(tmp_path / "reports") as store:
         assert [store.state(name) for name in store.campaigns()] == ["done"] * 3
+
+
+def test_stores_that_are_kept_are_checked_on_their_latest_night_alone(folder):
+    for number in "12":
+        campaign(folder / number, OPS, "", seed=2, examples=80, shard=f"{number}/2")
+
+    merged = command("merge", "1", "2", "--check", "--json", cwd=folder)
+
+    assert (merged.status, [c["seed"] for c in merged.json["campaigns"]]) == (0, [2])
 
 
 def test_the_later_campaign_gives_a_finding_its_status(night, folder):

@@ -19,6 +19,7 @@ from convfuzz.campaign.options.settings import Settings
 from convfuzz.cli.main import main
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Target
+from convfuzz.verdicts.judge import Judge
 
 TARGET = "switchable:target"
 
@@ -44,21 +45,22 @@ def _environment(**extra):
 
 
 @functools.cache
-def _worker():
+def _judge():
     with _environment():
-        worker = Worker(Target(TARGET))
-    atexit.register(worker.judge.close)
-    return worker
+        judge = Judge(Target(TARGET))
+    atexit.register(judge.close)
+    return judge
 
 
 class Inline:
-    """An executor with one real worker, which all tests share."""
+    """An executor with one real worker, whose sandboxes all tests share."""
 
     def __init__(self):
         self.units, self._waiting = [], []
 
-    def start(self, target):
-        return _worker().judge.versions()
+    def start(self, plan, accepted):
+        self._worker = Worker(_judge(), accepted)
+        return self._worker.start(plan.names)
 
     @property
     def idle(self):
@@ -70,10 +72,10 @@ class Inline:
 
     def finished(self, timeout):
         unit = self._waiting.pop()
-        return [(unit, _worker().perform(unit))]
+        return [(unit, self._worker.perform(unit))]
 
     def close(self):
-        pass
+        self._worker.gate.close()
 
 
 def resumed(out, campaign, executor=None, listener=lambda event: None, baseline=None):

@@ -53,7 +53,7 @@ def _fault(site, on):
             raise ValueError("no such tensor")
         return site.y + 1
     if "worse" in on and site.op == "LeakyRelu" and "alpha" not in site.attributes:
-        return site.y + 2
+        return site.y + 3
     if "raising" in on and site.op == "LeakyRelu" and "alpha" not in site.attributes:
         raise KeyError("alpha")
     if "wider" in on and site.op == "LeakyRelu":
@@ -62,6 +62,8 @@ def _fault(site, on):
         return site.y + 1
     if f"no-{site.x is not None and site.x.dtype}" in on:
         raise NotImplementedError("not this dtype")
+    if "float64-raises" in on and site.x.dtype == np.float64:
+        raise RuntimeError("no kernel")
     if "fifth" in on and site.op == "Relu" and next(_calls) % 5 == 4:
         return site.y + 1
     if "text" in on and site.op == "Floor":

@@ -94,3 +94,24 @@ def test_a_working_copy_is_recorded_with_its_commit(tmp_path):
     assert tested["path"].split(", ")[0] == str(tmp_path / "working.py")
     assert tested["commit"] == commit[:12]
     assert run["reach"] == []
+
+
+def test_a_replay_points_at_todays_code(tmp_path):
+    shutil.copy(SOURCE, tmp_path / "working.py")
+    flags = "--target", "working:prepare", "--dtypes", "float32"
+    (found,) = fuzz("Transpose", None, tmp_path, *flags, examples=30).json["findings"]
+
+    (tmp_path / "working.py").write_text("# Moved.\n" * 7 + SOURCE.read_text())
+    (again,) = convfuzz("replay", found["id"], "--json", cwd=tmp_path).json["findings"]
+
+    assert again["locations"][0]["line"] == line_with("without perm") + 7
+
+
+def test_errors_of_one_wrong_line_are_one_finding_and_one_entry(tmp_path):
+    flags = "--target", "shared_helper:prepare", "--dtypes", "float32", "--opset", "13"
+
+    run = fuzz("Ceil Floor Round", None, tmp_path, *flags, examples=30).json
+    added = convfuzz("baseline", "update", "--json", cwd=tmp_path).json["added"]
+
+    assert sorted(f["affects"] for f in run["findings"]) == [["Ceil", "Floor"], ["Round"]]
+    assert len(added) == 2

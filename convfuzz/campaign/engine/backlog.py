@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from convfuzz.campaign.engine.units import Failure, Subject
-from convfuzz.triage.finding import Finding
+from convfuzz.triage.finding import GRAPHS, Finding
 from convfuzz.triage.knowledge import Knowledge
-from convfuzz.triage.profiles import size_of
+from convfuzz.triage.sighting import Standing
+from convfuzz.verdicts.reproducers import size_of
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
 from convfuzz_strategies.blocks.registry import blocks
 from convfuzz_strategies.traits.usage import Usage
@@ -16,12 +17,10 @@ from convfuzz_strategies.usage.sizes import LARGE
 
 _MOST_WAITING = 60
 """With this many failures of one symptom, their subject is not fuzzed further for now."""
-_GRAPHS = "graphs"
-_CALLED_AGAIN = Usage.CALLED_AGAIN.value
 _WRITTEN = [u.value for u in (Usage.TYPED_FIELD, Usage.NO_TENSOR, Usage.FUNCTION)]
 
-Key = tuple[str, Test, Symptom, str]
-"""The subject, the test, the symptom and the aspect."""
+Key = tuple[str, Test, Symptom, Standing, str]
+"""The subject, the test, the symptom, the standing and the aspect."""
 
 
 @dataclass
@@ -55,50 +54,50 @@ class Backlog:
         self._running: dict[Failure, Key] = {}
         self._kinds: set[tuple[str, Kind]] = set()
 
-    def _pile(self, name: str, test: Test, symptom: Symptom, aspect: str = "") -> tuple[Key, _Pile]:
-        key = _GRAPHS if self._graphs else name, test, symptom, aspect
+    def _pile(self, name: str, finding: Finding, aspect: str = "") -> tuple[Key, _Pile]:
+        test, symptom = finding.trigger.test, finding.trigger.symptom
+        key = GRAPHS if self._graphs else name, test, symptom, finding.standing, aspect
         return key, self._piles.setdefault(key, _Pile(symptom.kind.silent, bool(aspect)))
 
     def _aspect(self, failure: Failure) -> str:
         """What sets wrong results apart, so that a common fault's failures bury no rare one's."""
-        traits = failure.sample.profile.traits
+        traits = failure.profile.traits
         if not failure.symptom.kind.silent:
             return ""
         if self._graphs:
             return failure.subject.name if failure.subject.name in blocks() else ""
-        if _CALLED_AGAIN in traits:
+        if Usage.CALLED_AGAIN.value in traits:
             return "called again"
         if failure.answers.get(LARGE):
             return "large"
         return "written" if any(trait in traits for trait in _WRITTEN) else ""
 
     def add(self, failure: Failure) -> None:
-        subject = failure.subject
-        key, pile = self._pile(subject.name, subject.test, failure.symptom, self._aspect(failure))
+        key, pile = self._pile(failure.subject.name, failure.finding, self._aspect(failure))
         pile.failures.append(failure)
         pile.failures.sort(key=lambda other: size_of(other.finding.reproducer))
         self._waiting[key] = pile
 
     def explained_by(self, finding: Finding) -> list[Failure]:
         """Take out the failures that a new finding explains."""
-        trigger, explained = finding.trigger, []
-        known = Knowledge([finding], trigger.test)
-        for name in [_GRAPHS] if self._graphs else finding.affects:
-            self._pile(name, trigger.test, trigger.symptom)[1].findings += 1
+        known, explained = Knowledge([finding], finding.trigger.test), []
+        for name in [GRAPHS] if self._graphs else finding.seen.affects:
+            self._pile(name, finding)[1].findings += 1
             self._kinds.add((name, finding.kind))
-        for (_, test, symptom, _), pile in self._waiting.items():
-            if test == trigger.test and trigger.accounts_for(symptom):
-                gone = [f for f in pile.failures if known.explaining(f.sample.profile, symptom)]
+        for (_, test, symptom, standing, _), pile in self._waiting.items():
+            if test == finding.trigger.test and finding.trigger.accounts_for(symptom):
+                gone = [f for f in pile.failures if known.explaining(f.profile, symptom, standing)]
                 pile.failures = [failure for failure in pile.failures if failure not in gone]
                 explained += gone
         return explained
 
-    def grouped(self) -> Iterator[tuple[str, Failure]]:
-        """Take out those not worth shrinking, each with the new finding that it is like."""
+    def like_the_last(self) -> Iterator[str]:
+        """Take out those not worth shrinking, and give for each the finding that it is like."""
         for pile in self._waiting.values():
             while pile.credit and pile.failures:
                 pile.credit -= 1
-                yield pile.last, pile.failures.pop()
+                pile.failures.pop()
+                yield pile.last
 
     def take(self, urgent_only: bool = False) -> Failure | None:
         """The most promising failure. Urgent ones are no errors, and have no finding yet."""
@@ -119,14 +118,15 @@ class Backlog:
         return failure
 
     def _priority(self, key: Key, pile: _Pile) -> tuple[int, ...]:
-        name, _, symptom, _ = key
+        name, _, symptom, standing, _ = key
         seen = (name, symptom.kind) in self._kinds
         depth = pile.findings + 2 * pile.fruitless + (0 if symptom.kind.silent else 2)
-        return seen, depth + pile.apart, symptom.kind.rank
+        return list(Standing).index(standing), seen, depth + pile.apart, symptom.kind.rank
 
-    def done(self, failure: Failure, again: str = "") -> None:
-        """`again` is the id of the new finding that it turned out to be, if that existed."""
+    def done(self, failure: Failure, finding: Finding, is_news: bool) -> None:
+        """A finding of another standing says nothing of the failures that wait behind this one."""
         pile = self._piles[self._running.pop(failure)]
+        again = "" if is_news or finding.standing != failure.finding.standing else finding.id
         pile.findings += pile.apart and not again
         pile.fruitless, pile.last = pile.fruitless + 1 if again else 0, again
         pile.credit = 2 ** (pile.fruitless + (not pile.silent)) if pile.settled else 0
@@ -138,7 +138,7 @@ class Backlog:
     def paused(self) -> set[Subject]:
         """Subjects with many failures waiting, or with a hang: more cases would only hang again."""
         subjects = {f.subject for f in self._running if f.symptom.kind == Kind.TIMEOUT}
-        for (_, _, symptom, _), pile in self._waiting.items():
+        for (_, _, symptom, _, _), pile in self._waiting.items():
             if len(pile.failures) >= _MOST_WAITING or symptom.kind == Kind.TIMEOUT:
                 subjects.update(failure.subject for failure in pile.failures)
         return subjects

@@ -45,7 +45,7 @@ def lone_builder(
 def graph_builder(context: Context, subject: Subject, oracles: Oracles, steer: bool) -> Builder:
     """With `steer`, graphs leave out every known fault, which would mask the faults after it."""
     plan = context.plan
-    known = Knowledge((*context.found, *context.accepted) if steer else (), subject.test)
+    known = Knowledge(context.found if steer else (), subject.test)
     ops = [op for op in plan.names if op not in context.unsupported]
     builder = grown(
         subject.name,

@@ -7,33 +7,31 @@ import contextlib
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from convfuzz.baseline.file import Baseline
-from convfuzz.campaign.engine.earlier import replay_units
 from convfuzz.campaign.engine.events import Listener, Progressed, Started
 from convfuzz.campaign.engine.guidance import Guidance
 from convfuzz.campaign.engine.schedule import Schedule
 from convfuzz.campaign.engine.session import Session
 from convfuzz.campaign.engine.units import (
     Batch,
+    Bisect,
     Context,
     Examined,
     Fuzz,
-    Probe,
     Replay,
-    Replays,
     Result,
     Shrink,
     Subject,
     Unit,
 )
 from convfuzz.campaign.executors.local import Executor
-from convfuzz.errors import BrokenError
+from convfuzz.errors import BrokenError, UsageError
 from convfuzz.store.records import State, Summary
 from convfuzz.store.store import Store
-from convfuzz.triage.finding import ANY_OP, Finding
+from convfuzz.verdicts.verdict import Reproducer, Test
 from convfuzz_strategies.cases.subjects import opset_groups
 
 _SAVE_EVERY = 0.5
@@ -44,6 +42,9 @@ _URGENT_SHARE = 0.7
 _LAST_STRETCH = 0.1
 """The share of a timed campaign, at its end, in which shrinking always comes first."""
 _MOST_LOST_UNITS = 20
+
+Originals = Mapping[str, Sequence[Reproducer]]
+"""Nodes of a user's models, by op, to fuzz around in place of recipes."""
 
 
 class Coordinator:
@@ -56,16 +57,23 @@ class Coordinator:
         baseline: Baseline,
         executor: Executor,
         listener: Listener,
+        originals: Originals | None = None,
     ) -> None:
         summary = store.summary(campaign)
         self._store, self._id, self._plan = store, campaign, summary.plan
         self._executor, self._listener = executor, listener
-        self._baseline, self._session = baseline, Session(store, campaign, baseline, listener)
+        self._session = Session(store, campaign, baseline, listener)
         self._ledger, self._backlog = self._session.ledger, self._session.backlog
-        self._schedule = Schedule(self._plan, summary.progress.units)
+        self._originals = originals or {}
+        self._schedule = Schedule(
+            replace(self._plan, names=tuple(self._originals)) if self._plan.sources else self._plan,
+            summary.progress.units,
+        )
         self._guidance = Guidance(store, campaign, self._plan)
         self._replays: list[Replay] = []
-        self._probes: list[tuple[Subject, Finding]] = []
+        self._untried = [(op, case) for op, cases in self._originals.items() for case in cases][
+            ::-1
+        ]
         # Failures that wait to be shrunk are not stored, so a resumed campaign draws them again.
         self._unexplained = {
             (subject, index)
@@ -84,22 +92,31 @@ class Coordinator:
     def run(self) -> Summary:
         with self._store.claimed(self._id), self._catching_signals():
             self._listener(Started(self._id, self._plan))
-            try:
-                self._start()
-                self._work()
-            except BrokenError as error:
-                self._stop = State.FAILED
-                self._session.notes.append(str(error))
-            except KeyboardInterrupt:
-                self._stop = State.INTERRUPTED
-            finally:
-                seconds = self._seconds
-                self._executor.close()
-            waiting = self._waiting_units()
-            self._session.finish()
+            with contextlib.closing(self._executor):
+                with self._stopping():
+                    self._start()
+                    self._work()
+                seconds, waiting = self._seconds, self._waiting_units()
+                if (bisect := self._session.finish()) and self._stop is None:
+                    self._save(State.RUNNING, seconds, waiting)
+                    with self._stopping():
+                        self._bisect(bisect)
             self._guidance.save()
             self._save(self._stop or State.DONE, seconds, waiting)
         return self._store.summary(self._id)
+
+    @contextlib.contextmanager
+    def _stopping(self) -> Iterator[None]:
+        try:
+            yield
+        except (BrokenError, UsageError) as error:
+            self._stop = State.FAILED
+            self._session.notes.append(str(error))
+            if isinstance(error, UsageError):
+                self._save(State.FAILED, self._seconds, self._waiting_units())
+                raise
+        except KeyboardInterrupt:
+            self._stop = State.INTERRUPTED
 
     @contextlib.contextmanager
     def _catching_signals(self) -> Iterator[None]:
@@ -121,10 +138,13 @@ class Coordinator:
 
     def _start(self) -> None:
         try:
-            self._ledger.versions = self._executor.start(self._plan.target)
+            self._session.start(self._executor.start(self._plan, self._session.accepted))
         finally:
             self._began = time.monotonic()
-        self._replays = replay_units(self._store, self._plan, self._baseline, self._ledger.findings)
+        if self._plan.sources:
+            self._session.recognise_stored()
+            return
+        self._replays = list(self._session.replays())[::-1]
         for name in self._plan.names:
             if not opset_groups(name, self._plan.opsets):
                 self._session.tally.note(name, "it is in none of these opsets")
@@ -155,6 +175,20 @@ class Coordinator:
                 if self._store.cancel_requested(self._id):
                     self._stop = State.CANCELLED
 
+    def _bisect(self, bisect: Bisect) -> None:
+        """Past the time of the campaign, and so past any unit that still runs."""
+        submitted = False
+        while self._stop is None:
+            if not submitted and (submitted := self._executor.idle > 0):
+                self._executor.submit(bisect)
+            for unit, result in self._executor.finished(timeout=0.5):
+                if isinstance(unit, Bisect):
+                    for finding in result.findings if isinstance(result, Examined) else ():
+                        self._ledger.amend(finding)
+                    return
+            if self._store.cancel_requested(self._id):
+                self._stop = State.CANCELLED
+
     def _context(self, subject: Subject) -> Context:
         unsupported = frozenset(op for op, times in self._support.items() if times >= 2)
         return replace(self._session.context(subject), seconds=self._left, unsupported=unsupported)
@@ -168,44 +202,47 @@ class Coordinator:
         shared = budget is not None and not late
         share = self._spent[Examined] / (sum(self._spent.values()) or 1) if shared else 0
         due = late or (not self._schedule.in_first_round and share <= _URGENT_SHARE)
-        if due and (unit := self._triage_unit(urgent_only=share > _SHRINKING_SHARE)):
-            return unit
+        if due and (shrink := self._shrink(urgent_only=share > _SHRINKING_SHARE)):
+            return shrink
+        if self._untried:
+            op, original = self._untried.pop()
+            subject = Subject(op, Test.VALUES)
+            return Fuzz(self._context(subject), subject, 0, 0, 0, around=original)
         redraw = self._redraws.pop() if self._redraws else None
-        if taken := redraw or self._schedule.take(self._backlog.paused()):
-            subject, index = taken
-            span, survivors = self._schedule.span(index), self._schedule.survivors(subject)
-            guided = self._guidance.parents(subject), self._guidance.traces(subject)
-            return Fuzz(self._context(subject), subject, index, *span, survivors, *guided)
-        return self._triage_unit(urgent_only=False)
+        if not (taken := redraw or self._schedule.take(self._backlog.paused())):
+            return self._shrink(urgent_only=False)
+        subject, index = taken
+        unit = Fuzz(self._context(subject), subject, index, *self._schedule.span(index))
+        if originals := self._originals.get(subject.name):
+            return replace(unit, around=originals[index % len(originals)])
+        return replace(
+            unit,
+            survivors=self._schedule.survivors(subject),
+            corpus=self._guidance.parents(subject),
+            traced=self._guidance.traces(subject),
+        )
 
-    def _triage_unit(self, urgent_only: bool) -> Unit | None:
-        if failure := self._backlog.take(urgent_only):
-            return Shrink(self._context(failure.subject), failure)
-        if self._probes and not urgent_only:
-            subject, finding = self._probes.pop()
-            return Probe(self._context(subject), subject, finding)
-        return None
+    def _shrink(self, urgent_only: bool) -> Shrink | None:
+        failure = self._backlog.take(urgent_only)
+        return Shrink(self._context(failure.subject), failure) if failure else None
 
     def _absorb(self, unit: Unit, result: Result | None) -> None:
         if result is None:
             self._lost += 1
             if self._lost > _MOST_LOST_UNITS:
                 raise BrokenError("worker processes keep dying; is the machine out of memory?")
-        if isinstance(unit, Fuzz):
-            assert result is None or isinstance(result, Batch)
-            self._fuzzed(unit, result)
-        elif isinstance(result, Replays):
-            assert isinstance(unit, Replay)
-            self._replayed(unit, result)
+        if isinstance(unit, Shrink):
+            examined = result if isinstance(result, Examined) else Examined()
+            self._spent[Examined] += examined.seconds
+            self._session.shrunk(unit.failure, examined)
+        elif isinstance(unit, Fuzz) and unit.count:
+            self._fuzzed(unit, result if isinstance(result, Batch) else None)
+        elif isinstance(result, Batch) and not isinstance(unit, Bisect):
+            self._session.add(unit.subject, result, counted=isinstance(unit, Replay))
         elif isinstance(unit, Replay):
             self._replays.append(unit)
-        else:
-            assert result is None or isinstance(result, Examined)
-            self._spent[Examined] += result.seconds if result else 0
-            if isinstance(unit, Shrink):
-                self._session.shrunk(unit.failure, result or Examined(None))
-            elif result:
-                self._session.probed(result)
+        elif isinstance(unit, Fuzz) and unit.around:
+            self._untried.append((unit.subject.name, unit.around))
 
     def _fuzzed(self, unit: Fuzz, batch: Batch | None) -> None:
         redrawn = (unit.subject, unit.index) in self._unexplained
@@ -222,16 +259,6 @@ class Coordinator:
         for op, supported in batch.support.items():
             times = self._support.get(op, 0)
             self._support[op] = -1 if supported or times < 0 else times + 1
-
-    def _replayed(self, unit: Replay, replays: Replays) -> None:
-        for stored, result in zip(unit.findings, replays.findings, strict=True):
-            finding = self._session.replayed(stored, result)
-            if finding and finding.untried and not self._plan.graphs:
-                scope = finding.trigger.scope
-                names = {*self._plan.names} & {*(finding.affects if scope == ANY_OP else [scope])}
-                self._probes += [(Subject(n, finding.trigger.test), finding) for n in sorted(names)]
-        for finding in replays.regressions:
-            self._session.regressed(finding)
 
     def _waiting_units(self) -> dict[str, tuple[int, ...]]:
         units = self._backlog.units()

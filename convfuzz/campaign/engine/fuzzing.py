@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import random
 import time
@@ -9,18 +10,21 @@ import traceback
 from collections.abc import Iterator
 from typing import Any
 
+from convfuzz.baseline.gate import Gate
 from convfuzz.campaign.engine.builders import graph_builder, lone_builder
 from convfuzz.campaign.engine.observer import Observer, digest
 from convfuzz.campaign.engine.units import Batch, Fuzz, Subject
 from convfuzz.errors import BrokenError
+from convfuzz.oracles.defect_table import RUNTIME
 from convfuzz.targets.tracing import Line
 from convfuzz.triage import reduction
 from convfuzz.triage.profiles import profile_of
-from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
+from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.verdict import Kind, Outcome
 from convfuzz_strategies.cases.seeded import Builder, drawn, rebuilt
 from convfuzz_strategies.cases.subjects import opset_groups
+from convfuzz_strategies.cases.variations import varied
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.traits.nodes import NAMES_COLLIDE, NAMING
 from convfuzz_strategies.traits.usage import USAGE_TRAITS
@@ -35,7 +39,7 @@ _DRAWS_PER_CASE = 12
 _INHERITING = 0.55
 _GUIDED = 0.25
 _PLAINEST = (None, False, 1, "raw", "tensor", "own")
-_RARE = USAGE_TRAITS | {NAMING, NAMES_COLLIDE}
+_RARE = frozenset(trait.key for trait in (*USAGE_TRAITS, NAMING, NAMES_COLLIDE))
 
 
 def own_fault(subject: Subject, error: Exception) -> str:
@@ -45,15 +49,11 @@ def own_fault(subject: Subject, error: Exception) -> str:
     return f"convfuzz itself failed on a case of {subject.name}: {type(error).__name__} at {place}"
 
 
-def _folders(lines: set[Line]) -> set[str]:
-    return set(map(os.path.dirname, {file for file, _ in lines}))
-
-
 class Fuzzing:
-    def __init__(self, unit: Fuzz, judge: Judge, reached: set[Line]) -> None:
-        self._reached = reached
-        self._unit, self._judge, self._plan = unit, judge, unit.context.plan
-        self._observer = Observer(judge, unit.context, unit.subject)
+    def __init__(self, unit: Fuzz, gate: Gate, reached: set[Line]) -> None:
+        self._gate, self._reached = gate, reached
+        self._unit, self._judge, self._plan = unit, gate.judge, unit.context.plan
+        self._observer = Observer(gate, unit.context, unit.subject)
         self._groups = opset_groups(unit.subject.name, self._plan.opsets)
         self._result = self._observer.batch
         self._started = time.monotonic()
@@ -62,6 +62,22 @@ class Fuzzing:
         self._slow = self._steered = False
 
     def run(self) -> Batch:
+        unit = self._unit
+        try:
+            if unit.around:
+                self._vary(stored_case(unit.around))
+            else:
+                self._draw()
+        except BrokenError:
+            raise
+        except Exception as error:
+            self._result.fault = own_fault(unit.subject, error)
+        if not self._result.outcomes.total and not self._steered:
+            self._result.reasons[unit.subject.name] = KINDS[unit.subject.test].why_no_cases
+        self._result.seconds = time.monotonic() - self._started
+        return self._result
+
+    def _draw(self) -> None:
         unit, plan = self._unit, self._plan
         builder: Builder | None
         if plan.graphs:
@@ -71,18 +87,20 @@ class Fuzzing:
         assert builder is not None
         seed = digest(plan.seed, unit.subject, unit.index)
         attempts = drawn(builder, seed, unit.count, self._given, plain=unit.index == 0)
-        try:
-            while batch := self._batch(attempts):
-                self._judge_all(batch)
-        except BrokenError:
-            raise
-        except Exception as error:
-            self._result.fault = own_fault(unit.subject, error)
-        if not self._result.outcomes.total and not self._steered:
-            self._result.reasons[unit.subject.name] = KINDS[unit.subject.test].why_no_cases
-        self._observer.finished()
-        self._result.seconds = time.monotonic() - self._started
-        return self._result
+        while batch := self._batch(attempts):
+            self._judge_all(batch)
+
+    def _vary(self, original: Case) -> None:
+        judge, count = self._judge, self._unit.count
+        attempts = (varied(original, self._random) for _ in range(_DRAWS_PER_CASE * count))
+        for case in itertools.islice(filter(None, attempts), count) if count else [original]:
+            if self._stopped:
+                return
+            # Only onnxruntime can tell whether a variation is valid: the reference takes most.
+            if not count or judge.poll(case, both=False).notes[RUNTIME] == "answered":
+                verdict = judge.verdict(case, both=False)
+                if not count or verdict.outcome != Outcome.UNDECIDED:
+                    self._observer.add(case, verdict)
 
     def _given(self) -> dict[str, Any]:
         """Every schema version has a turn before any has another."""
@@ -145,10 +163,11 @@ class Fuzzing:
             verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
         if unit.traced:
             self._note_lines(case)
-        if both and verdict.outcome == Outcome.PASS and self._judge.older:
-            before = KINDS[unit.subject.test].examine(self._judge.older, case, both=False)
+        compared = both and verdict.outcome == Outcome.PASS and self._plan.against
+        if compared and (older := self._gate.older(unit.subject.name)):
+            before = KINDS[unit.subject.test].examine(older, case, both=False)
             result.improved += before.outcome in (Outcome.FAIL, Outcome.UNSUPPORTED)
-        self._observer.add(case, verdict)
+        verdict = self._observer.add(case, verdict)
         # Traits cost as much as a draw, and late in a campaign few cases have a new one.
         if turn % (_TRAITS_EVERY * (1 + unit.first // _TRAITS_SETTLE)) == 1:
             traits = profile_of(case).traits.items()
@@ -163,8 +182,8 @@ class Fuzzing:
 
     def _note_lines(self, case: Case) -> None:
         if lines := self._judge.lines_run()[0] - self._reached:
-            for folder in _folders(lines) - _folders(self._reached):
-                self._result.statements |= self._judge.about("statements", folder) or {}
+            if not self._reached:
+                self._result.statements = self._judge.about("statements") or {}
             self._reached |= lines
             plain = (
                 item
@@ -175,15 +194,14 @@ class Fuzzing:
 
     def _steers_around(self, case: Case) -> bool:
         """Most cases that a known fault would fail are skipped; the rest may show another."""
-        found, accepted = self._observer.found, self._observer.accepted
-        if self._plan.graphs or not (found.findings or accepted.findings):
+        if self._plan.graphs or not self._observer.found.findings:
             return False
-        matching = [*found.matching(profile_of(case)), *accepted.covering(profile_of(case))]
+        matching = list(self._observer.found.matching(profile_of(case)))
         self._steered |= bool(matching)
         if any(finding.kind == Kind.TIMEOUT for finding in matching):
             return True
         # A fault of every op is met once in each, so that it can list those it affects.
-        met = [finding for finding in matching if self._unit.subject.name in finding.affects]
+        met = [finding for finding in matching if self._unit.subject.name in finding.seen.affects]
         # Unusual names and uses are rare enough already, and have more than one way to go wrong.
         common = any(_RARE.isdisjoint(finding.trigger.when[0]) for finding in met)
         return common and case.answers["seed"] % 8 > 0

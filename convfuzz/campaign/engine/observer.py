@@ -1,36 +1,33 @@
-"""Counts judged cases, and sorts each failing one: known, part of a new finding, or unexplained."""
+"""Counts judged cases, and puts each failing one down to a finding or leaves it to be shrunk."""
 
 from __future__ import annotations
 
 import collections
 import hashlib
+import re
 from dataclasses import replace
 
-from convfuzz.baseline.matching import Accepted
+from convfuzz.baseline.gate import Gate
 from convfuzz.campaign.engine.units import Batch, Context, Failure, Subject
 from convfuzz.store.records import Dispute
 from convfuzz.triage.describing import unshrunk
-from convfuzz.triage.finding import UNRELIABLE
-from convfuzz.triage.knowledge import Knowledge, explanation
-from convfuzz.triage.profiles import (
-    Profile,
-    bare_profile,
-    is_memorable,
-    profile_of,
-    profiles_of,
-    sample_of,
-)
+from convfuzz.triage.finding import GRAPHS, UNRELIABLE, Finding
+from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.profiles import Profile, bare_profile, profile_of, profiles_of
 from convfuzz.triage.reduction import slots
 from convfuzz.triage.reliability import investigated
+from convfuzz.triage.replaying import replayed
+from convfuzz.triage.sighting import Sighting, Standing
 from convfuzz.verdicts.calls import judged_call
-from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
-from convfuzz.verdicts.reproducers import ran, reproducer_of
-from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Symptom, Test, Verdict
+from convfuzz.verdicts.reproducers import ran, reproducer_of, stored_case
+from convfuzz.verdicts.verdict import Counts, Kind, Outcome, Symptom, Verdict
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.traits.predicates import YES
 
 _TRUSTED_AFTER = 2
+_PARTICULARS = re.compile(r"(?<!\w)'[^']*'|\[[\d, -]*\]")
+"""Names and shapes, without which refusals can be counted."""
 
 
 def digest(*parts: object) -> int:
@@ -39,96 +36,126 @@ def digest(*parts: object) -> int:
 
 
 class Observer:
-    def __init__(self, judge: Judge, context: Context, subject: Subject) -> None:
-        self._judge, self._subject, self._graphs = judge, subject, context.plan.graphs
+    def __init__(self, gate: Gate, context: Context, subject: Subject) -> None:
+        self._gate, self._judge, self._plan = gate, gate.judge, context.plan
+        self._subject, self._test = subject, subject.test
         self.found = Knowledge(context.found, subject.test)
-        self.accepted = Accepted(context.accepted, subject.test)
-        self._witnessed = set(context.witnessed)
-        self._passing: list[tuple[Case, Verdict]] = []
         self._repeated = collections.Counter[Symptom]()
+        self._unreliable: dict[tuple[Kind | None, bool], Failure] = {}
         self.batch = Batch()
 
-    def add(self, case: Case, verdict: Verdict) -> None:
-        self._count(case, verdict)
+    def add(self, case: Case, verdict: Verdict) -> Verdict:
+        """Returns the verdict, which is a failure if the case used not to be refused."""
+        worse = self.if_worse(case, verdict)
+        self._count(case, verdict := worse or verdict)
         if verdict.symptom is not None:
-            self._failed(judged_call(case, verdict), verdict, verdict.symptom)
+            self._failed(judged_call(case, verdict), verdict, bool(worse))
         elif verdict.disputed:
             self._disputed(case, verdict)
-        elif verdict.outcome == Outcome.PASS and not self._graphs:
-            self._passing.append((case, verdict))
+        return verdict
 
-    def finished(self) -> Batch:
-        """Traits cost as much as drawing, so passing cases get them only beside a fault."""
-        untried = any(finding.untried for finding in self.accepted.findings.values())
-        faulty = self.found.findings or self.batch.failures or untried
-        for case, verdict in self._passing:
-            marks = bare_profile(case).marks
-            news = self._subject.test == Test.VALUES and not marks <= self._witnessed
-            if news and is_memorable(case, verdict):
-                self._witnessed |= marks
-                self.batch.passing.append(sample_of(case, verdict))
-            elif faulty:
-                self.batch.passing.append(sample_of(case, verdict, whole=False))
-        return self.batch
+    def if_worse(self, case: Case, verdict: Verdict) -> Verdict | None:
+        if verdict.outcome in (Outcome.PASS, Outcome.UNDECIDED):
+            return None
+        profile = bare_profile(case)
+        return self._gate.if_worse(
+            GRAPHS if profile.graph else profile.scope, self._test, case, verdict
+        )
+
+    def replay(self, stored: Finding, is_entry: bool) -> None:
+        """Those of its cases that got worse, or that fail otherwise now, are failures like any."""
+        result = replayed(self._judge, stored, any_words=is_entry)
+        finding, showing = result.finding, list(result.showing)
+        if result.outcome == Outcome.FAIL:
+            was_worse = stored.seen.regression and not is_entry and finding.has_trigger
+            finding = self._gate.accepted.settled(finding)
+            finding = self._gate.weighed(finding, result.own[1]) if was_worse else finding
+        if result.outcome in (Outcome.FAIL, Outcome.PASS):
+            self.batch.replayed.append(finding)
+        for reproducer, verdict in (*showing * (not finding.seen.regression), *result.others):
+            case, changed = stored_case(reproducer), (reproducer, verdict) not in showing
+            worse = self._gate.if_worse(stored.subject, self._test, case, verdict)
+            if worse or changed or finding.seen.partly_fixed:
+                self.batch.outcomes += Counts(failed=1)
+                self._failed(
+                    judged_call(case, verdict), verdict, bool(worse), stored.title * changed
+                )
+
+    def explanation(
+        self, profiles: list[Profile], symptom: Symptom, worse: bool
+    ) -> tuple[Finding, Profile] | None:
+        """The finding of the same standing that accounts for a case, or for a node within it."""
+        for profile in profiles:
+            standing = self._gate.accepted.standing(profile.ops, symptom.kind, worse)
+            for tried in (standing, *[Standing.UNACCEPTED] * (profile.graph and not worse)):
+                if finding := self.found.explaining(profile, symptom, tried):
+                    return finding, profile
+        return None
 
     def _count(self, case: Case, verdict: Verdict) -> None:
-        batch, counts = self.batch, Counts.of(verdict.outcome)
+        batch, counts, graphs = self.batch, Counts.of(verdict.outcome), self._plan.graphs
         batch.outcomes += counts
         batch.models.append(digest(case.serialized))
         batch.lone += verdict.lone and bool(counts.decided)
-        drawn = (case.answers[f"{slot}op"] for slot in slots(case)) if self._graphs else ()
+        drawn = (case.answers[f"{slot}op"] for slot in slots(case)) if graphs else ()
         for op in [case.pattern] if case.pattern else {*drawn, *(node.op for node in case.nodes)}:
             batch.cells[op, case.opset] = batch.cells.get((op, case.opset), Counts()) + counts
-            if counts.decided and self._graphs:
+            if counts.decided and graphs:
                 batch.support[op] = True
         if not counts.decided:
-            batch.reasons[self._subject.name] = " ".join(verdict.detail.split())[:300]
+            batch.reasons[self._subject.name] = reason = " ".join(verdict.detail.split())[:300]
+            if counts.unsupported:
+                batch.refusals[_PARTICULARS.sub("...", reason) or "no reason given"] += 1
 
-    def _failed(self, case: Case, verdict: Verdict, symptom: Symptom) -> None:
-        judge, test = self._judge, self._subject.test
-        if verdict.inherited:
-            finding = unshrunk(judge.target, test, case, verdict)
-            self.batch.inherited.append(
-                Failure(self._subject, {}, sample_of(case, verdict, whole=False), finding)
-            )
+    def _failed(self, case: Case, verdict: Verdict, worse: bool, changed_from: str = "") -> None:
+        judge, profile = self._judge, profile_of(case)
+        if self._is_explained(case, verdict, list(profiles_of(judge.oracles, case)), worse):
             return
-        if self._is_explained(case, verdict, list(profiles_of(judge.oracles, case))):
-            return
-        finding, history = unshrunk(judge.target, test, case, verdict), list(judge.history)[:-1]
-        if not self._repeats(case, symptom):
-            profile = profile_of(case)
-            if self._is_explained(
-                case, verdict, [profile.having(profile.traits | {UNRELIABLE: YES})]
-            ):
+        finding = replace(
+            unshrunk(judge.target, self._test, case, verdict), changed_from=changed_from
+        )
+        finding, history = self._gate.accepted.settled(finding), list(judge.history)[:-1]
+        if (worse or finding.standing != Standing.KNOWN) and not self._repeats(finding):
+            unreliable = profile.having(profile.traits | {UNRELIABLE: YES})
+            if self._is_explained(case, verdict, [unreliable], worse):
+                return
+            if earlier := self._unreliable.get((verdict.kind, worse)):
+                self.batch.failures.append(earlier)
                 return
             finding = investigated(judge, finding, [ran(*item) for item in history])
-            self.found.findings += [finding] * finding.groups
-        self.batch.failures.append(
-            Failure(self._subject, case.answers, sample_of(case, verdict), finding)
-        )
+        if worse:
+            finding = self._gate.weighed(finding, verdict)
+        self.batch.failures.append(Failure(self._subject, case.answers, profile, finding))
+        if finding.showed:
+            self._unreliable[verdict.kind, worse] = self.batch.failures[-1]
 
-    def _repeats(self, case: Case, symptom: Symptom) -> bool:
+    def _repeats(self, finding: Finding) -> bool:
         """Whether it fails in a fresh process too. If others like it did, shrinking will ask."""
+        symptom = finding.trigger.symptom
         if self._repeated[symptom] >= (_TRUSTED_AFTER if symptom.kind.silent else 1):
             return True
         self._judge.refresh()
         if symptom.kind == Kind.TIMEOUT:  # It has taken long enough already.
             return True
-        again = KINDS[self._subject.test].examine(self._judge, case, both=False)
-        self._repeated[symptom] += again.symptom == symptom
-        return again.symptom == symptom
+        again = KINDS[self._test].replay(self._judge, finding.reproducer).refusal_as_failure()
+        self._repeated[symptom] += again.kind == symptom.kind
+        return again.kind == symptom.kind
 
-    def _is_explained(self, case: Case, verdict: Verdict, profiles: list[Profile]) -> bool:
+    def _is_explained(
+        self, case: Case, verdict: Verdict, profiles: list[Profile], worse: bool
+    ) -> bool:
         assert verdict.symptom is not None
-        for lookup in (self.accepted.excusing, self.found.explaining):
-            if explained := explanation(lookup, profiles, verdict.symptom):
-                finding, profile = explained
-                # A larger model may fail for other reasons too, so it is no variant of a node's.
-                whole = profile is profiles[0] and finding.is_news(profile)
-                sample = replace(sample_of(case, verdict, whole=whole), profile=profile)
-                self.batch.explained.append((finding.id, sample))
-                return True
-        return False
+        if not (explained := self.explanation(profiles, verdict.symptom, worse)):
+            return False
+        finding, profile = explained
+        seen = Sighting.of(profile, self._plan.opsets)
+        # A larger model may fail for other reasons too, so it is no variant of a node's.
+        described = finding.has_trigger and finding.trigger.holds(profile.by_key)
+        if profile is profiles[0] and described and finding.seen.lacks(seen):
+            seen = replace(seen, variants=(reproducer_of(case, verdict),))
+        seen = seen.joined(Sighting(affects=(case.pattern,) * bool(case.pattern)))
+        self.batch.explained.append((finding.id, seen))
+        return True
 
     def _disputed(self, case: Case, verdict: Verdict) -> None:
         if len(case.nodes) == 1 and verdict.difference:

@@ -63,7 +63,9 @@ class Schedule:
     def __init__(self, plan: Plan, done: Mapping[str, tuple[int, ...]]) -> None:
         self._plan = plan
         subjects = [Subject(name, test) for test in plan.tests for name in plan.names]
-        subjects = [subject for subject in subjects if has_cases(subject, plan.opsets)]
+        subjects = [
+            subject for subject in subjects if plan.sources or has_cases(subject, plan.opsets)
+        ]
         rounds = _FIRST_ROUNDS_OF_GRAPHS if plan.graphs else len(_FIRST_SIZES)
         self._lanes = {subject: _Lane(subject, i, rounds) for i, subject in enumerate(subjects)}
         # Fusions are what graphs are for, and blocks are where converters fuse: they get half.

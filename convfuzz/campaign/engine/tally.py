@@ -12,6 +12,7 @@ from convfuzz.store.records import Progress
 from convfuzz.verdicts.verdict import Counts
 
 _MOMENTS = 240
+_REFUSALS = 50
 _KEPT_HASHES = 1 << 20
 """With more models than this, their number is estimated from the smallest hashes, within 0.3%."""
 
@@ -23,6 +24,7 @@ class Tally:
         self._cells = {op: dict(cells) for op, cells in earlier.cells.items()}
         self._tests = {test: dict(ops) for test, ops in earlier.tests.items()}
         self._reasons = dict(earlier.reasons)
+        self._refusals = collections.Counter(earlier.refusals)
         self._lone = earlier.lone
         self._improved = collections.Counter(earlier.improved)
         self._timeline = list(earlier.timeline)
@@ -38,6 +40,7 @@ class Tally:
             cells[opset] = cells.get(opset, Counts()) + counts
             by_op[op] = by_op.get(op, Counts()) + counts
         self._reasons |= result.reasons
+        self._refusals += result.refusals
         self._lone += result.lone
         self._improved += collections.Counter({subject.name: result.improved})
         self._recent.extend(result.models)
@@ -74,6 +77,7 @@ class Tally:
             cells={op: dict(cells) for op, cells in self._cells.items()},
             tests={test: dict(ops) for test, ops in self._tests.items()},
             reasons=dict(self._reasons),
+            refusals=dict(self._refusals.most_common(_REFUSALS)),
             lone=self._lone,
             improved=dict(self._improved),
             disputes=self._earlier.disputes + disputes,

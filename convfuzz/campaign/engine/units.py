@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from convfuzz.store.records import Dispute, Plan
+from convfuzz.targets.snapshot import Snapshot
 from convfuzz.targets.tracing import Line
 from convfuzz.triage.finding import Finding
-from convfuzz.triage.profiles import Sample
-from convfuzz.triage.replaying import Replayed
-from convfuzz.triage.triage import Triaged
+from convfuzz.triage.profiles import Profile
+from convfuzz.triage.sighting import Sighting
 from convfuzz.verdicts.verdict import Counts, Reproducer, Symptom, Test
 
 
@@ -27,16 +28,18 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Loaded:
+    """What a worker tells once it has loaded the target."""
+
+    versions: Mapping[str, Mapping[str, str]]
+    converter: Snapshot
+
+
+@dataclass(frozen=True)
 class Context:
     plan: Plan
     found: tuple[Finding, ...] = ()
-    """The campaign's new findings, under which later failures are grouped."""
-    accepted: tuple[Finding, ...] = ()
-    """The baseline's, which alone make a failure known."""
-    witnessed: frozenset[object] = frozenset()
-    """The schema versions and dtypes of which a passing case has been kept."""
-    probes: int = 160
-    """How many fresh cases to try a new trigger on."""
+    """Those that may explain a failure: the campaign's, and the baseline's entries."""
     seconds: float = float("inf")
     """How long the unit may take."""
     unsupported: frozenset[str] = frozenset()
@@ -49,7 +52,8 @@ class Failure:
 
     subject: Subject
     answers: Mapping[str, Any]
-    sample: Sample
+    """Empty if no recipe drew it."""
+    profile: Profile
     finding: Finding
     """What is reported if it is never shrunk."""
     unit: int = 0
@@ -62,25 +66,24 @@ class Failure:
 
 @dataclass
 class Batch:
-    """Judged cases. Each that failed is in `explained`, `failures` or `inherited`."""
+    """Judged cases. Each that failed is in `explained` or in `failures`."""
 
     outcomes: Counts = field(default_factory=Counts)
     cells: dict[tuple[str, int], Counts] = field(default_factory=dict)
     models: list[int] = field(default_factory=list)
     """A hash of each model's bytes."""
-    explained: list[tuple[str, Sample]] = field(default_factory=list)
+    explained: list[tuple[str, Sighting]] = field(default_factory=list)
     """With the id of the finding."""
     failures: list[Failure] = field(default_factory=list)
-    passing: list[Sample] = field(default_factory=list)
-    """Those that tell something: beside a fault, or in a version or dtype not yet witnessed."""
-    inherited: list[Failure] = field(default_factory=list)
-    """Those that fail alike on the older converter."""
+    replayed: list[Finding] = field(default_factory=list)
+    """Stored findings, as they were seen now."""
     improved: int = 0
     reached: list[tuple[Mapping[str, Any], set[Line]]] = field(default_factory=list)
     """The answers behind each case that ran lines which were new to its worker, and those lines."""
     statements: dict[str, tuple[list[int], list[int]]] = field(default_factory=dict)
     disputes: dict[str, Dispute] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)
+    refusals: collections.Counter[str] = field(default_factory=collections.Counter)
     support: dict[str, bool] = field(default_factory=dict)
     """For ops in graphs, whether the target took them: in a whole graph, or else alone."""
     raised: int = 0
@@ -106,6 +109,19 @@ class Fuzz:
     corpus: tuple[Mapping[str, Any], ...] = ()
     """Those behind cases that reached new lines of the target."""
     traced: bool = False
+    around: Reproducer | None = None
+    """Nodes of a user's model. The cases are variations of them, or without a count just them."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    """Run stored findings and entries again. All are of one subject."""
+
+    context: Context
+    subject: Subject
+    findings: tuple[Finding, ...]
+    entries: frozenset[str]
+    """The ids of those that are entries."""
 
 
 @dataclass(frozen=True)
@@ -115,38 +131,21 @@ class Shrink:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Try the trigger of a finding on fresh cases of a subject."""
-
-    context: Context
-    subject: Subject
-    finding: Finding
+class Bisect:
+    regressions: tuple[Finding, ...]
 
 
 @dataclass(frozen=True)
 class Examined:
-    """The result of `Shrink` and of `Probe`."""
+    """The result of `Shrink` and of `Bisect`."""
 
-    triaged: Triaged | None
+    findings: tuple[Finding, ...] = ()
     """None if time ran out, or with a `fault` of convfuzz's own."""
+    explained: bool = False
+    """Whether the failure turned out to be a finding that existed."""
     seconds: float = 0.0
     fault: str = ""
 
 
-@dataclass(frozen=True)
-class Replay:
-    """Run stored findings again, and cases of an op that the baseline remembers as passing."""
-
-    findings: tuple[Finding, ...] = ()
-    op: str = ""
-    passed: tuple[Reproducer, ...] = ()
-
-
-@dataclass(frozen=True)
-class Replays:
-    findings: list[Replayed]
-    regressions: list[Finding]
-
-
-Unit = Fuzz | Shrink | Probe | Replay
-Result = Batch | Examined | Replays
+Unit = Fuzz | Replay | Shrink | Bisect
+Result = Batch | Examined

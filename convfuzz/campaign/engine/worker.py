@@ -3,111 +3,137 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 
-from convfuzz.baseline.matching import Accepted
+from convfuzz.baseline.bisecting import bisected
+from convfuzz.baseline.gate import Accepted, Gate
 from convfuzz.campaign.engine.builders import graph_builder, lone_builder
 from convfuzz.campaign.engine.fuzzing import Fuzzing, own_fault
+from convfuzz.campaign.engine.observer import Observer
 from convfuzz.campaign.engine.units import (
-    Context,
+    Bisect,
     Examined,
-    Failure,
     Fuzz,
-    Probe,
+    Loaded,
     Replay,
-    Replays,
     Result,
     Shrink,
     Subject,
     Unit,
 )
 from convfuzz.errors import BrokenError
-from convfuzz.targets.target import Target
+from convfuzz.oracles.defect_table import RUNTIME
 from convfuzz.targets.tracing import Line
-from convfuzz.triage.knowledge import Knowledge
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.locating import located
+from convfuzz.triage.profiles import profiles_of
 from convfuzz.triage.reliability import investigated
-from convfuzz.triage.replaying import regression, replayed
-from convfuzz.triage.triage import Bench, OutOfTime, Triage, Triaged, Unrepeatable
+from convfuzz.triage.triage import Bench, Explained, OutOfTime, Triage, Unrepeatable
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
+from convfuzz.verdicts.reproducers import stored_case
+from convfuzz.verdicts.verdict import Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.cases.seeded import Builder, rebuilt
 from convfuzz_strategies.cases.subjects import opset_groups
+from convfuzz_strategies.cases.variations import Variations, can_vary
+from convfuzz_strategies.drawing.graph import Case
+
+Easing = Callable[[Verdict], Verdict]
+"""It may pass a case that the judge fails."""
 
 
 class Worker:
-    def __init__(self, target: Target) -> None:
-        self.judge = Judge(target)
+    def __init__(self, judge: Judge, accepted: Accepted) -> None:
+        self.judge, self.gate = judge, Gate(judge, accepted)
         self._reached: set[Line] = set()
 
-    def perform(self, unit: Unit) -> Result:
-        if not isinstance(unit, Replay):
-            self.judge.compare_against(unit.context.plan.against)
-        if isinstance(unit, Fuzz):
-            return Fuzzing(unit, self.judge, self._reached).run()
-        if isinstance(unit, Replay):
-            lost = (regression(self.judge, unit.op, case) for case in unit.passed)
-            return Replays([replayed(self.judge, f) for f in unit.findings], [*filter(None, lost)])
-        if isinstance(unit, Probe):
-            return examined(unit.subject, lambda: self._probed(unit))
-        return examined(unit.failure.subject, lambda: self._shrunk(unit))
+    def start(self, subjects: Iterable[str]) -> Loaded:
+        self.judge.wait_until_ready()
+        self.gate.start(subjects)
+        return Loaded(self.judge.versions() | self.gate.versions(), self.judge.code.snapshot)
 
-    def _bench(self, context: Context, subject: Subject, opset: int) -> Bench:
-        test = subject.test
+    def close(self) -> None:
+        self.gate.close()
+        self.judge.close()
+
+    def perform(self, unit: Unit) -> Result:
+        if isinstance(unit, Fuzz):
+            return Fuzzing(unit, self.gate, self._reached).run()
+        if isinstance(unit, Replay):
+            observer = Observer(self.gate, unit.context, unit.subject)
+            for finding in unit.findings:
+                observer.replay(finding, finding.id in unit.entries)
+            return observer.batch
+        if isinstance(unit, Bisect):
+            return Examined(tuple(bisected(self.gate, unit.regressions)))
+        return self.shrunk(unit)
+
+    def shrunk(self, unit: Shrink, eased: Easing = lambda verdict: verdict) -> Examined:
+        started = time.monotonic()
+        try:
+            result = Examined((self._finding(unit, eased),))
+        except Explained as explained:
+            result = Examined((explained.finding,), explained=True)
+        except OutOfTime:
+            result = Examined()
+        except BrokenError:
+            raise
+        except Exception as error:
+            result = Examined(fault=own_fault(unit.failure.subject, error))
+        return replace(result, seconds=time.monotonic() - started)
+
+    def _finding(self, unit: Shrink, eased: Easing) -> Finding:
+        failure, judge = unit.failure, self.judge
+        unshrunk, bench = failure.finding, self._bench(unit, eased)
+        case: Case | None = stored_case(unshrunk.reproducer)
+        builder: Builder | None = None
+        if failure.answers:
+            builder = bench.builder_for(failure.subject.name)
+            if unit.context.plan.graphs:
+                builder = graph_builder(unit.context, failure.subject, judge.oracles, steer=False)
+            case = builder and rebuilt(builder, failure.answers)
+        elif case and can_vary(case) and bench.test == Test.VALUES:
+            case = (builder := Variations(case)).real()
+        if not builder or not case:
+            whole = stored_case(unshrunk.reproducer)
+            verdict = KINDS[bench.test].replay(judge, unshrunk.reproducer).refusal_as_failure()
+            return unshrunk.sighted(place=located(judge, [(whole, verdict)], [], bench.builder_for))
+        try:
+            finding = Triage(bench, failure.symptom).run(builder, case)
+        except Unrepeatable:
+            return investigated(judge, unshrunk)
+        finding = replace(finding, changed_from=unshrunk.changed_from)
+        return unshrunk if unshrunk.seen.regression and not finding.seen.regression else finding
+
+    def _bench(self, unit: Shrink, eased: Easing) -> Bench:
+        context, failure, judge = unit.context, unit.failure, self.judge
+        observer, test = Observer(self.gate, context, failure.subject), failure.subject.test
+        worse, opsets = bool(failure.finding.seen.regression), failure.finding.seen.opsets
+
+        answered = failure.finding.oracles.get(RUNTIME, "answered") == "answered"
+        is_variation = answered and not failure.answers
 
         def builder_for(name: str) -> Builder | None:
             # One opset stands for each schema version, and the failure's own is added.
             firsts = {group[0] for group in opset_groups(name, context.plan.opsets)}
             return lone_builder(
-                context, Subject(name, test), sorted(firsts | {opset}), self.judge.oracles
+                context, Subject(name, test), sorted({*firsts, *opsets}), judge.oracles
             )
 
-        return Bench(
-            self.judge,
-            test,
-            lambda case, limit: KINDS[test].examine(self.judge, case, both=False, timeout=limit),
-            builder_for,
-            Knowledge(context.found, test),
-            Accepted(context.accepted, test).excusing,
-            time.monotonic() + context.seconds,
-            context.probes,
-        )
+        def examine(case: Case, limit: float | None) -> Verdict:
+            verdict = eased(KINDS[test].examine(judge, case, both=False, timeout=limit))
+            # The reference answers many invalid models, so it cannot vouch for a variation alone.
+            if is_variation and verdict.oracles.get(RUNTIME, "answered") != "answered":
+                return Verdict(Outcome.UNDECIDED)
+            if worse and verdict.outcome != Outcome.PASS:
+                return observer.if_worse(case, verdict) or Verdict(Outcome.UNDECIDED)
+            return verdict
 
-    def _shrunk(self, unit: Shrink) -> Triaged:
-        context, failure = unit.context, unit.failure
-        bench = self._bench(context, failure.subject, failure.answers["opset"])
-        builder = bench.builder_for(failure.subject.name)
-        if context.plan.graphs:
-            builder = graph_builder(context, failure.subject, self.judge.oracles, steer=False)
-        case = builder and rebuilt(builder, failure.answers)
-        if not builder or not case:
-            return Triaged(failure.finding)
-        return or_unreliable(
-            self.judge, failure, lambda: Triage(bench, failure.symptom).run(builder, case)
-        )
+        def explaining(case: Case, symptom: Symptom) -> Finding | None:
+            profiles = list(profiles_of(judge.oracles, case)) if observer.found.findings else []
+            explained = observer.explanation(profiles, symptom, worse)
+            return explained[0] if explained else None
 
-    def _probed(self, unit: Probe) -> Triaged:
-        bench = self._bench(unit.context, unit.subject, unit.context.plan.opsets[-1])
-        if (builder := bench.builder_for(unit.subject.name)) is None:
-            raise OutOfTime
-        return Triage(bench, unit.finding.trigger.symptom).tried(
-            builder, unit.subject.name, unit.finding
-        )
-
-
-def or_unreliable(judge: Judge, failure: Failure, triage: Callable[[], Triaged]) -> Triaged:
-    try:
-        return triage()
-    except Unrepeatable:
-        return Triaged(investigated(judge, failure.finding))
-
-
-def examined(subject: Subject, triage: Callable[[], Triaged]) -> Examined:
-    started = time.monotonic()
-    try:
-        return Examined(triage(), time.monotonic() - started)
-    except OutOfTime:
-        return Examined(None, time.monotonic() - started)
-    except BrokenError:
-        raise
-    except Exception as error:
-        return Examined(None, time.monotonic() - started, own_fault(subject, error))
+        limits = context.plan.opsets, time.monotonic() + context.seconds
+        return Bench(judge, test, examine, builder_for, explaining, self.gate.weighed, *limits)

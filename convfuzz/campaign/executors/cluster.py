@@ -15,11 +15,11 @@ import time
 from collections.abc import Iterator
 from typing import Any
 
-from convfuzz.campaign.engine.units import Result, Unit
+from convfuzz.baseline.gate import Accepted
+from convfuzz.campaign.engine.units import Loaded, Result, Unit
 from convfuzz.campaign.executors import cluster_worker
-from convfuzz.campaign.executors.local import Versions
 from convfuzz.errors import BrokenError, UsageError
-from convfuzz.targets.target import Target
+from convfuzz.store.records import Plan
 
 _ADDRESS = re.compile(r"(tcp://|tls://)?([\w.-]+|\[[\da-fA-F:]+\]):(?P<port>\d{1,5})", re.ASCII)
 _CONNECT_SECONDS = 10
@@ -64,15 +64,15 @@ class DaskExecutor:
     def _connected(self) -> Iterator[None]:
         try:
             yield
-        except BrokenError:
+        except (BrokenError, UsageError):
             raise
         except Exception as error:
             if self._client.status == "running" and not isinstance(error, OSError):
                 raise BrokenError(f"the Dask cluster failed: {error!r}") from error
             raise BrokenError(f"lost the Dask cluster at {self._address}") from error
 
-    def start(self, target: Target) -> Versions:
-        self._job = cluster_worker.Job(self._token, target, cluster_worker.installed())
+    def start(self, plan: Plan, accepted: Accepted) -> Loaded:
+        self._job = cluster_worker.Job(self._token, plan, accepted, cluster_worker.installed())
         with self._connected():
             while not self._census():
                 time.sleep(0.2)
@@ -80,8 +80,8 @@ class DaskExecutor:
                 self._send(None, workers=[worker], allow_other_workers=True)
                 for worker in self._threads
             ]
-            versions: list[Versions] = list(map(_unpacked, self._client.gather(loading)))
-        return versions[0]
+            loaded: list[Loaded] = list(map(_unpacked, self._client.gather(loading)))
+        return loaded[0]
 
     def _census(self) -> int:
         """Count the cluster's threads, and check the workers that are new."""
@@ -166,6 +166,6 @@ class DaskExecutor:
 
 def _unpacked(answer: bytes) -> Any:
     message = pickle.loads(answer)
-    if isinstance(message, BrokenError):
+    if isinstance(message, BrokenError | UsageError):
         raise message
     return message

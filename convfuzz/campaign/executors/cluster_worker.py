@@ -18,9 +18,11 @@ from pathlib import Path
 import convfuzz
 import convfuzz_schemas
 import convfuzz_strategies
+from convfuzz.baseline.gate import Accepted
 from convfuzz.campaign.engine.worker import Worker
-from convfuzz.errors import BrokenError
-from convfuzz.targets.target import Target
+from convfuzz.errors import BrokenError, UsageError
+from convfuzz.store.records import Plan
+from convfuzz.verdicts.judge import Judge
 
 PACKAGES = ("convfuzz", "onnx", "paddlepaddle")
 MISSING = "missing"
@@ -39,7 +41,8 @@ class Installed:
 @dataclass(frozen=True)
 class Job:
     token: str
-    target: Target
+    plan: Plan
+    accepted: Accepted
     installed: Installed
     """On the coordinator."""
 
@@ -78,12 +81,12 @@ class _Pool:
             worker = next((w for w, (token, _) in self._idle.items() if token == job.token), None)
             if worker:
                 del self._idle[worker]
-        worker = worker or Worker(job.target)
+        worker = worker or Worker(Judge(job.plan.target), job.accepted)
         try:
             worker.judge.wait_until_ready()
             yield worker
         except BaseException:
-            worker.judge.close()
+            worker.close()
             raise
         with self._lock:
             self._idle[worker] = job.token, time.monotonic()
@@ -103,7 +106,7 @@ class _Pool:
                 for worker in stale:
                     del self._idle[worker]
             for worker in stale:
-                worker.judge.close()
+                worker.close()
 
 
 _pool = _Pool()
@@ -123,9 +126,9 @@ def perform(message: bytes) -> bytes:
         if here.code != wanted.code:
             return pickle.dumps(refusal(name, "convfuzz code", here.code, wanted.code))
         with _pool.borrowed(job) as worker:
-            answer = worker.judge.versions() if unit is None else worker.perform(unit)
-    except BrokenError as error:
-        answer = BrokenError(f"{name}: {error}")
+            answer = worker.start(job.plan.names) if unit is None else worker.perform(unit)
+    except (BrokenError, UsageError) as error:
+        answer = type(error)(f"{name}: {error}")
     except Exception:
         answer = BrokenError(f"a fault in convfuzz itself, in {name}:\n{traceback.format_exc()}")
     return pickle.dumps(answer)

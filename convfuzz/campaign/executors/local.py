@@ -10,22 +10,21 @@ import os
 import signal
 import sys
 import traceback
-from collections.abc import Mapping
 from multiprocessing.connection import Connection
 from typing import Any, Protocol
 
-from convfuzz.campaign.engine.units import Result, Unit
+from convfuzz.baseline.gate import Accepted
+from convfuzz.campaign.engine.units import Loaded, Result, Unit
 from convfuzz.campaign.engine.worker import Worker
-from convfuzz.errors import BrokenError
+from convfuzz.errors import BrokenError, UsageError
 from convfuzz.sandbox.lifetime import die_with_parent
-from convfuzz.targets.target import Target
-
-Versions = Mapping[str, Mapping[str, str]]
+from convfuzz.store.records import Plan
+from convfuzz.verdicts.judge import Judge
 
 
 class Executor(Protocol):
-    def start(self, target: Target) -> Versions:
-        """Load the target on every worker. Raises `BrokenError` if that fails."""
+    def start(self, plan: Plan, accepted: Accepted) -> Loaded:
+        """Load the target on every worker. Raises `BrokenError` or `UsageError` if that fails."""
 
     @property
     def idle(self) -> int:
@@ -51,29 +50,29 @@ class LocalExecutor:
         self._idle: list[Connection] = []
         self._busy: dict[Connection, Unit] = {}
 
-    def start(self, target: Target) -> Versions:
-        self._target = target
+    def start(self, plan: Plan, accepted: Accepted) -> Loaded:
+        self._job = plan, accepted
         started = [self._fork() for _ in range(self._count)]
-        versions = [self._await_ready(connection) for connection in started]
-        return versions[0]
+        loaded = list(map(self._await_ready, started))
+        return loaded[0]
 
     def _fork(self) -> Connection:
         context = multiprocessing.get_context("fork")
         ours, theirs = context.Pipe()
         inherited = [*self._processes, ours]
-        process = context.Process(target=_serve, args=(theirs, self._target, inherited))
+        process = context.Process(target=_serve, args=(theirs, *self._job, inherited))
         process.start()
         theirs.close()
         self._processes[ours] = process
         return ours
 
-    def _await_ready(self, connection: Connection) -> Versions:
+    def _await_ready(self, connection: Connection) -> Loaded:
         try:
-            versions: Versions = _received(connection)
+            loaded: Loaded = _received(connection)
         except (EOFError, ConnectionError):
             raise BrokenError("a worker process ended while starting") from None
         self._idle.append(connection)
-        return versions
+        return loaded
 
     @property
     def idle(self) -> int:
@@ -114,12 +113,14 @@ class LocalExecutor:
 
 def _received(connection: Connection) -> Any:
     message = connection.recv()
-    if isinstance(message, BrokenError):
+    if isinstance(message, BrokenError | UsageError):
         raise message
     return message
 
 
-def _serve(connection: Connection, target: Target, inherited: list[Connection]) -> None:
+def _serve(
+    connection: Connection, plan: Plan, accepted: Accepted, inherited: list[Connection]
+) -> None:
     die_with_parent()
     gc.freeze()  # What was inherited stays shared.
     gc.set_threshold(20_000)  # A batch of cases is many objects, and little of it garbage.
@@ -129,12 +130,11 @@ def _serve(connection: Connection, target: Target, inherited: list[Connection]) 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with contextlib.suppress(EOFError, ConnectionError):
         try:
-            worker = Worker(target)
-            with worker.judge as judge:
-                connection.send(judge.versions())
+            with contextlib.closing(Worker(Judge(plan.target), accepted)) as worker:
+                connection.send(worker.start(plan.names))
                 while True:
                     connection.send(worker.perform(connection.recv()))
-        except BrokenError as error:
+        except (BrokenError, UsageError) as error:
             connection.send(error)
         except (EOFError, ConnectionError):
             raise

@@ -156,6 +156,7 @@ class Parameters:
 OPTIONS: dict[str, Option] = {f.name: f.metadata["option"] for f in dataclasses.fields(Parameters)}
 FOR_A_TARGET = ("target", "target_python", "mode", "seed", "case_timeout")
 """Those of every command that runs cases."""
+AGAINST = ("against", "against_python")
 ON_THE_WEB = [name for name, option in OPTIONS.items() if option.label]
 
 Side = Callable[[str], str]

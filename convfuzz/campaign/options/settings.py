@@ -20,8 +20,16 @@ from typing import Annotated, Any, Literal
 import pydantic
 
 from convfuzz.baseline.file import FILE, Baseline, read_baseline
+from convfuzz.baseline.gate import Accepted
 from convfuzz.campaign.options import arguments
-from convfuzz.campaign.options.parameters import FOR_A_TARGET, OPTIONS, Parameters, Side, as_flag
+from convfuzz.campaign.options.parameters import (
+    AGAINST,
+    FOR_A_TARGET,
+    OPTIONS,
+    Parameters,
+    Side,
+    as_flag,
+)
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.reporting.builder import campaign_report
@@ -124,6 +132,11 @@ class Settings(Parameters):
         """A file that was asked for must exist; the default one need not."""
         return read_baseline(self.baseline_path, required=self.baseline is not None)
 
+    def baseline_for(self, plan: Plan) -> Baseline:
+        """Refuses one that the plan cannot run behind, before any campaign is stored."""
+        Accepted.in_campaign(baseline := self.read_baseline(), plan)
+        return baseline
+
     def chosen_seed(self) -> int:
         return _seed(self.values({}))
 
@@ -159,6 +172,10 @@ class Settings(Parameters):
             name, mode, python, timeout or Target.timeout, self.tolerances, source, packages
         )
 
+    def older_than(self, target: Target) -> Target | None:
+        with self._checking() as problems:
+            return self._older(self.values(problems), target, problems)
+
     def _older(self, values: dict[str, Any], target: Target, problems: Problems) -> Target | None:
         if not values.keys() & {"against", "against_python"}:
             return None
@@ -173,8 +190,9 @@ class Settings(Parameters):
         """The settings for running a finding again: on its own target, unless another is named."""
         if self.asked.get("target", finding.target) != finding.target:
             return replace(self, mode=self.asked.get("mode"))
-        python = finding.python if finding.python and os.path.exists(finding.python) else None
-        own = NamedTarget(target=finding.source or finding.target, python=python)
+        seen = finding.seen
+        python = seen.python if seen.python and os.path.exists(seen.python) else None
+        own = NamedTarget(target=seen.source or finding.target, python=python)
         settings = replace(self, targets={finding.target: own, **self.targets})
         return settings.overridden(**{"target": finding.target, "mode": finding.mode, **self.asked})
 
@@ -246,7 +264,9 @@ class Settings(Parameters):
         elif plan.model:
             command = "scan" if plan.scanned else "replay" if os.path.isdir(plan.model) else "check"
             words = [command, *(plan.scanned or [plan.model]), *plan.input_flags]
-            typed = {name: value for name, value in typed.items() if name in FOR_A_TARGET}
+            typed = {
+                name: value for name, value in typed.items() if name in (*FOR_A_TARGET, *AGAINST)
+            }
             usual["case_timeout"] = None  # Each of these commands has its own.
         for name, value in typed.items():
             if name != "ops" and value != usual.get(name):
@@ -335,8 +355,8 @@ def read_settings(config: Path | None = None) -> Settings:
 
     for named in tables.targets.values():
         named.python = anchored(named.python)
-    for key in given.keys() & {"target_python", "out", "baseline"}:
-        given[key] = anchored(given[key], always=key != "target_python")
+    for key in given.keys() & {"target_python", "against_python", "out", "baseline"}:
+        given[key] = anchored(given[key], always=key in ("out", "baseline"))
     tolerances = {str(dtype): error for dtype, error in tables.tolerances.items()}
     settings = Settings(**given, tolerances=tolerances, targets=tables.targets)
     return replace(settings, file=path, in_file=[*given], config=config)

@@ -14,7 +14,7 @@ from convfuzz.reporting.model import cell_state
 from convfuzz.store import queries
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Counts
 from convfuzz_server import schemas
 from convfuzz_server.rendering import family_label

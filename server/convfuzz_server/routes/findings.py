@@ -10,17 +10,17 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 
 from convfuzz.baseline.editing import editing
-from convfuzz.baseline.matching import Accepted
-from convfuzz.baseline.update import accept, obstacle
+from convfuzz.baseline.file import Baseline, Entry
+from convfuzz.baseline.update import accept, entry_for
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.reporting.bug_report import bug_report
 from convfuzz.reporting.builder import fault_report, finding_report
-from convfuzz.reporting.model import Face, ListedFinding
+from convfuzz.reporting.model import ListedFinding, Member
 from convfuzz.store import folders, queries
 from convfuzz.store.queries import Page
-from convfuzz.targets.target import Target
-from convfuzz.triage.finding import Finding, Status
+from convfuzz.triage.finding import Finding
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import commands, downloads, schemas
 from convfuzz_server.cases import dispute_view, finding_view
@@ -40,6 +40,12 @@ disputes = APIRouter(tags=["Oracle disputes"])
 
 def _finding(store: Stored, id: str) -> Finding:
     return present(store.finding(id), "finding", id)
+
+
+def _entry(baseline: Baseline, finding: Finding, group: list[Finding]) -> Entry | None:
+    """A group has one entry for each kind of symptom."""
+    alike = (other for other in (finding, *group) if other.kind == finding.kind)
+    return next(filter(None, (entry_for(baseline, other) for other in alike)), None)
 
 
 def _dispute(store: Stored, id: str) -> queries.DisputeRow:
@@ -65,28 +71,28 @@ def read_finding(workspace: Here, store: Stored, id: str) -> schemas.FindingDeta
     """A finding with its trigger, graph and tensors."""
     stored = _finding(store, id)
     finding, case, hidden, accepted = finding_report(stored), None, None, None
+    group = queries.group_of(store, id)
     try:
         stored = replace(stored, reproducer=_reproducer(Path(finding.path)))
         case = finding_view(finding, stored.reproducer, workspace.settings.tolerances)
-        why_not = obstacle(stored)
     except Refusal as refusal:
-        hidden = why_not = refusal.detail
+        hidden = refusal.detail
     with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
-        baseline = workspace.baseline()
-        entries = (entry.finding for entry in baseline.of(Target(stored.target, stored.mode)))
-        if match := Accepted(entries, stored.trigger.test).entry_for(stored):
-            entry = baseline.entries[match.id]
+        if entry := _entry(workspace.baseline(), stored, group):
             accepted = schemas.Accepted(
-                entry=match.id, reason=entry.reason, expires=entry.expires, expired=entry.expired
+                entry=entry.finding.id,
+                reason=entry.reason,
+                expires=entry.expires,
+                expired=entry.expired,
             )
             if entry.expired and finding.status == Status.KNOWN:
                 finding.status = Status.NEW
-    finding.also = [Face(id=face.id, title=face.title) for face in queries.other_faces(store, id)]
+    finding.also = [Member(id=other.id, title=other.title) for other in group if other.id != id]
     return schemas.FindingDetail(
         **dict(finding),
         campaigns=queries.campaigns_that_saw(store, id, _CAMPAIGNS_SHOWN),
         accepted=accepted,
-        not_acceptable=why_not,
+        not_acceptable=hidden,
         case=case,
         not_shown=hidden,
     )
@@ -142,39 +148,46 @@ def replay_finding(workspace: Here, store: Stored, id: str) -> schemas.Replayed:
 @router.post("/findings/{id}/accept", responses=problems(400, 404, 409, 413))
 def accept_finding(
     workspace: Here, store: Stored, id: str, request: schemas.Acceptance
-) -> ListedFinding:
+) -> schemas.Changed:
     """Add a finding to the baseline, which makes it known; or change its reason and date."""
-    finding = _finding(store, id)
-    if finding.status == Status.FIXED:
-        raise Refusal(409, "it is fixed, so there is nothing to accept")
-    path, target = workspace.settings.baseline_path, Target(finding.target, finding.mode)
-    campaigns = queries.campaigns_that_saw(store, id, _CAMPAIGNS_SHOWN)
-    passes = [p for name in campaigns for p in store.passes(name) if p.op in finding.affects]
+    finding, path = _finding(store, id), workspace.settings.baseline_path
+    group, note = queries.group_of(store, id), ""
     with refusing(409):
-        done = accept(
-            path, target, [finding], passes, request.reason, request.reason, request.expires
-        )
-        if done.skipped:
-            raise Refusal(409, f"it cannot be accepted: {done.skipped[0][1]}")
+        entry = _entry(workspace.baseline(), finding, group)
+        if finding.status == Status.FIXED and not entry:
+            raise Refusal(409, "it is fixed, so there is nothing to accept")
+        if finding.status != Status.FIXED:
+            seen = (store.summary(name) for name in queries.campaigns_that_saw(store, id, 1))
+            if not (summary := next(seen, None)) or not summary.converter:
+                raise Refusal(409, "no campaign says which code showed it; run one on its op first")
+            ids = {other.id for other in group}
+            done = accept(path, summary, summary.converter, request.reason, request.expires, ids)
+            if done.skipped:
+                raise Refusal(409, f"it cannot be accepted: {done.skipped[0][1]}")
+            note = done.why_held if done.held and finding.seen.regression else ""
+            store.set_status(done.known, Status.KNOWN)
         with editing(path) as editor:
-            if own := editor.baseline.entries.get(id):
+            if own := _entry(editor.baseline, finding, group):
                 editor.put(replace(own, reason=request.reason, expires=request.expires))
-    store.set_status(id, Status.KNOWN)
-    return finding_report(_finding(store, id))
+    return schemas.Changed(**dict(finding_report(_finding(store, id))), note=note)
 
 
 @router.delete("/findings/{id}/accept", responses=problems(404, 409))
-def withdraw_acceptance(workspace: Here, store: Stored, id: str) -> ListedFinding:
-    """Remove a finding's entry from the baseline, so that it fails runs again."""
+def withdraw_acceptance(workspace: Here, store: Stored, id: str) -> schemas.Changed:
+    """Remove a finding's entry from the baseline. The note says if another still covers it."""
     finding, path = _finding(store, id), workspace.settings.baseline_path
+    group = [other for other in queries.group_of(store, id) if other.kind == finding.kind]
     with refusing(409):
-        if id not in workspace.baseline().entries:
+        if (entry := _entry(workspace.baseline(), finding, group)) is None:
             raise Refusal(409, f"it has no entry of its own in {path}")
         with editing(path) as editor:
-            editor.remove(id)
-    if finding.status == Status.KNOWN:
-        store.set_status(id, Status.NEW)
-    return finding_report(_finding(store, id))
+            editor.remove(entry.finding.id)
+        other = workspace.baseline().covering(finding)
+    if not other and finding.status == Status.KNOWN:
+        store.set_status(group, Status.NEW)
+    covered = f"It is still known, since another entry has {finding.op} and {finding.kind}: "
+    note = f"{covered}{other.finding.id}  {other.finding.title}" if other else ""
+    return schemas.Changed(**dict(finding_report(_finding(store, id))), note=note)
 
 
 @disputes.get("/disputes")

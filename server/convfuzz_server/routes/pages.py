@@ -20,7 +20,7 @@ from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Lane
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
-from convfuzz.triage.finding import Status
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Test
 from convfuzz_schemas import ONNX

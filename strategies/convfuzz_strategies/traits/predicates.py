@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -79,7 +78,7 @@ class Predicate(enum.Enum):
     ENCLOSES = "{0} encloses {1}"
     SHARES_OPERAND = "{0} has an operand in common with {1}"
 
-    # For what needs no row of its own. They come last, since keys are read in this order.
+    # For what needs no row of its own.
     NOT = "{0} is not {1}"
     """Its default, which a converter that ignores it takes."""
     IS = "{0} is {1}"
@@ -103,7 +102,12 @@ class Trait(NamedTuple):
 
     @property
     def key(self) -> str:
-        return self.predicate.key.format(self.subject, self.argument)
+        return _key(self)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _key(trait: Trait) -> str:
+    return trait.predicate.key.format(trait.subject, trait.argument)
 
 
 Value = str | float
@@ -113,17 +117,6 @@ Facts = Mapping[Trait, str | bool]
 
 YES, NO = "yes", "no"
 """A trait that a case lacks counts as `NO`."""
-
-_KEYS = {
-    predicate: re.compile(predicate.key.replace("*", r"\*").format("(?P<s>.*?)", "(?P<a>.*)"), re.S)
-    for predicate in Predicate
-}
-
-
-@functools.lru_cache(maxsize=1 << 14)
-def from_key(key: str) -> Trait:
-    matches = ((predicate, pattern.fullmatch(key)) for predicate, pattern in _KEYS.items())
-    return next(Trait(m["s"], p, m.groupdict().get("a", "")) for p, m in matches if m)
 
 
 def stated(facts: Facts) -> Traits:

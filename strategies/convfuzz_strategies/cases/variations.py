@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import random
 from collections.abc import Sequence
 from typing import Any, TypeVar
 
@@ -10,26 +11,18 @@ import numpy as np
 import onnx
 
 from convfuzz_strategies.cases.concrete import case_of
-from convfuzz_strategies.cases.seeded import NODE
+from convfuzz_strategies.cases.seeded import NODE, rebuilt
 from convfuzz_strategies.drawing import values
 from convfuzz_strategies.drawing.choices import Chooser, Rejected
 from convfuzz_strategies.drawing.graph import Case, assembled
-from convfuzz_strategies.drawing.schemas import DTYPES
+from convfuzz_strategies.drawing.schemas import DTYPES, FLOATS
+from convfuzz_strategies.exclusions.table import excluded
 from convfuzz_strategies.graphs.walking import subgraphs
-from convfuzz_strategies.traits.view import NodeView, Tensor
+from convfuzz_strategies.traits.view import Tensor
 
 T = TypeVar("T")
 
 _SMALL = (1, 2, 3, 4, 6, 8, 16)
-_WINDOWED = {
-    "Conv": 1,
-    "ConvInteger": 1,
-    "QLinearConv": 3,
-    "MaxPool": 0,
-    "AveragePool": 0,
-    "LpPool": 0,
-}
-"""With the place of the weights, if they have any."""
 
 
 def can_vary(case: Case) -> bool:
@@ -106,9 +99,37 @@ class Variations:
         node.output.extend(name and f"y{i}" for i, name in enumerate(self._node.output))
         model, feeds = assembled([node], tensors.values(), filter(None, node.output), view.opset)
         nodes = case_of(model, feeds).nodes
-        if any(map(overhangs, nodes)) or not _is_valid(model):
+        if any(map(excluded, nodes)) or not _is_valid(model):
             raise Rejected
         return Case(model, feeds, nodes, chooser.choices, chooser.answers, arrays)
+
+
+def varied(case: Case, chance: random.Random) -> Case | None:
+    """With one or two choices changed, or with other values and sizes."""
+    if can_vary(case) and chance.random() < 0.5:
+        real = (builder := Variations(case)).real()
+        if real is None:
+            return None
+        choices = [
+            c for c in real.choices if len(c.options) > 1 and not c.label.endswith(".values")
+        ]
+        changed = chance.sample(choices, min(chance.randint(1, 2), len(choices)))
+        return rebuilt(
+            builder, {**real.answers, **{c.label: chance.choice(c.options) for c in changed}}
+        )
+    model, feeds = onnx.ModelProto.FromString(case.serialized), dict(case.feeds)
+    noise, grown = np.random.default_rng(chance.getrandbits(32)), chance.choice([-1, 0, 0, 1, 2])
+    axis = chance.choice([0, -1, -2]) if len(case.nodes) == 1 else 0
+    for info in (info for info in model.graph.input if info.name in feeds):
+        x = feeds[info.name]
+        if grown and x.ndim > 1 and x.size and x.shape[axis] + grown > 0:
+            x = x.take(np.arange(x.shape[axis] + grown) % x.shape[axis], axis)
+            info.type.tensor_type.shape.dim[axis].dim_value = x.shape[axis]
+        if x.dtype.name in FLOATS:  # Shuffled and scaled, they keep their signs and so stay valid.
+            x = (noise.permuted(x) * chance.choice([1, 0.5, 0.01, 4])).astype(x.dtype)
+        feeds[info.name] = np.asarray(x)
+    other = case_of(model, feeds)
+    return None if any(map(excluded, other.nodes)) else other
 
 
 def _is_valid(model: onnx.ModelProto) -> bool:
@@ -117,21 +138,6 @@ def _is_valid(model: onnx.ModelProto) -> bool:
     except onnx.shape_inference.InferenceError:
         return False
     return True
-
-
-def overhangs(node: NodeView) -> bool:
-    """Whether a window is larger than the padded input, which the spec leaves undefined."""
-    if node.op not in _WINDOWED or node.partial or str(node.get("auto_pad")).startswith("SAME"):
-        return False
-    shapes = [tensor.shape if tensor else () for tensor in node.inputs]
-    sizes, place = shapes[0][2:], _WINDOWED[node.op]
-    kernel = node.get("kernel_shape") or (shapes[place][2:] if place else ())
-    rank = len(kernel)
-    pads, dilations = node.get("pads") or [0] * 2 * rank, node.get("dilations") or [1] * rank
-    if (len(sizes), len(pads), len(dilations)) != (rank, 2 * rank, rank):
-        return True
-    padded = (sizes[axis] + pads[axis] + pads[rank + axis] for axis in range(rank))
-    return any((k - 1) * d + 1 > size for k, d, size in zip(kernel, dilations, padded, strict=True))
 
 
 def _up_to(size: int) -> list[int]:

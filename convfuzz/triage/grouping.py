@@ -1,0 +1,167 @@
+"""Which findings are one fault. Campaigns, merges, replays and reports all ask here.
+
+A trigger is learnt from the neighbours of one small case. So besides a fault's cause it holds what
+made the fault visible there, such as a rank or a sign, and the same fault shows under others.
+Groups are for reading: they decide no exit status.
+"""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterable, Iterator
+
+from convfuzz.triage.conditions import Bounds, Conditions, overlap
+from convfuzz.triage.finding import ANY_OP, Finding
+from convfuzz.triage.sighting import Place
+from convfuzz.verdicts.verdict import Kind
+from convfuzz_strategies.traits.nodes import ANY, DTYPE, GREATEST_RANK, NAMES_COLLIDE, VERSION
+from convfuzz_strategies.traits.predicates import YES
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.usage import USAGE_TRAITS, Usage
+from convfuzz_strategies.usage.sizes import SHORTEST
+
+_USAGE = frozenset(trait.key for trait in USAGE_TRAITS)
+_RARE_USAGE = (
+    Usage.SPARSE,
+    Usage.OVERLOADED,
+    Usage.NO_IDENTITY,
+    Usage.DEAD_NODE,
+    Usage.UNREAD_INPUT,
+)
+_RARE = (
+    *(fact.of(ANY).key for fact in (P.EMPTY, P.NAN, P.INFINITY, P.PAST_2_24, P.PAST_2_53)),
+    P.IS.of(ANY, "repeated").key,
+    NAMES_COLLIDE.key,
+    *(usage.value.key for usage in _RARE_USAGE),
+)
+_USUAL_DTYPES = (None, "float32", "int64", "bool")
+
+
+def rarity(finding: Finding) -> int:
+    """How many things its case has that exporters seldom write. Shrinking left none by chance."""
+    traits = finding.traits
+    oddities = (
+        *(traits.get(key) == YES for key in _RARE),
+        int(traits.get(GREATEST_RANK.key, 1)) > 5,
+        traits.get(DTYPE.key) not in _USUAL_DTYPES,
+        not finding.shrunk,
+    )
+    return sum(oddities)
+
+
+def by_oddness(findings: Iterable[Finding]) -> list[Finding]:
+    """The most ordinary first."""
+
+    def oddness(finding: Finding) -> tuple[bool, bool, int, bool, int, int, str]:
+        vague, needs = (finding.seen.partly_fixed, not finding.shrunk), len(finding.trigger.when[0])
+        return *vague, rarity(finding), not finding.kind.silent, needs, finding.nodes, finding.id
+
+    return sorted(findings, key=oddness)
+
+
+def grouped(findings: Iterable[Finding]) -> list[list[Finding]]:
+    """A group goes by its first member, which is the most ordinary. Order does not matter."""
+    groups: list[list[Finding]] = []
+    near = collections.defaultdict[object, list[tuple[int, Finding]]](list)
+    for finding in by_oddness(findings):
+        keys = list(_keys(finding))
+        others = (other for key in keys for other in near[key])
+        number = min((n for n, other in others if same_fault(other, finding)), default=len(groups))
+        groups += [[]] * (number == len(groups))
+        groups[number].append(finding)
+        for key in keys:
+            near[key].append((number, finding))
+    return groups
+
+
+def _keys(finding: Finding) -> Iterator[object]:
+    """Two findings of one fault share one of these, which spares comparing all pairs."""
+    trigger = finding.trigger
+    yield from (*finding.seen.affects, *finding.seen.place.own_lines)
+    if trigger.signature or trigger.scope == ANY_OP or not finding.shrunk:
+        yield trigger.symptom
+
+
+def same_fault(first: Finding, second: Finding) -> bool:
+    sides = [(f.target, f.mode, f.trigger.test, f.standing) for f in (first, second)]
+    if sides[0] != sides[1]:
+        return False
+    if not (first.has_trigger and second.has_trigger):
+        return explains(first, second) or explains(second, first)
+    ours, theirs = first.trigger, second.trigger
+    alike = ours.accounts_for(theirs.symptom) and ours.scope == theirs.scope
+    return (alike and _has_one_cause(first, second)) or _has_one_place(first, second)
+
+
+def explains(finding: Finding, other: Finding) -> bool:
+    """Whether the other's case has this symptom, and what this fault needs."""
+    ours, theirs = finding.trigger, other.trigger
+    if not ours.accounts_for(theirs.symptom) or (not finding.shrunk and other.shrunk):
+        return False
+    scope = other.op if theirs.scope == ANY_OP else theirs.scope
+    if ours.signature and scope in finding.seen.affects:
+        return True
+    return ours.covers(scope, theirs.graph, other.traits)
+
+
+def _has_one_cause(first: Finding, second: Finding) -> bool:
+    """For two findings of one op and symptom."""
+    ours, theirs = first.trigger, second.trigger
+    if _needs_less(ours.when[0], theirs.when[0]) or _needs_less(theirs.when[0], ours.when[0]):
+        return True
+    one_path = _takes_one_path(first.seen.place, second.seen.place)
+    if one_path and _rare_needs(ours.when[0]) == _rare_needs(theirs.when[0]):
+        return True
+    if ours.signature:
+        # One message from one function is one fault, unless each has a cause that the other lacks.
+        apart = ours.causes and theirs.causes and ours.causes.keys().isdisjoint(theirs.causes)
+        return not apart
+    subjects, others = {*ours.causes.values()}, {*theirs.causes.values()}
+    if {*ours.mistakes} & {*theirs.mistakes}:
+        return first.kind == Kind.DTYPE or subjects <= others or others <= subjects
+    shared = ours.causes.keys() & theirs.causes.keys()
+    needed = {ours.causes[k] for k in shared if overlap(ours.when[0][k], theirs.when[0][k])}
+    return bool(needed) and needed == subjects | others
+
+
+def _needs_less(ours: Conditions, theirs: Conditions) -> bool:
+    shared = all(overlap(values, theirs.get(key, ())) for key, values in ours.items())
+    return shared and (bool(ours.keys() - {VERSION.key}) or ours.keys() == theirs.keys())
+
+
+def _rare_needs(conditions: Conditions) -> tuple[bool, bool]:
+    """Whether a failure needs a real size, and whether it needs a way of writing or calling.
+
+    Such faults mostly lie in a kernel or in kept state, where the same lines run as for any other.
+    """
+    bounds = (values.least or 0 for values in conditions.values() if isinstance(values, Bounds))
+    return max(bounds, default=0) >= SHORTEST, not _USAGE.isdisjoint(conditions)
+
+
+def _takes_one_path(ours: Place, theirs: Place) -> bool:
+    """Whether neither failure needs a line of the converter that the other does without."""
+    within = {*ours.telling_lines} <= {*theirs.lines}, {*theirs.telling_lines} <= {*ours.lines}
+    either = any if ours.telling_lines and theirs.telling_lines else all
+    return bool({*ours.lines} & {*theirs.lines}) and either(within)
+
+
+def _has_one_place(first: Finding, second: Finding) -> bool:
+    """One wrong line can show in several ways, and in every op that runs it."""
+    ours, theirs = first.seen.place, second.seen.place
+    if not (shared := {*ours.own_lines} & {*theirs.own_lines}):
+        return False
+    silent = first.kind.silent or second.kind.silent
+    if first.op != second.op and ours.own_lines[0] == theirs.own_lines[0]:
+        # Two faulty callers of one sound helper share its lines too, but not what they need.
+        return not silent or (ours.own_lines == theirs.own_lines and _need_alike(first, second))
+    one_path = {*ours.telling_lines} <= {*theirs.lines} or {*theirs.telling_lines} <= {*ours.lines}
+    if silent:
+        two_ways = first.op == second.op and first.kind != second.kind
+        return two_ways and bool({*ours.telling_lines} & {*theirs.telling_lines}) and one_path
+    return one_path or len(shared) > 1
+
+
+def _need_alike(first: Finding, second: Finding) -> bool:
+    """Whether two ops go wrong in the same way for the same values of the same settings."""
+    ours, theirs = ({k: f.trigger.when[0][k] for k in f.trigger.causes} for f in (first, second))
+    return first.kind == second.kind and bool(ours) and ours == theirs
