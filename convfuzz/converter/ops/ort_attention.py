@@ -25,7 +25,7 @@ from convfuzz.converter.tensor.symbols import require, scalar
 SOFTMAX = Node("Softmax", 13, (True,))
 SWAP_HEADS = (0, 2, 1, 3)
 _FILTER = -10000.0
-_LOWEST = -3.4028234663852886e38
+LOWEST = -3.4028234663852886e38
 """What a causal mask adds. A padding mask adds mask_filter_value, which may well be as low."""
 
 
@@ -112,7 +112,7 @@ def _attended(
         early = along(tensor_ops.arange(queries), 0, 2) < scalar(queries - 1)
         ahead = _C_ops.logical_and(diagonals(queries, keys) > scalar(causal_from), early)
         ahead = tensor_ops.shaped(ahead, [queries, keys])
-        term = tensor_ops.where(ahead, like(q, _LOWEST), like(q, 0) if term is None else term)
+        term = tensor_ops.where(ahead, like(q, LOWEST), like(q, 0) if term is None else term)
     scores = matmul(scaled_queries(q, scale), k, flip_b=True)
     if bias is not None:
         require_broadcast("attention_bias", bias, shape)

@@ -1,4 +1,4 @@
-"""Attention and rotary embedding in the decoders that onnxruntime's model builder writes."""
+"""Attention and its caches, in the decoders that onnxruntime's model builder writes."""
 
 from __future__ import annotations
 
@@ -8,81 +8,44 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
-from convfuzz.converter.ops.attention import rotary_embedding
 from convfuzz.converter.ops.ort_attention import (
+    LOWEST,
     SOFTMAX,
     by_head,
-    head_size,
     joined_heads,
     scaled_queries,
 )
+from convfuzz.converter.ops.ort_positions import counted_from, leading, rotated
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.registry import Node, lowers
-from convfuzz.converter.sizes.arithmetic import Dim, Sym, greatest, least
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, greatest, least
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Int, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.positions import flat, require_within
 from convfuzz.converter.tensor.products import differ, matmul, scaled
+from convfuzz.converter.tensor.reducing import along, peak_of
 from convfuzz.converter.tensor.symbols import require, scalar
 
 
-def _rotated(x: Tensor, ids: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
-    """`x` is [batch, heads, length, size]. The caches' width says how much of a head turns."""
-    size, turned = dims(x)[3], 2 * dims(cos)[-1]
-    require(turned <= size, f"cannot rotate {turned} elements of a head of {size}")
-    part = tensor_ops.narrow(x, 3, 0, turned)
-    y = rotary_embedding(part, cos, sin, ids, interleaved=interleaved, rotary_embedding_dim=0)
-    if part is x:
-        return y
-    y = tensor_ops.concat([y, tensor_ops.narrow(x, 3, turned, size - turned)], 3)
-    return tensor_ops.shaped(y, dims(x))
-
-
-def _counted_from(starts: Tensor, length: Dim) -> Tensor:
-    """[rows, length]: the positions that follow each start."""
-    column = tensor_ops.unsqueeze(flat(starts), 1)
-    return tensor_ops.shaped(column + tensor_ops.arange(length), [dims(column)[0], length])
-
-
-@lowers("com.microsoft.RotaryEmbedding", versions=(1, 1))
-def rotary_embedding_from_offset(
-    x: Tensor,
-    position_ids: Tensor,
-    cos_cache: Tensor,
-    sin_cache: Tensor,
-    *,
-    interleaved: int = 0,
-    num_heads: int = 0,
-    rotary_embedding_dim: int = 0,
-    scale: float = 1,
+def _cache(
+    past: Tensor | None, new: Tensor, kept: Tensor, capacity: Dim, evicted: Tensor | None = None
 ) -> Tensor:
-    if scale != 1:
-        raise UnsupportedError("the attribute scale is not supported")
-    require_shape("cos_cache", cos_cache, [None, rotary_embedding_dim // 2 or None])
-    if packed := x.ndim != 4:
-        require_shape("the input", x, [None] * 3)
-        batch, length, width = dims(x)
-        size = 2 * dims(cos_cache)[1]
-        if rotary_embedding_dim or num_heads:
-            size = head_size("the input", width, num_heads)
-        x = tensor_ops.reshape(x, [batch, length, width // size, size])
-        x = tensor_ops.move_axis(x, 1, 2)
-    if position_ids.ndim < 2:
-        position_ids = _counted_from(tensor_ops.reshape(position_ids, [1]), dims(x)[2])
-    y = _rotated(x, position_ids, cos_cache, sin_cache, interleaved)
-    return joined_heads(y) if packed else y
+    """For each sequence: the `kept` first rows of the past, the new ones, and then zeros.
 
-
-def _cache(past: Tensor | None, new: Tensor, kept: Tensor, capacity: Dim) -> Tensor:
-    """For each sequence: the `kept` first rows of the past, the new ones, and then zeros."""
+    The first `evicted` of all those are left out.
+    """
     batch, heads, length, size = dims(new)
     require_shape("a past key or value", past, [batch, heads, None, size])
     parts = [new, tensor_ops.full([batch, heads, 1, size], 0, new.dtype)]
     rows = tensor_ops.concat(parts if past is None else [past, *parts], 2)
     count = dims(rows)[2]
     slot = tensor_ops.arange(capacity)
+    if evicted is not None:
+        slot = tensor_ops.shaped(
+            slot + tensor_ops.reshape(evicted, [batch, 1, 1]), [batch, 1, capacity]
+        )
     fresh = tensor_ops.shaped(slot - tensor_ops.reshape(kept, [batch, 1, 1]), [batch, 1, capacity])
     later = _C_ops.minimum(fresh, scalar(length)) + scalar(count - length - 1)
     places = tensor_ops.where(fresh < scalar(0), slot, later)
@@ -90,6 +53,14 @@ def _cache(past: Tensor | None, new: Tensor, kept: Tensor, capacity: Dim) -> Ten
     places = tensor_ops.reshape(places + firsts, [batch * heads * capacity])
     taken = tensor_ops.take(tensor_ops.reshape(rows, [batch * heads * count, size]), places, 0)
     return tensor_ops.reshape(taken, [batch, heads, capacity, size])
+
+
+def _resident(totals: Tensor, capacity: Dim, window: int) -> Tensor:
+    """How many rows of a sliding cache these numbers of tokens fill. It evicts in strides."""
+    stride = scalar(capacity - window + 1)
+    past_the_window = _C_ops.maximum(totals - scalar(window), scalar(0))
+    evicted = _C_ops.floor_divide(past_the_window, stride) * stride
+    return tensor_ops.shaped(totals - evicted, dims(totals))
 
 
 def _weights(scores: Tensor, sink: Tensor | None) -> Tensor:
@@ -123,6 +94,7 @@ def group_query_attention(
     causal: int,
     local_window_size: int,
     smooth_softmax: int,
+    sliding_window_cache: int,
     do_rotary: int = 0,
     rotary_interleaved: int = 0,
     scale: float = 0,
@@ -136,66 +108,130 @@ def group_query_attention(
         raise ModelError("keys and values must be given together")
     if local_window_size == 0:
         raise ModelError("local_window_size is 0, which leaves a query no key")
-    if key is None or value is None:
-        packed = by_head("query", query, num_heads + 2 * kv_num_heads)
-        q = tensor_ops.narrow(packed, 1, 0, num_heads)
-        k, v = (
-            tensor_ops.narrow(packed, 1, num_heads + i, kv_num_heads) for i in (0, kv_num_heads)
-        )
-    else:
-        q = by_head("query", query, num_heads)
-        k, v = by_head("key", key, kv_num_heads), by_head("value", value, kv_num_heads)
-    batch, _, length, size = dims(q)
-    if differ(dims(k)[2], length):
-        raise UnsupportedError("a key of another length than the query is not supported")
-    for name, x in (("key", k), ("value", v)):
-        require_shape(name, x, [batch, kv_num_heads, length, size])
+    q, k, v = _heads(query, key, value, num_heads, kv_num_heads)
+    (batch, _, length, _), added = dims(q), dims(k)[2]
     total, stored = total_sequence_length, 0 if past_key is None else dims(past_key)[2]
     totals = tensor_ops.reshape(cast(seqlens_k, paddle.int64), [batch]) + scalar(1)
-    require_within(totals, 1, least(total, stored + length), "sequence length")
-    # A sequence that is shorter than the step is a first prompt, padded on the right.
-    earlier = tensor_ops.shaped(_C_ops.maximum(totals - scalar(length), scalar(0)), [batch])
-    places = _counted_from(earlier, length)
+    most = total if sliding_window_cache else least(total, stored + added)
+    require_within(totals, length if sliding_window_cache else 1, most, "sequence length")
+    earlier = _before(totals, length)
     if do_rotary:
         if cos_cache is None or sin_cache is None:
             raise ModelError("do_rotary needs cos_cache and sin_cache")
-        ids = places if position_ids is None else _given_positions(position_ids, length, total)
-        q, k = (_rotated(x, ids, cos_cache, sin_cache, rotary_interleaved) for x in (q, k))
-    capacity = greatest(total, stored)
-    present = _cache(past_key, k, earlier, capacity), _cache(past_value, v, earlier, capacity)
-    k, v = (tensor_ops.narrow(x, 2, 0, total) for x in present)
+        ids = _positions(position_ids, earlier, length, total)
+        q = rotated(q, ids, cos_cache, sin_cache, rotary_interleaved)
+        if not equals(added, 0):
+            ids = tensor_ops.narrow(ids, 1, 0, added)
+            k = rotated(k, ids, cos_cache, sin_cache, rotary_interleaved)
+    pasts = (past_key, k), (past_value, v)
+    if sliding_window_cache:
+        if attention_bias is not None:
+            raise UnsupportedError("attention_bias is not supported with sliding_window_cache")
+        fits = (local_window_size > 0) & (stored >= local_window_size) & (added == length)
+        require(fits, "a sliding cache needs new keys, a local window, and room for that window")
+        # From here on, positions count from the oldest row of the past.
+        left = _resident(totals, stored, local_window_size)
+        earlier = _resident(earlier, stored, local_window_size)
+        totals = earlier + scalar(length)
+        present = [_cache(*pair, earlier, stored, totals - left) for pair in pasts]
+        k, v = (_cache(*pair, earlier, stored + length) for pair in pasts)
+    else:
+        kept = _before(totals, added)
+        present = [_cache(*pair, kept, greatest(total, stored)) for pair in pasts]
+        k, v = (tensor_ops.narrow(x, 2, 0, total) for x in present)
 
-    # The query heads that share a key head go side by side, so keys and values are not repeated.
-    shape = [batch, num_heads, length, total]
-    grouped = [batch, kv_num_heads, head_size("the query heads", num_heads, kv_num_heads) * length]
-    q = tensor_ops.reshape(scaled_queries(q, scale), [*grouped, size])
-    scores = tensor_ops.reshape(matmul(q, k, flip_b=True), shape)
-    if softcap > 0:
-        scores = scaled(_C_ops.tanh(scores / like(scores, softcap)), softcap)
-    if attention_bias is not None:
-        require_broadcast("attention_bias", attention_bias, shape)
-        scores = _C_ops.add(scores, attention_bias)
-    ends = tensor_ops.reshape(totals, [batch, 1, 1, 1])
-    if causal:
-        ends = _C_ops.minimum(ends, tensor_ops.reshape(places, [batch, 1, length, 1]) + scalar(1))
-    slot = tensor_ops.arange(total)
-    seen = slot < ends
-    if local_window_size > 0:
-        seen = _C_ops.logical_and(seen, slot >= ends - scalar(local_window_size))
-    seen = tensor_ops.shaped(seen, [batch, 1, length if causal else 1, total])
-    scores = _C_ops.add(scores, tensor_ops.where(seen, like(q, 0), like(q, -math.inf)))
+    places = counted_from(earlier, length) if causal else None
+    seen = _seen(totals, places, dims(k)[2], local_window_size)
     require_shape("head_sink", head_sink, [num_heads])
     sink = like(q, 0) if head_sink is None and smooth_softmax == 1 else head_sink
-    weights = _weights(tensor_ops.shaped(scores, shape), sink)
-    y = matmul(tensor_ops.reshape(weights, [*grouped, total]), v)
-    return joined_heads(tensor_ops.reshape(y, [batch, num_heads, length, size])), *present
+    # Only onnxruntime's kernel for causal attention without a cap looks for rows that see no key.
+    zeroes_blind_rows = bool(causal) and softcap <= 0
+    y = _attended(
+        scaled_queries(q, scale), k, v, seen, attention_bias, sink, softcap, zeroes_blind_rows
+    )
+    return joined_heads(y), present[0], present[1]
 
 
-def _given_positions(ids: Tensor, length: Dim, total: Dim) -> Tensor:
+def _heads(
+    query: Tensor, key: Tensor | None, value: Tensor | None, heads: int, kv_heads: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each as [batch, heads, length, size]. A layer that shares another's cache adds no keys."""
+    if kv_heads < 1 or heads % kv_heads:
+        raise ModelError(f"num_heads is {heads}, which is no multiple of kv_num_heads, {kv_heads}")
+    if key is None or value is None:
+        packed = by_head("query", query, heads + 2 * kv_heads)
+        k, v = (tensor_ops.narrow(packed, 1, heads + i, kv_heads) for i in (0, kv_heads))
+        return tensor_ops.narrow(packed, 1, 0, heads), k, v
+    q = by_head("query", query, heads)
+    k, v = by_head("key", key, kv_heads), by_head("value", value, kv_heads)
+    (batch, _, length, size), added = dims(q), dims(k)[2]
+    if differ(added, length) and differ(added, 0):
+        raise UnsupportedError("a key of another length than the query's, or 0, is not supported")
+    require((added == length) | (added == 0), "the key's length must be the query's, or 0")
+    for name, x in (("key", k), ("value", v)):
+        require_shape(name, x, [batch, kv_heads, added, size])
+    return q, k, v
+
+
+def _before(totals: Tensor, count: Dim) -> Tensor:
+    """A sequence that is shorter than the step is a first prompt, padded on the right."""
+    return tensor_ops.shaped(_C_ops.maximum(totals - scalar(count), scalar(0)), dims(totals))
+
+
+def _seen(totals: Tensor, places: Tensor | None, keys: Dim, window: int) -> Tensor:
+    """Which keys each query sees. Only queries with `places` are causal."""
+    batch, rows = dims(totals)[0], 1 if places is None else dims(places)[1]
+    ends = tensor_ops.reshape(totals, [batch, 1, 1, 1])
+    if places is not None:
+        ends = _C_ops.minimum(ends, tensor_ops.reshape(places, [batch, 1, rows, 1]) + scalar(1))
+    slot = tensor_ops.arange(keys)
+    seen = slot < ends
+    if window > 0:
+        seen = _C_ops.logical_and(seen, slot >= ends - scalar(window))
+    return tensor_ops.shaped(seen, [batch, 1, rows, keys])
+
+
+def _attended(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    seen: Tensor,
+    bias: Tensor | None,
+    sink: Tensor | None,
+    softcap: float,
+    zeroes_blind_rows: bool,
+) -> Tensor:
+    """A row is blind if the bias hides every key that it sees, as it does for padding."""
+    (batch, heads, length, size), (_, kv_heads, keys, _) = dims(q), dims(k)
+    # The query heads that share a key head go side by side, so keys and values are not repeated.
+    shape = [batch, heads, length, keys]
+    grouped = [batch, kv_heads, heads // kv_heads * length]
+    scores = matmul(tensor_ops.reshape(q, [*grouped, size]), k, flip_b=True)
+    scores = tensor_ops.reshape(scores, shape)
+    if softcap > 0:
+        scores = scaled(_C_ops.tanh(scores / like(scores, softcap)), softcap)
+    if bias is not None:
+        require_broadcast("attention_bias", bias, shape)
+    mask = tensor_ops.where(seen, like(q, 0) if bias is None else bias, like(q, -math.inf))
+    blind = None
+    if bias is not None and zeroes_blind_rows:
+        peaks = peak_of(mask, along(mask, 3))
+        blind = tensor_ops.shaped(peaks <= like(q, LOWEST), [*dims(mask)[:3], 1])
+        mask = tensor_ops.where(blind, like(q, 0), mask)  # Or the gradient would be NaN.
+    weights = _weights(tensor_ops.shaped(_C_ops.add(scores, mask), shape), sink)
+    y = tensor_ops.reshape(matmul(tensor_ops.reshape(weights, [*grouped, keys]), v), dims(q))
+    return y if blind is None else tensor_ops.where(blind, like(y, 0), y)
+
+
+def _positions(ids: Tensor | None, earlier: Tensor, length: Dim, total: Dim) -> Tensor:
     """A first prompt counts on from the first of the ids, and ignores the others."""
-    require_shape("position_ids", ids, [None, length])
+    if ids is None:
+        return counted_from(earlier, length)
+    require_shape("position_ids", ids, [None, None])
+    require(dims(ids)[1] >= length, "there are fewer position_ids than tokens")
+    ids = leading(ids, [dims(ids)[0], length])  # onnxruntime reads wider rows as if they were not.
     first_prompt = length == total
     if not isinstance(first_prompt, Sym) and not first_prompt:
         return ids
-    counted = _counted_from(tensor_ops.narrow(flat(ids), 0, 0, 1), length)
+    counted = counted_from(tensor_ops.narrow(flat(ids), 0, 0, 1), length)
     return tensor_ops.where(scalar(first_prompt, paddle.bool), counted, ids)

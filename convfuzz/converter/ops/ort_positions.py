@@ -1,4 +1,4 @@
-"""The rotary embedding of multimodal decoders, in which a token has a time, a row and a column."""
+"""onnxruntime's rotary embeddings, by one position for each token or by three."""
 
 from __future__ import annotations
 
@@ -8,12 +8,75 @@ from paddle import Tensor
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.ops.attention import rotary_embedding
+from convfuzz.converter.ops.ort_attention import head_size, joined_heads
 from convfuzz.converter.registry import lowers
+from convfuzz.converter.sizes.arithmetic import Dim, product, same
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.positions import flat, require_within
-from convfuzz.converter.tensor.symbols import scalar
+from convfuzz.converter.tensor.symbols import require, scalar
+
+
+def rotated(x: Tensor, ids: Tensor, cos: Tensor, sin: Tensor, interleaved: int) -> Tensor:
+    """`x` is [batch, heads, length, size]. The caches' width says how much of a head turns."""
+    size, turned = dims(x)[3], 2 * dims(cos)[-1]
+    require(turned <= size, f"cannot rotate {turned} elements of a head of {size}")
+    part = tensor_ops.narrow(x, 3, 0, turned)
+    y = rotary_embedding(part, cos, sin, ids, interleaved=interleaved, rotary_embedding_dim=0)
+    if part is x:
+        return y
+    y = tensor_ops.concat([y, tensor_ops.narrow(x, 3, turned, size - turned)], 3)
+    return tensor_ops.shaped(y, dims(x))
+
+
+def counted_from(starts: Tensor, length: Dim) -> Tensor:
+    """[rows, length]: the positions that follow each start."""
+    column = tensor_ops.unsqueeze(flat(starts), 1)
+    return tensor_ops.shaped(column + tensor_ops.arange(length), [dims(column)[0], length])
+
+
+def leading(x: Tensor, shape: Sequence[Dim]) -> Tensor:
+    """The first elements of `x`, in a shape that has no more."""
+    if all(map(same, dims(x), shape)):
+        return x
+    return tensor_ops.reshape(tensor_ops.narrow(flat(x), 0, 0, product(shape)), shape)
+
+
+@lowers("com.microsoft.RotaryEmbedding", versions=(1, 1))
+def rotary_embedding_from_offset(
+    x: Tensor,
+    position_ids: Tensor,
+    cos_cache: Tensor,
+    sin_cache: Tensor,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1,
+) -> Tensor:
+    if scale != 1:
+        raise UnsupportedError("the attribute scale is not supported")
+    require_shape("cos_cache", cos_cache, [None, None])
+    require_shape("sin_cache", sin_cache, dims(cos_cache))
+    if packed := x.ndim != 4:
+        require_shape("the input", x, [None] * 3)
+        batch, length, width = dims(x)
+        size = 2 * dims(cos_cache)[1]
+        if rotary_embedding_dim or num_heads:
+            size = head_size("the input", width, num_heads)
+        x = tensor_ops.reshape(x, [batch, length, width // size, size])
+        x = tensor_ops.move_axis(x, 1, 2)
+    if pairs := rotary_embedding_dim // 2:
+        rows, width = dims(cos_cache)
+        fits = (width == pairs) | (width == dims(x)[3] // 2)
+        require(fits & (width >= pairs), f"caches of width {width} do not turn {pairs} pairs")
+        # onnxruntime steps through a cache by the pairs that turn, even if its rows are wider.
+        cos_cache, sin_cache = (leading(cache, [rows, pairs]) for cache in (cos_cache, sin_cache))
+    if position_ids.ndim < 2:
+        position_ids = counted_from(tensor_ops.reshape(position_ids, [1]), dims(x)[2])
+    y = rotated(x, position_ids, cos_cache, sin_cache, interleaved)
+    return joined_heads(y) if packed else y
 
 
 def _streams(sections: Sequence[int], layout: int) -> list[int]:
@@ -42,6 +105,7 @@ def multimodal_rotary_embedding(
     is_packed_batching: int = 0,
     scale: float = 1,
 ) -> Tensor:
+    """A token has a time, a row and a column, and each turns its own share of the pairs."""
     if is_packed_batching or scale != 1:
         raise UnsupportedError("the attributes is_packed_batching and scale are not supported")
     require_shape("position_ids", position_ids, [3, None, None])

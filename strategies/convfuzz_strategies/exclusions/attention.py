@@ -14,6 +14,7 @@ from convfuzz_strategies.exclusions.table import (
     undefined,
     wide,
 )
+from convfuzz_strategies.ops.ort_decoding import fills_cache
 from convfuzz_strategies.traits.view import NodeView
 
 
@@ -127,6 +128,21 @@ open_values(
     outputs=(0,),
 )
 
+
+def _has_free_rows(node: NodeView) -> bool:
+    if not node.get("sliding_window_cache"):
+        return False
+    sizes = node.get("past_key").shape[2], node.get("local_window_size")
+    return not all(fills_cache(last + 1, *sizes) for last in node.values("seqlens_k"))
+
+
+open_values(
+    "ms.GroupQueryAttention",
+    "a present sliding cache that is not full",
+    "the spec leaves its free rows unspecified",
+    _has_free_rows,
+    outputs=(1, 2),
+)
 open_values(
     "ms.LinearAttention",
     "NaN, infinities, and a state that overflows",

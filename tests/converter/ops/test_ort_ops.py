@@ -92,6 +92,45 @@ def test_a_decoder_reads_a_prompt_and_then_single_tokens(tmp_path):
     assert k.shape == (2, 1, 5, 16)
 
 
+def test_a_sliding_cache_attends_like_a_whole_one(tmp_path):
+    graph = """(float[1,s,8] x, float[1,1,p,8] past_k, float[1,1,p,8] past_v, int32[1] last,
+        int32 total) => (float[1,s,8] y, float[1,1,t,8] k, float[1,1,t,8] v) {{ n = Neg(x)
+        y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1,
+            local_window_size = 3, sliding_window_cache = {}> (x, x, n, past_k, past_v, last, total)
+    }}"""
+    whole = onnxruntime.InferenceSession(parsed(graph.format(0), 21).SerializeToString())
+    convfuzz.export(parsed(graph.format(1), 21), tmp_path)
+    sliding, random, total = predictor(tmp_path), np.random.default_rng(0), 0
+    theirs, ours = np.zeros((2, 1, 1, 0, 8), "f"), np.full((2, 1, 1, 5, 8), np.nan, "f")
+
+    for length in (2, 1, 1, 1, 1, 7, 1, 1):
+        x, total = random.standard_normal((1, length, 8), "f"), total + length
+        lengths = np.array([total - 1], np.int32), np.array(total, np.int32)
+        names = (info.name for info in whole.get_inputs())
+        expected, *theirs = whole.run(None, dict(zip(names, [x, *theirs, *lengths], strict=True)))
+        actual, *ours = sliding([x, *ours, *lengths])
+
+        np.testing.assert_allclose(actual, expected, atol=1e-5)
+        rows = total if total <= 5 else 3 + (total - 3) % 3
+        np.testing.assert_array_equal(ours[0][:, :, :rows], theirs[0][:, :, -rows:])
+
+
+@pytest.mark.parametrize("hidden", [-np.inf, np.finfo(np.float32).min])
+def test_padding_that_sees_no_key_gives_zeros_also_in_a_layer_that_shares_a_cache(hidden, tmp_path):
+    graph = """(float[1,s,8] x, float[1,0,8] none, float[1,1,s,s] bias)
+        => (float[1,s,8] h, float[1,s,8] y) <int32[1] last = {2}, int32 total = {3}> {
+        h, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+            (x, x, x, , , last, total, , , , bias)
+        y = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+            (h, none, none, k, v, last, total, , , , bias) }"""
+    x = np.random.default_rng(0).standard_normal((1, 3, 8), "f")
+    bias = np.tile(np.array([hidden, 0, 0], "f"), (1, 1, 3, 1))
+
+    h, y = checked_runner(parsed(graph, 21), tmp_path)(x=x, none=x[:, :0], bias=bias)
+
+    assert not h[0, 0].any() and np.isfinite(y).all()
+
+
 def test_a_hybrid_decoder_with_experts_carries_its_states(tmp_path):
     experts = {"up": [4, 32, 8], "up_scales": (4, 32, 1), "down": [4, 16, 8]}
     experts |= {"down_scales": (4, 16, 1), "router": (16, 4)}

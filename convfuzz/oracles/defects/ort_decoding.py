@@ -1,4 +1,4 @@
-"""Defects of onnxruntime in the layers of hybrid decoders, and in its mixtures of experts."""
+"""Defects of onnxruntime in the layers of decoders: attention, what replaces it, and experts."""
 
 from __future__ import annotations
 
@@ -9,6 +9,26 @@ from convfuzz_strategies.traits.view import NodeView
 
 _LAST_BIT_OF_ONE = 2.0**-22
 """Twice that of a float32, since a formula may round more than once."""
+
+
+@defect(
+    RUNTIME,
+    "com.microsoft.GroupQueryAttention",
+    reason="in float16, a causal row whose keys are all hidden is NaN, and not 0 as in float32",
+    spoils=VALUES,
+    witness=Witness(
+        17,
+        """(float16[1,1,8] x, int32[1] last, int32 total, float16[1,1,1,1] bias)
+        => (float16[1,1,8] y) { y, k, v = com.microsoft.GroupQueryAttention
+        <num_heads = 1, kv_num_heads = 1> (x, x, x, , , last, total, , , , bias) }""",
+        {"x": [1] * 8, "last": [0], "total": 1, "bias": [-np.inf]},
+        [[0] * 8],
+    ),
+)
+def blind_row_in_float16(node: NodeView) -> bool:
+    bias = node.get("attention_bias")
+    plain = node.get("causal") and not node.get("softcap") and node.x.dtype == np.float16
+    return bool(plain and bias is not None and np.isneginf(bias).any())
 
 
 @defect(
