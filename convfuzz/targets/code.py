@@ -182,7 +182,8 @@ def _commits(repository: Repository, todays: list[Part], accepted: Snapshot) -> 
         )
 
     start = next((part.commit for part in was.values() if part.commit), "")
-    start *= bool(start) and repository.ask("merge-base", start, "HEAD") == start
+    if start and repository.ask("merge-base", start, "HEAD") != start:
+        start = ""
     # Edits may have been committed since, and a squash or a rebase may have replaced the commit.
     for commit, *_ in repository.log(f"{start}..HEAD" if start else "HEAD", *paths):
         if was and all(is_accepted(commit, part) for part in was.values()):

@@ -14,7 +14,7 @@ import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -67,16 +67,14 @@ class _Distribution:
         return str(path.parent if "archive_info" in self.direct else path) * (url.scheme == "file")
 
 
-def inventory(entry: str) -> dict[str, Any]:
-    """Of the target that has just been loaded from this module.
+def inventory(entry: str, folders: Sequence[str]) -> dict[str, Any]:
+    """Of the target that has just been loaded from this module, by searching these folders.
 
     Its own code is that module's package, all that is not installed or was installed from a
     folder, and an installed converter that a single file wraps. Imports inside functions count.
     """
-    infos = (
-        info for folder in sys.path for info in Path(os.path.abspath(folder)).glob("*.dist-info")
-    )
-    installed = [*map(_Distribution, infos)]
+    homes = dict.fromkeys(Path(os.path.abspath(folder)) for folder in folders)
+    installed = [_Distribution(info) for home in homes for info in home.glob("*.dist-info")]
     owners: dict[Path, list[_Distribution]] = {}
     for item in installed:
         for place in item.places:

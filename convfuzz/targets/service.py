@@ -6,9 +6,10 @@ import contextlib
 import functools
 import importlib
 import platform
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -23,8 +24,15 @@ _ADAPTERS = {"builtin": "builtin", "x2paddle": "x2paddle_adapter"}
 _CODE = {"builtin": "convfuzz.converter", "x2paddle": "x2paddle"}
 _WARM_UP = '<ir_version: 7, opset_import: ["": 13]> g (float[1] x) => (float[1] y) {y = Relu(x)}'
 
-Search = tuple[Sequence[str], Sequence[str], Sequence[str], bool]
-"""The folders that come first, early and last, and whether the interpreter was named."""
+
+class Search(NamedTuple):
+    """Where a target's modules are looked for, apart from what is installed."""
+
+    first: Sequence[str] = ()
+    early: Sequence[str] = ()
+    last: Sequence[str] = ()
+    is_named: bool = False
+    """Whether the user chose the interpreter."""
 
 
 class InputChanged(Exception):
@@ -41,20 +49,22 @@ class Service:
         name: str | Callable[..., Any],
         mode: str = "eager",
         packages: Sequence[str] = (),
-        search: Search = ((), (), (), False),
+        given: Sequence[Any] = (),
     ) -> None:
+        search = Search(*given)
         with contextlib.suppress(ImportError):  # Or each runner would load it for a bfloat16.
             importlib.import_module("ml_dtypes")
         self._prepare: Any = name
         self._inventory: dict[str, Any] = {"parts": []}
         if isinstance(name, str):
             self._prepare = _loaded(name, mode, search)
-            self._inventory = inventory(_CODE.get(name, name.partition(":")[0]))
+            entry = _CODE.get(name, name.partition(":")[0])
+            self._inventory = inventory(entry, [*sys.path, *search.last])
         own = [Path(part["place"]) for part in self._inventory["parts"]]
         self.own_paths = tuple(f"{place}/" for place in own)
-        for older in map(Path, search[0]):
+        for older in map(Path, search.first):
             for place in own:
-                if (older / place.name).exists() and str(place.parent) not in search[0]:
+                if (older / place.name).exists() and str(place.parent) not in search.first:
                     raise ImportError(f"it loads today's {place} by its path; use --against-python")
         if missing := self.missing(packages):
             raise ImportError(f"there is no package {missing[0]} to trace")
