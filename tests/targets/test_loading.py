@@ -108,14 +108,8 @@ def test_tracing_a_package_that_does_not_exist_is_bad_usage(project):
 
 def test_replay_looks_where_the_plugin_was_found_only_if_nothing_is_named(project):
     versions = {"target": {"folder": "/first"}}
-    found = SimpleNamespace(
-        target="plugin:prepare",
-        mode="eager",
-        source=None,
-        python=None,
-        timeout=1,
-        versions=versions,
-    )
+    seen = SimpleNamespace(source=None, python=None, timeout=1, versions=versions)
+    found = SimpleNamespace(target="plugin:prepare", mode="eager", seen=seen)
     settings = read_settings()
 
     assert target_for(settings, found).last_folders == ("/first",)
