@@ -16,8 +16,8 @@ from typing import Any, NoReturn, cast
 import hypothesis
 import onnx
 
+from convfuzz.campaign.engine.replay import replay
 from convfuzz.campaign.options.settings import read_settings
-from convfuzz.campaign.replay import replay, target_for
 from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.evidence import evidence
 from convfuzz.sandbox.process import CallError, Sandbox
@@ -93,7 +93,7 @@ def assert_fixed(
     __tracebackhide__ = True
     stored = folders.read(Path(finding))
     settings = read_settings().overridden(target=target, target_python=python and os.fspath(python))
-    chosen = target_for(settings, stored)
+    chosen = settings.target_of(stored)
     with _LOCK:
         if (key := (os.getpid(), repr(chosen))) not in _REPLAYING:
             _REPLAYING[key] = Judge(chosen).__enter__()

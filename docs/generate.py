@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from convfuzz.campaign.catalogue import catalogue
+from convfuzz.cli.catalogue import catalogue
 from convfuzz.oracles.defect_table import tables
 from convfuzz_schemas import MICROSOFT, ONNX
 from convfuzz_strategies.exclusions import table as exclusions

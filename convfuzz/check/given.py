@@ -79,5 +79,4 @@ def opened(store: Store, plan: Plan, baseline: Baseline, judge: Judge) -> Iterat
         session = Session(store, store.create_campaign(plan), baseline)
         with store.claimed(session.campaign):
             session.start(loaded)
-            session.recognise_stored()
             yield Given(session, worker)

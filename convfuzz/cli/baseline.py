@@ -84,7 +84,6 @@ def prune(
     from convfuzz.baseline.editing import editing
     from convfuzz.baseline.file import read_baseline
     from convfuzz.campaign.options.arguments import chosen
-    from convfuzz.campaign.replay import target_for
     from convfuzz.cli.campaigns import prepare_target
     from convfuzz.errors import BrokenError, UsageError
     from convfuzz.reporting.terminal import warn
@@ -114,7 +113,7 @@ def prune(
             seen = [f for entry in entries if store and (f := store.finding(entry.id))]
             sample = max(seen, key=lambda finding: finding.last_seen, default=entries[0])
             try:
-                prepare_target(runner := target_for(settings, sample))
+                prepare_target(runner := settings.target_of(sample))
                 with Judge(runner) as judge:
                     outcomes = [replayed(judge, f, any_words=True).outcome for f in entries]
                     loaded.append((runner, judge.code.snapshot, entries))

@@ -4,8 +4,11 @@ from convfuzz.cli import options
 def ops(as_json: options.Json = False) -> None:
     """List the ops that can be fuzzed and converted, with their versions, patterns and blocks."""
     import json
+    import warnings
 
-    from convfuzz.campaign.catalogue import catalogue, idioms
+    warnings.filterwarnings("ignore", "No ccache found")
+
+    from convfuzz.cli.catalogue import catalogue, idioms
     from convfuzz.reporting import terminal
     from convfuzz.reporting.words import spans
     from convfuzz_schemas import MICROSOFT, ONNX

@@ -5,7 +5,7 @@ import typer
 from convfuzz.cli import options
 
 if TYPE_CHECKING:
-    from convfuzz.campaign.replay import Result
+    from convfuzz.campaign.engine.replay import Result
 
 
 @options.taking(*options.RUNNING)
@@ -22,7 +22,8 @@ def replay(
     """Run findings again, each on its own target unless one is given. Status 1 if any fails."""
     import time
 
-    from convfuzz.campaign import replay as replaying
+    from convfuzz.campaign.engine.replay import replay as run_again
+    from convfuzz.cli import replaying
     from convfuzz.cli.campaigns import conclude, prepare_target
     from convfuzz.errors import UsageError
     from convfuzz.reporting import terminal
@@ -43,13 +44,13 @@ def replay(
             terminal.say(json_text(empty) if as_json else said)
             raise typer.Exit(0)
     findings = [folders.read(replaying.located(name, settings.folder)) for name in names or ()]
-    targets = [replaying.target_for(settings, finding) for finding in findings]
+    targets = [settings.target_of(finding) for finding in findings]
     known, results, started = settings.read_baseline(), [], time.monotonic()
     for target in {repr(target): target for target in targets}.values():
         prepare_target(target)
         with Judge(target) as judge:
             own = (f for f, other in zip(findings, targets, strict=True) if other == target)
-            results += replaying.recorded(judge, [replaying.replay(judge, f) for f in own], known)
+            results += replaying.recorded(judge, [run_again(judge, f) for f in own], known)
             summary = replaying.summary_of(judge, results, started)
     # Whether it still fails is the question here, so a baseline entry does not excuse it.
     status = 1 if summary.findings else 0 if len(summary.fixed) == len(results) else 3

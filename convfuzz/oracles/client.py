@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -16,8 +16,10 @@ from convfuzz.oracles.rewrites import retyping
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.process import MEMORY, CallError, Sandbox
 from convfuzz_schemas import op_name
+from convfuzz_strategies.cases.concrete import known_tensors, view_of
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.registry import free_result, rounding_of
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 _NARROW = (TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.FLOAT)
 _LEAST_SECONDS = 10.0
@@ -112,6 +114,19 @@ class Oracles:
         """What ONNX's checker and its shape inference find wrong with a model, if anything."""
         reply = self.sandbox.call("objection", model, timeout=self._timeout)
         return "" if isinstance(reply, CallError) else str(reply)
+
+    def whole_views(self, case: Case, nodes: Sequence[onnx.NodeProto]) -> list[NodeView]:
+        """With the values that other nodes compute for these. Empty if no oracle gives those."""
+        model, tensors = copy_of(case.model), known_tensors(case.model, case.feeds)
+        names = list(dict.fromkeys(x for n in nodes for x in n.input if x and x not in tensors))
+        del model.graph.output[:]
+        for name in names:
+            model.graph.output.add(name=name).type.SetInParent()
+        answers = (self.ask(o, model.SerializeToString(), case.feeds) for o in (RUNTIME, REFERENCE))
+        if not names or not (answer := next((a for a in answers if isinstance(a, Answer)), None)):
+            return []
+        tensors |= {n: Tensor(n, x, "computed") for n, x in zip(names, answer.results, strict=True)}
+        return [*filter(None, (view_of(node, case.opset, tensors) for node in nodes))]
 
     def in_float64(self, case: Case, first: str) -> list[np.ndarray] | None:
         model, feeds = retyping.retyped(case.model, case.feeds, _NARROW, TensorProto.DOUBLE)

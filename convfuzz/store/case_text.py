@@ -10,7 +10,6 @@ import base64
 import contextlib
 import re
 import zlib
-from collections.abc import Iterator
 
 import numpy as np
 import onnx
@@ -36,11 +35,7 @@ _DTYPES = {
 }
 
 
-class _Strict(pydantic.BaseModel, extra="forbid"):
-    pass
-
-
-class _ArrayTable(_Strict):
+class _ArrayTable(pydantic.BaseModel, extra="forbid"):
     """An array in a baseline of format 1."""
 
     dtype: str
@@ -48,16 +43,11 @@ class _ArrayTable(_Strict):
     values: list[bool | int | float]
 
 
-class _CallText(_Strict):
-    inputs: list[str] = []
-    expected: list[str] = []
-
-
-class CaseText(_Strict):
+class CaseText(pydantic.BaseModel, extra="forbid"):
     model: str | None = None
     model_base64: str | None = None
     before: list[CaseText] = []
-    earlier_calls: list[_CallText] = []
+    earlier_calls: list[CaseText] = []
     inputs: list[str | _ArrayTable] = []
     expected: list[str | _ArrayTable] = []
     tolerance: Tolerance | None = None
@@ -74,7 +64,7 @@ class CaseText(_Strict):
             model_base64=None if text else base64.b64encode(case.model).decode(),
             before=list(map(CaseText.of, case.before)),
             earlier_calls=[
-                _CallText(inputs=_texts(call.inputs), expected=_texts(call.expected))
+                CaseText(inputs=[*_texts(call.inputs)], expected=[*_texts(call.expected)])
                 for call in case.earlier_calls
             ],
             inputs=[*_texts(case.inputs)],
@@ -92,7 +82,6 @@ class CaseText(_Strict):
         *earlier, last = (
             Call(list(map(_array, call.inputs)), list(map(_array, call.expected)))
             for call in (*self.earlier_calls, self)
-            if isinstance(call, _CallText | CaseText)
         )
         count = len(fed_inputs(model))
         if wrong := [len(c.inputs) for c in (*earlier, last) if len(c.inputs) != count]:
@@ -161,11 +150,7 @@ def exact_text(model: onnx.ModelProto) -> str | None:
     return None
 
 
-def _attributes(model: onnx.ModelProto) -> Iterator[onnx.AttributeProto]:
-    return (attribute for node in nodes_of(model) for attribute in node.attribute)
-
-
 def _unprinted(model: onnx.ModelProto) -> list[object]:
-    floats = (np.array([a.f, *a.floats]).tobytes() for a in _attributes(model))
+    floats = (np.array([a.f, *a.floats]).tobytes() for n in nodes_of(model) for a in n.attribute)
     names = (node.name for node in nodes_of(model))
     return [*floats, *names, *(tensor.raw_data for tensor in stored_tensors(model))]

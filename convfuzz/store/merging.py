@@ -155,7 +155,7 @@ def _join_shards(store: Store, wanted: set[str], fresh: Sequence[Summary]) -> di
         for stale in {shards.joined_id(name) for name in names} - {joined.id}:
             store.rows("DELETE FROM sightings WHERE campaign = ?", stale)
             store.rows("DELETE FROM campaigns WHERE id = ?", stale)
-        reach.join(store, names, joined.id)
+        reach.save(store, joined.id, joined.plan.target, joined.reach, {})
         _put_campaign(store, joined)
         for finding in (*joined.findings, *joined.fixed):
             store.rows(_SET_STATUS_UNLESS_SEEN_LATER, finding.status, finding.id, joined.created)

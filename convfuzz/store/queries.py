@@ -204,17 +204,8 @@ def present_statuses(store: Store, campaign: str) -> dict[str, Status]:
 
 def targets(store: Store) -> list[tuple[str, Mode]]:
     """Each target and mode that has findings or coverage."""
-    found = set()
-    for table in ("findings", "coverage"):
-        # DISTINCT would read the whole index; this takes one step for each answer.
-        step = f"SELECT target, mode FROM {table} WHERE {{}} ORDER BY target, mode LIMIT 1"
-        rows = store.rows(step.format("TRUE"))
-        while rows:
-            target, mode = rows[0]
-            found.add((target, Mode(mode)))
-            rows = store.rows(step.format("target = ? AND mode > ?"), target, mode)
-            rows = rows or store.rows(step.format("target > ?"), target)
-    return sorted(found)
+    rows = store.rows("SELECT target, mode FROM findings UNION SELECT target, mode FROM coverage")
+    return [(target, Mode(mode)) for target, mode in rows]
 
 
 # The heat map

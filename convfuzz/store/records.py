@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from convfuzz.targets.snapshot import Snapshot
 from convfuzz.targets.target import Target
@@ -71,6 +71,9 @@ class Reach:
     imported: tuple[int, ...]
     """Those that run when it is imported."""
     reached: tuple[int, ...] = ()
+
+    def __add__(self, other: Reach) -> Reach:
+        return replace(self, reached=tuple(sorted({*self.reached, *other.reached})))
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import bisect
-import collections
-from collections.abc import Iterable, Mapping, Sequence
+import functools
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
+from typing import Any
 
 from convfuzz.store import codec
 from convfuzz.store.records import Plan, Progress, State, Summary
@@ -14,11 +14,12 @@ from convfuzz.triage.finding import Finding
 from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Counts
 
-Key = TypeVar("Key")
-
 _SUFFIX = "-merged"
 _WORST_FIRST = (Standing.WORSE, Standing.UNACCEPTED, Standing.KNOWN, Standing.FIXED)
 _MOST_NAMED = 10
+_ADDED = (
+    "models outcomes cells tests reasons refusals lone untriaged improved unreported own_faults"
+).split()
 
 
 def joined_id(shard: str) -> str:
@@ -63,6 +64,7 @@ def joined(summaries: Sequence[Summary]) -> Summary:
         progress=_progress([shard.progress for shard in shards], len(findings)),
         findings=findings,
         fixed=tuple(s for s in ordered if s.status == Status.FIXED),
+        reach=functools.reduce(_added, (dict(shard.reach) for shard in shards)),
         versions=started[0].versions,
         converter=started[0].converter,
         notes=(*notes, *([", ".join(gaps)] if gaps else [])),
@@ -77,29 +79,13 @@ def _progress(parts: Sequence[Progress], findings: int) -> Progress:
         moments = [part.timeline[end - 1] for part, end in zip(parts, ends, strict=True) if end]
         found = min(sum(moment[2] for moment in moments), findings)
         timeline.append((seconds, sum((moment[1] for moment in moments), Counts()), found))
-    return Progress(
-        seconds=longest.seconds,
-        models=sum(part.models for part in parts),
-        outcomes=sum((part.outcomes for part in parts), Counts()),
-        cells=_added(part.cells for part in parts),
-        tests=_added(part.tests for part in parts),
-        reasons={op: reason for part in parts for op, reason in part.reasons.items()},
-        refusals=sum((collections.Counter(p.refusals) for p in parts), collections.Counter()),
-        lone=sum(part.lone for part in parts),
-        disputes=max(part.disputes for part in parts),
-        untriaged=sum(part.untriaged for part in parts),
-        improved=sum((collections.Counter(p.improved) for p in parts), collections.Counter()),
-        unreported=sum(part.unreported for part in parts),
-        own_faults=sum(part.own_faults for part in parts),
-        timeline=tuple(timeline),
-    )
+    added = {name: functools.reduce(_added, (vars(p)[name] for p in parts)) for name in _ADDED}
+    disputes = max(part.disputes for part in parts)
+    return Progress(longest.seconds, disputes=disputes, timeline=tuple(timeline), **added)
 
 
-def _added(tables: Iterable[Mapping[str, Mapping[Key, Counts]]]) -> dict[str, dict[Key, Counts]]:
-    total: dict[str, dict[Key, Counts]] = {}
-    for table in tables:
-        for name, cells in table.items():
-            row = total.setdefault(name, {})
-            for key, counts in cells.items():
-                row[key] = row.get(key, Counts()) + counts
-    return total
+def _added(first: Any, second: Any) -> Any:
+    """Of two reasons, the later stays."""
+    if isinstance(first, dict):
+        return first | {k: _added(first[k], v) if k in first else v for k, v in second.items()}
+    return second if isinstance(first, str) else first + second

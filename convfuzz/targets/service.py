@@ -95,10 +95,9 @@ class Service:
     functions = staticmethod(tracing.functions)
     source_around = staticmethod(tracing.source_around)
 
-    def statements(self, folder: str | None = None) -> dict[str, tuple[list[int], list[int]]]:
-        """Of the traced files in one folder, or else of all, whether they were entered or not."""
-        files = (file for file in self._tracer.files if folder in (None, str(Path(file).parent)))
-        return {file: lines for file in files if (lines := tracing.statements(file))}
+    def statements(self) -> dict[str, tuple[list[int], list[int]]]:
+        """Of all the traced files, whether they were entered or not."""
+        return {file: lines for file in self._tracer.files if (lines := tracing.statements(file))}
 
     def generated(self, model: bytes) -> dict[str, str]:
         """What the target makes of a model, by file name, if it has the hook."""
@@ -152,12 +151,6 @@ class Service:
             for name in names
             if found.get(name) is not None
         }
-
-    def lowerings(self) -> dict[str, list[tuple[int, int]]]:
-        """The schema versions that the builtin converter covers, as ranges for each op."""
-        from convfuzz.converter.registry import lowerings
-
-        return {op: sorted(entry.versions for entry in found) for op, found in lowerings().items()}
 
 
 def _loaded(name: str, mode: str, search: Search) -> Any:

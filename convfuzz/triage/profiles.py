@@ -7,18 +7,15 @@ import weakref
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from convfuzz.converter.frontend.graphs import copy_of
-from convfuzz.oracles.client import Answer, Oracles
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
+from convfuzz.oracles.client import Oracles
 from convfuzz_schemas import op_name
-from convfuzz_strategies.cases.concrete import known_tensors, view_of
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.drawing.schemas import DTYPES, OPSETS, versions
 from convfuzz_strategies.graphs.grower import MAX_NODES
 from convfuzz_strategies.traits.nodes import DTYPE, graph_traits, node_traits
 from convfuzz_strategies.traits.predicates import Traits, Value
 from convfuzz_strategies.traits.usage import usage_traits
-from convfuzz_strategies.traits.view import NodeView, Tensor
+from convfuzz_strategies.traits.view import NodeView
 
 
 @dataclass(frozen=True)
@@ -103,22 +100,7 @@ def profiles_of(oracles: Oracles, case: Case) -> Iterator[Profile]:
     yield profile_of(case)
     if case.pattern or is_graph(case.nodes):
         usage = usage_traits(case)
-        nodes = map(node_profile, _whole_views(oracles, case))
-        yield from (replace(node, traits=node.traits | usage) for node in nodes)
-
-
-def _whole_views(oracles: Oracles, case: Case) -> Iterator[NodeView]:
-    if not any(node.partial for node in case.nodes):
-        yield from case.nodes
-        return
-    model, tensors = copy_of(case.plain.model), known_tensors(case.model, case.feeds)
-    computed = [name for node in model.graph.node for name in node.output if name not in tensors]
-    del model.graph.output[:]
-    for name in computed:
-        model.graph.output.add(name=name).type.SetInParent()
-    answers = (oracles.ask(o, model.SerializeToString(), case.feeds) for o in (RUNTIME, REFERENCE))
-    if answer := next((item for item in answers if isinstance(item, Answer)), None):
-        for name, array in zip(computed, answer.results, strict=True):
-            tensors[name] = Tensor(name, array, "computed")
-        views = (view_of(node, case.opset, tensors) for node in model.graph.node)
-        yield from filter(None, views)
+        views: Sequence[NodeView] = case.nodes
+        if any(node.partial for node in views):
+            views = oracles.whole_views(case.plain, case.plain.model.graph.node)
+        yield from (replace(node, traits=node.traits | usage) for node in map(node_profile, views))

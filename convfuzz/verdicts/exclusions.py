@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from convfuzz.converter.frontend.graphs import copy_of
-from convfuzz.oracles.client import Answer, Oracles
-from convfuzz.oracles.defect_table import REFERENCE, RUNTIME
+from convfuzz.oracles.client import Oracles
 from convfuzz_schemas import op_name
-from convfuzz_strategies.cases.concrete import known_tensors, view_of
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.exclusions.table import excluded, exclusions_of
 from convfuzz_strategies.graphs.walking import reads
-from convfuzz_strategies.traits.view import NodeView, Tensor
+from convfuzz_strategies.traits.view import NodeView
 
 
 @dataclass(frozen=True)
@@ -48,16 +45,6 @@ def _whole_views(oracles: Oracles, case: Case) -> list[NodeView]:
     views = [view for view in case.nodes if exclusions_of(view.op)]
     if not any(view.partial for view in views):
         return views
-    model, tensors = copy_of(case.model), known_tensors(case.model, case.feeds)
     ops = {view.op for view in views if not _takes_sequences(view.op)}
-    nodes = [node for node in model.graph.node if op_name(node, case.opset) in ops]
-    names = list(dict.fromkeys(x for n in nodes for x in n.input if x and x not in tensors))
-    del model.graph.output[:]
-    for name in names:
-        model.graph.output.add(name=name).type.SetInParent()
-    answers = (oracles.ask(o, model.SerializeToString(), case.feeds) for o in (RUNTIME, REFERENCE))
-    if not names or not (answer := next((a for a in answers if isinstance(a, Answer)), None)):
-        return views
-    tensors |= {n: Tensor(n, x, "computed") for n, x in zip(names, answer.results, strict=True)}
-    whole = (view_of(node, case.opset, tensors) for node in nodes)
-    return [*filter(None, whole), *views]
+    nodes = [node for node in case.model.graph.node if op_name(node, case.opset) in ops]
+    return [*oracles.whole_views(case, nodes), *views]

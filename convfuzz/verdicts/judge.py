@@ -160,19 +160,6 @@ class Judge:
         reply = Sandbox.call(self.sandbox, method, *arguments, timeout=self.target.timeout + 10)
         return None if isinstance(reply, CallError) else reply
 
-    @contextlib.contextmanager
-    def after(self, earlier: Sequence[Case]) -> Iterator[None]:
-        """Within this, the target has run these typed cases in a fresh runner, and no others."""
-        if earlier:
-            self.refresh()
-        for case in earlier:
-            self.run_all(case.serialized, [call.feeds for call in (*case.earlier, case)])
-        try:
-            yield
-        finally:
-            if earlier:
-                self.refresh()
-
     def poll(self, case: Case, both: bool = True) -> Poll:
         poll = Poll(self.oracles, case, self.target.tolerances)
         poll.consult(both)

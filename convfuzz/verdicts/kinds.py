@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from convfuzz.targets.target import Target
-from convfuzz.verdicts import folding, gradients, invalid, values
+from convfuzz.verdicts import folding, gradients, invalid
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.tolerance import Tolerance
@@ -29,12 +29,14 @@ class TestKind:
     adapted: Callable[[Builder], Builder]
     """The builder of the cases that it makes of valid ones."""
     judged: Callable[[Judge, Case, bool, float | None], Verdict]
-    rejudged: Callable[[Judge, Case, Reproducer], Verdict] = values.replay
+    rejudged: Callable[[Judge, Case, Reproducer], Verdict] = Judge.against
     script_settings: Callable[[Case, Target], Mapping[str, object]] = lambda case, target: {}
     """What a finding's repro.py must know, besides the tolerance."""
     tolerance: Callable[[Case, Mapping[str, float]], Tolerance] = tolerance_for
     """For a finding that was stored without one."""
-    result_names: Callable[[Case], list[str]] = values.output_names
+    result_names: Callable[[Case], list[str]] = lambda case: [
+        y.name for y in case.model.graph.output
+    ]
     """What a reproducer's expected and actual arrays belong to."""
     expected_label: str = "Expected"
     no_cases: str = "the {name} test applies to none of its cases"
@@ -65,15 +67,21 @@ class TestKind:
 
     def replay(self, judge: Judge, reproducer: Reproducer) -> Verdict:
         """Run a stored reproducer again, against the results that were stored with it."""
-        with judge.after([stored_case(earlier) for earlier in reproducer.before]):
-            return self.rejudged(judge, stored_case(reproducer), reproducer)
+        if reproducer.before:
+            judge.refresh()
+        for case in map(stored_case, reproducer.before):
+            judge.run_all(case.serialized, [call.feeds for call in (*case.earlier, case)])
+        verdict = self.rejudged(judge, stored_case(reproducer), reproducer)
+        if reproducer.before:
+            judge.refresh()
+        return verdict
 
 
 _ALL = (
     TestKind(
         Test.VALUES,
         varied,
-        values.examine,
+        lambda judge, case, both, timeout: judge.verdict(case, both=both, timeout=timeout),
         no_cases="no valid case could be drawn with these opsets and dtypes",
         on_graphs=True,
         asks_ahead=True,

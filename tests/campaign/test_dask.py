@@ -4,7 +4,6 @@ import json
 import pickle
 import socket
 import subprocess
-from dataclasses import replace
 
 import psutil
 import pytest
@@ -90,7 +89,7 @@ def test_a_worker_with_another_version_is_refused(cluster, tmp_path):
 
 
 def test_a_worker_refuses_the_units_of_other_code():
-    other = replace(cluster_worker.installed(), code="0" * 12)
+    other = cluster_worker.installed() | {"convfuzz code": "0" * 12}
     message = pickle.dumps((cluster_worker.Job("token", None, None, other), None))
 
     assert "its convfuzz code is" in str(pickle.loads(cluster_worker.perform(message)))

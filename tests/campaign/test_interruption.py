@@ -24,7 +24,7 @@ from convfuzz.store import folders
 from convfuzz.store.store import Store
 from nightly import TARGET, Inline, campaign, command, contents, ids, resumed, switch_on, variables
 
-OPS, FAULTS, EXAMPLES, KILLS = "LeakyRelu Neg Floor", "alpha dtype text", 52, 8
+OPS, FAULTS, EXAMPLES, KILLS = "LeakyRelu Neg Floor", "alpha dtype text", 52, 20
 RUN = ["run", OPS, "--target", TARGET, "--opset", "13-16", "--seed", "1", "--workers", "1"]
 RUN += ["--max-examples", str(EXAMPLES)]
 

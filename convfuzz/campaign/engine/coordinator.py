@@ -142,7 +142,6 @@ class Coordinator:
         finally:
             self._began = time.monotonic()
         if self._plan.sources:
-            self._session.recognise_stored()
             return
         self._replays = list(self._session.replays())[::-1]
         for name in self._plan.names:

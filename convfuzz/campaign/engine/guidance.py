@@ -61,4 +61,5 @@ class Guidance:
             if r.lines
         }
         corpus = {name: self._corpus[name] for name in self._grown}
-        reach.save(self._store, self._campaign, self._plan.target, files, corpus)
+        with self._store.writing():
+            reach.save(self._store, self._campaign, self._plan.target, files, corpus)

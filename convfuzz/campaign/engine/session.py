@@ -63,13 +63,6 @@ class Session:
         self.ledger.versions = loaded.versions
         self.store.save_start(self.campaign, loaded.versions, loaded.converter)
 
-    def recognise_stored(self) -> None:
-        """For a session that replays nothing: a failure may be one of the store's findings."""
-        target = self.plan.target
-        for finding in self.store.findings(target.name, target.mode, lambda f: f.has_trigger):
-            if finding.standing in (Standing.UNACCEPTED, Standing.KNOWN):
-                self.ledger.unseen[finding.id] = self.accepted.settled(finding)
-
     def replays(self) -> Iterator[Replay]:
         """Of the entries and the stored findings that lie within the plan."""
         plan = self.plan

@@ -49,16 +49,9 @@ class Tally:
         self._reasons[op] = reason
 
     def _distinct_models(self) -> int:
-        recent = np.array(self._recent, np.uint64)
-        if self._models.size == _KEPT_HASHES:
-            recent = recent[recent < self._models[-1]]
-        recent = np.unique(recent)
-        del self._recent[:]
-        places = np.searchsorted(self._models, recent)
-        fresh = np.ones(recent.size, bool)
-        inside = places < self._models.size
-        fresh[inside] = self._models[places[inside]] != recent[inside]
-        self._models = np.insert(self._models, places[fresh], recent[fresh])[:_KEPT_HASHES]
+        if self._recent:
+            self._models = np.union1d(self._models, self._recent)[:_KEPT_HASHES]
+            del self._recent[:]
         if self._models.size < _KEPT_HASHES:
             return self._earlier.models + self._models.size
         estimate = (_KEPT_HASHES << 64) // int(self._models[-1])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib.metadata
 import itertools
 import logging
 import pickle
@@ -18,6 +17,7 @@ from typing import Any
 from convfuzz.baseline.gate import Accepted
 from convfuzz.campaign.engine.units import Loaded, Result, Unit
 from convfuzz.campaign.executors import cluster_worker
+from convfuzz.campaign.executors.local import answered
 from convfuzz.errors import BrokenError, UsageError
 from convfuzz.store.records import Plan
 
@@ -80,33 +80,17 @@ class DaskExecutor:
                 self._send(None, workers=[worker], allow_other_workers=True)
                 for worker in self._threads
             ]
-            loaded: list[Loaded] = list(map(_unpacked, self._client.gather(loading)))
+            loaded: list[Loaded] = [answered(pickle.loads(a)) for a in self._client.gather(loading)]
         return loaded[0]
 
     def _census(self) -> int:
-        """Count the cluster's threads, and check the workers that are new."""
         threads, self._counted = self._client.nthreads(), time.monotonic()
-        if joined := list(threads.keys() - self._threads.keys()):
-            self._check(joined)
         self._threads, self._slots = threads, sum(threads.values())
         if threads:
             self._staffed = self._counted
         elif self._counted - self._staffed > _WORKER_SECONDS:
             raise BrokenError(f"{self._address} has had no worker for {_WORKER_SECONDS} s")
         return self._slots
-
-    def _check(self, workers: list[str]) -> None:
-        """Asks with a function of the standard library, since a worker may lack convfuzz."""
-        for package, ours in self._job.installed.versions.items():
-            answers = self._client.run(
-                importlib.metadata.version, package, workers=workers, on_error="return"
-            )
-            for worker, theirs in answers.items():
-                if isinstance(theirs, ImportError):
-                    theirs = cluster_worker.MISSING
-                # Any other error is that of a worker that has just left.
-                if isinstance(theirs, str) and theirs != ours:
-                    raise cluster_worker.refusal(f"the Dask worker {worker}", package, theirs, ours)
 
     def _send(self, unit: Unit | None, **placement: Any) -> Any:
         # As bytes, or Dask would search every field of a unit for futures.
@@ -143,10 +127,8 @@ class DaskExecutor:
             # Those whose result was lost with its worker are given out again by the coordinator.
             whole = {future.key: future for future in ended if future.status == "finished"}
             answers = self._gathered(whole) if whole else {}
-        return [
-            (self._running.pop(f), _unpacked(answers[f.key]) if f.key in answers else None)
-            for f in ended
-        ]
+        results = {key: answered(pickle.loads(answer)) for key, answer in answers.items()}
+        return [(self._running.pop(future), results.get(future.key)) for future in ended]
 
     def _gathered(self, futures: dict[str, Any]) -> Any:
         """With a time limit: if the last worker dies just now, Dask waits for another for ever."""
@@ -162,10 +144,3 @@ class DaskExecutor:
         self._running.clear()
         with contextlib.suppress(OSError):
             self._client.close(timeout=_CONNECT_SECONDS)
-
-
-def _unpacked(answer: bytes) -> Any:
-    message = pickle.loads(answer)
-    if isinstance(message, BrokenError | UsageError):
-        raise message
-    return message

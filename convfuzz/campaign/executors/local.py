@@ -68,7 +68,7 @@ class LocalExecutor:
 
     def _await_ready(self, connection: Connection) -> Loaded:
         try:
-            loaded: Loaded = _received(connection)
+            loaded: Loaded = answered(connection.recv())
         except (EOFError, ConnectionError):
             raise BrokenError("a worker process ended while starting") from None
         self._idle.append(connection)
@@ -90,7 +90,7 @@ class LocalExecutor:
         for connection in [connection for connection in self._busy if connection in ready]:
             unit = self._busy.pop(connection)
             try:
-                done.append((unit, _received(connection)))
+                done.append((unit, answered(connection.recv())))
                 self._idle.append(connection)
             except (EOFError, ConnectionError):
                 done.append((unit, None))
@@ -111,11 +111,17 @@ class LocalExecutor:
         self._processes.clear()
 
 
-def _received(connection: Connection) -> Any:
-    message = connection.recv()
+def answered(message: Any) -> Any:
+    """A worker sends an error in place of raising it."""
     if isinstance(message, BrokenError | UsageError):
         raise message
     return message
+
+
+def as_answer(error: Exception) -> Exception:
+    if isinstance(error, BrokenError | UsageError):
+        return error
+    return BrokenError(f"a fault in convfuzz itself:\n{''.join(traceback.format_exception(error))}")
 
 
 def _serve(
@@ -134,9 +140,7 @@ def _serve(
                 connection.send(worker.start(plan.names))
                 while True:
                     connection.send(worker.perform(connection.recv()))
-        except (BrokenError, UsageError) as error:
-            connection.send(error)
         except (EOFError, ConnectionError):
             raise
-        except Exception:
-            connection.send(BrokenError(f"a fault in convfuzz itself:\n{traceback.format_exc()}"))
+        except Exception as error:
+            connection.send(as_answer(error))

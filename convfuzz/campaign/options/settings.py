@@ -186,15 +186,20 @@ class Settings(Parameters):
         problems |= {name.replace("target", "against"): text for name, text in wrong.items()}
         return older
 
-    def replaying(self, finding: Finding) -> Settings:
-        """The settings for running a finding again: on its own target, unless another is named."""
-        if self.asked.get("target", finding.target) != finding.target:
-            return replace(self, mode=self.asked.get("mode"))
-        seen = finding.seen
+    def target_of(self, finding: Finding) -> Target:
+        """For running it again: its own, unless another is named."""
+        seen, asked = finding.seen, self.asked
+        if asked.get("target", finding.target) != finding.target:
+            return replace(self, mode=asked.get("mode")).chosen_target(seen.timeout)
         python = seen.python if seen.python and os.path.exists(seen.python) else None
         own = NamedTarget(target=seen.source or finding.target, python=python)
         settings = replace(self, targets={finding.target: own, **self.targets})
-        return settings.overridden(**{"target": finding.target, "mode": finding.mode, **self.asked})
+        settings = settings.overridden(**{"target": finding.target, "mode": finding.mode, **asked})
+        target, home = settings.chosen_target(seen.timeout), seen.versions.get("target", {})
+        # A plugin is found where the campaign found it, if it is nowhere else.
+        if "folder" in home and not asked.keys() & {"target", "target_python"}:
+            return replace(target, last_folders=(home["folder"],))
+        return target
 
     def plan(self, refused: Problems | None = None) -> Plan:
         """Raises `WrongOptions` with all that is wrong, after what the caller has `refused`."""

@@ -7,8 +7,7 @@ from typing import Any
 
 import onnx
 
-from convfuzz.errors import BrokenError
-from convfuzz.sandbox.process import CallError, Sandbox
+from convfuzz.converter.registry import lowerings
 from convfuzz_schemas import contrib_ops, domain_of
 from convfuzz_strategies.blocks.registry import Block
 from convfuzz_strategies.drawing.schemas import OPSETS, versions
@@ -16,29 +15,17 @@ from convfuzz_strategies.patterns.registry import Pattern
 from convfuzz_strategies.registry import recipes
 
 
-def _lowered() -> dict[str, list[tuple[int, int]]]:
-    """Read through a child, since only a child loads Paddle."""
-    sandbox = Sandbox("convfuzz.targets.service", ("builtin", "eager"), None)
-    try:
-        ranges = sandbox.call("lowerings", timeout=60)
-    finally:
-        sandbox.close()
-    if isinstance(ranges, CallError):
-        raise BrokenError(f"cannot list the builtin converter's ops: {ranges}")
-    return dict(ranges)
-
-
 def catalogue() -> dict[str, dict[str, Any]]:
-    lowered, entries = _lowered(), {}
+    lowered, entries = lowerings(), {}
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
     for op in (*sorted(standard), *sorted(contrib_ops())):
-        known = list(versions(op, OPSETS))
+        known, ranges = list(versions(op, OPSETS)), [one.versions for one in lowered.get(op, ())]
         entries[op] = {
             "domain": domain_of(op),
             "family": recipes()[op].family if op in recipes() else "",
             "versions": known,
             "fuzzed": known if op in recipes() else [],
-            "converted": [v for v in known if any(a <= v <= b for a, b in lowered.get(op, ()))],
+            "converted": [v for v in known if any(a <= v <= b for a, b in ranges)],
         }
     return entries
 

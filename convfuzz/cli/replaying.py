@@ -1,42 +1,27 @@
-"""Runs stored findings again outside a campaign."""
+"""What `replay` does around the run itself: finds the folders, tells the store, and sums up."""
 
 from __future__ import annotations
 
 import contextlib
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from convfuzz.baseline.file import Baseline
 from convfuzz.baseline.gate import Accepted
 from convfuzz.campaign.engine.ledger import Ledger
-from convfuzz.campaign.options.settings import Settings
+from convfuzz.campaign.engine.replay import Result
 from convfuzz.errors import UsageError
 from convfuzz.store import database, folders
 from convfuzz.store.records import Checked, Plan, Progress, State, Summary
 from convfuzz.store.store import Store, now
-from convfuzz.targets.target import Target
-from convfuzz.triage.describing import unshrunk
-from convfuzz.triage.finding import Finding
-from convfuzz.triage.grouping import explains
-from convfuzz.triage.replaying import Replayed, replayed
 from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.judge import Judge
-from convfuzz.verdicts.reproducers import stored_case
 from convfuzz.verdicts.verdict import Counts, Outcome
 from convfuzz_strategies.drawing.schemas import PADDLE_DTYPES
 
 _WORST_FIRST = (Outcome.FAIL, Outcome.UNSUPPORTED, Outcome.UNDECIDED, Outcome.PASS)
-
-
-@dataclass(frozen=True)
-class Result:
-    replayed: Replayed
-    owner: Finding | None = None
-    """The fault that its own case shows now, if that is another."""
-    is_news: bool = False
-    """Whether no finding stood for that fault yet."""
 
 
 def located(name: str, out: Path) -> Path:
@@ -56,34 +41,6 @@ def located(name: str, out: Path) -> Path:
             if finding := store.finding(path.name.strip()):
                 raise UsageError(f"the folder {finding.path} is gone; run its campaign again")
     raise UsageError(f"{name} is neither a finding's folder nor the id of a finding in {out}")
-
-
-def target_for(settings: Settings, finding: Finding) -> Target:
-    """Its own, unless the settings ask for another."""
-    target = settings.replaying(finding).chosen_target(finding.seen.timeout)
-    home = finding.seen.versions.get("target", {}).get("folder")
-    # A plugin is found where the campaign found it, if it is nowhere else.
-    if home and not settings.asked.keys() & {"target", "target_python"}:
-        return replace(target, last_folders=(home,))
-    return target
-
-
-def replay(judge: Judge, finding: Finding) -> Result:
-    """Another fault that its case shows is looked for among the findings beside its folder."""
-    judge.refresh()
-    result = replayed(judge, finding)
-    case, verdict = result.own
-    if result.outcome != Outcome.PASS or verdict.symptom is None:
-        return Result(result)
-    other = unshrunk(judge.target, finding.trigger.test, stored_case(case), verdict)
-    for record in sorted(Path(finding.path).parent.glob(f"*/{folders.RECORD}")):
-        with contextlib.suppress(UsageError):
-            beside = folders.read(record.parent)
-            alike = beside.target == finding.target and beside.status != Status.FIXED
-            # One that an earlier replay made of this very case is still news.
-            if alike and beside.changed_from != finding.title and explains(beside, other):
-                return Result(result, beside)
-    return Result(result, replace(other, changed_from=finding.title), is_news=True)
 
 
 def recorded(judge: Judge, results: Sequence[Result], baseline: Baseline) -> list[Result]:
