@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import functools
 import os
+import pkgutil
+import sys
 import threading
 import traceback
 import unittest
@@ -16,19 +19,25 @@ from typing import Any, NoReturn, cast
 import hypothesis
 import onnx
 
+from convfuzz.baseline.file import Baseline, read_baseline
+from convfuzz.baseline.gate import Accepted, Gate, subject_of
 from convfuzz.campaign.engine.replay import replay
 from convfuzz.campaign.options.settings import read_settings
 from convfuzz.reporting.builder import finding_report
 from convfuzz.reporting.evidence import evidence
 from convfuzz.sandbox.process import CallError, Sandbox
 from convfuzz.store import database, folders
+from convfuzz.store.records import Plan
 from convfuzz.targets.service import Service
 from convfuzz.targets.target import Target
+from convfuzz.triage.describing import unshrunk
+from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Outcome, Test, Verdict
 from convfuzz_strategies.cases.concrete import case_of
 from convfuzz_strategies.cases.printing import array_text
+from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.public import ModelCase
 
 __all__ = ["assert_converts", "assert_fixed", "stored_findings"]
@@ -45,24 +54,30 @@ def assert_converts(
     *,
     python: str | os.PathLike[str] | None = None,
     mode: str | None = None,
+    baseline: str | os.PathLike[str] | None = None,
 ) -> None:
     """Raise AssertionError if the converter is wrong on the case, or fails on it.
 
     A callable runs in this process. A name, as `--target` takes it, runs in a sandbox, under the
     interpreter `python` if one is given. A case that is unsupported or undecided is no pass:
-    Hypothesis draws another, and any other test is skipped.
+    Hypothesis draws another, and any other test is skipped. A failure that `baseline` makes known
+    raises nothing; a callable then runs in a sandbox too, under the name that imports it.
     """
     __tracebackhide__ = True
     if not isinstance(prepare, str) and (python or mode):
         raise TypeError("python and mode need a target's name, such as 'module:prepare'")
     judged = case.drawn or case_of(case.model, case.inputs)
     with _LOCK:
+        if baseline and not isinstance(prepare, str):
+            prepare = _name_of(prepare, _baseline(os.path.abspath(baseline)))
         if isinstance(prepare, str):
             judge = _judge(os.getpid(), prepare, os.fspath(python) if python else None, mode)
         else:
             judge = _judge(os.getpid(), None)
             judge.sandbox = cast(Sandbox, _InProcess(prepare))
         verdict = KINDS[Test.VALUES].examine(judge, judged)
+        if baseline:
+            verdict = _behind(_gate(judge, os.path.abspath(baseline)), judged, verdict)
     if verdict.outcome == Outcome.FAIL:
         raise AssertionError(_report(case, verdict))
     if verdict.outcome != Outcome.PASS:
@@ -110,6 +125,40 @@ def assert_fixed(
 
 
 @functools.cache
+def _baseline(path: str) -> Baseline:
+    return read_baseline(Path(path), required=True)
+
+
+def _name_of(prepare: Prepare, baseline: Baseline) -> str:
+    """A baseline holds for a target's name."""
+    for name in dict.fromkeys(record.target for record in baseline.records):
+        with contextlib.suppress(AttributeError, ValueError):
+            if name.partition(":")[0] in sys.modules and pkgutil.resolve_name(name) is prepare:
+                return name
+    raise TypeError("the baseline does not know this function; give the name that --target took")
+
+
+@functools.cache
+def _gate(judge: Judge, baseline: str) -> Gate:
+    plan = Plan((), judge.target, (), (), seed=0)
+    gate = Gate(judge, Accepted.in_campaign(_baseline(baseline), plan))
+    atexit.register(gate.close)
+    return gate
+
+
+def _behind(gate: Gate, case: Case, verdict: Verdict) -> Verdict:
+    """The verdict as a campaign would count it, and a pass for a failure that is known."""
+    verdict = gate.if_worse(subject_of(case), Test.VALUES, case, verdict) or verdict
+    if verdict.outcome != Outcome.FAIL:
+        return verdict
+    finding = gate.weighed(unshrunk(gate.judge.target, Test.VALUES, case, verdict), verdict)
+    if regression := finding.seen.regression:
+        before = f"The accepted converter {regression.before}"
+        return replace(verdict, detail=f"{verdict.detail}\n{before}")
+    return Verdict(Outcome.PASS) if finding.status == Status.KNOWN else verdict
+
+
+@functools.cache
 def _judge(
     process: int, name: str | None, python: str | None = None, mode: str | None = None
 ) -> Judge:
@@ -119,9 +168,9 @@ def _judge(
         tolerances = {str(dtype): error for dtype, error in settings.tolerances.items()}
         judge = Judge(Target(tolerances=tolerances), sandbox=cast(Sandbox, _InProcess()))
     else:
-        judge = Judge(
-            settings.overridden(target=name, target_python=python, mode=mode).chosen_target()
-        )
+        target = settings.overridden(target=name, target_python=python, mode=mode).chosen_target()
+        # pytest may have put the plugin's folder on the path of this process alone.
+        judge = Judge(target if python else replace(target, last_folders=tuple(sys.path)))
     atexit.register(judge.close)
     return judge.__enter__()
 

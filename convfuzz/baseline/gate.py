@@ -16,6 +16,7 @@ from convfuzz.store.records import Plan
 from convfuzz.targets.snapshot import Snapshot
 from convfuzz.targets.target import Target
 from convfuzz.triage.finding import GRAPHS, Finding
+from convfuzz.triage.profiles import bare_profile
 from convfuzz.triage.sighting import Regression, Standing
 from convfuzz.verdicts.against import is_worse, stays_worse
 from convfuzz.verdicts.judge import Judge
@@ -66,6 +67,11 @@ class Accepted:
         """With the status that it has if it got no worse."""
         ops = (finding.op, *finding.ops * (finding.trigger.graph and not finding.shrunk))
         return finding.sighted(status=self.standing(ops, finding.kind).status, regression=None)
+
+
+def subject_of(case: Case) -> str:
+    """That of its accepted converter."""
+    return GRAPHS if (profile := bare_profile(case)).graph else profile.scope
 
 
 class Gate:

@@ -162,9 +162,9 @@ class _Check:
             checked = Checked(verdict.outcome, message, shown, error)
         else:
             verdict = replace(verdict, oracles={answer.oracle: "answered"}, lone=True)
-            why = Divergence(given, self._judge, expected, verdict, self._tell).explained()
-            message = f"{message}; {why.message}"
-            checked = Checked(why.outcome, message, shown, error, why.drift, why.node)
+            cause = Divergence(given, self._judge, expected, verdict, self._tell).explained()
+            message = f"{message}; {cause.message}"
+            checked = Checked(cause.outcome, message, shown, error, cause.drift, cause.node)
         if checked.outcome == Outcome.PASS and all(info.name in weak for info, _ in outputs):
             reasons = " or ".join(dict.fromkeys(weak.values()))
             message += f"; that proves little, as every output is {reasons}: give other inputs"

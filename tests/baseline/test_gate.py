@@ -1,12 +1,16 @@
 """A converter in git, night after night: red only if something got worse."""
 
+import importlib
 import json
 import shutil
 
+import numpy as np
 import onnx
 import pytest
 
 from converters import Environment, commit, git, wheel
+from convfuzz.testing import assert_converts
+from convfuzz_strategies import ModelCase
 from manual import blocks
 from models import parsed
 from nightly import command
@@ -167,3 +171,19 @@ def test_the_pull_request_check_compares_two_installed_converters(tmp_path):
     assert [f["id"] for f in mended.json["fixed"]] == [f["id"] for f in new(worse)]
     assert "site-packages" in json.dumps(worse.json["versions"]["against"])
     assert same.status == 2 and "both converters load from" in same.stderr
+
+
+def test_assert_converts_passes_what_the_baseline_makes_known(repository, monkeypatch):
+    commit(repository, {"mine.py": MINE.replace("return -x", "return x")})
+    monkeypatch.syspath_prepend(repository)
+    monkeypatch.setenv("CONVFUZZ_CACHE", str(repository.parent / "cache"))
+    prepare = importlib.import_module("mine").prepare
+
+    def converts(op):
+        model = parsed(f"(float[1] x) => (float[1] y) {{y = {op}(x)}}", 16)
+        case = ModelCase(model, {"x": np.float32([2])})
+        assert_converts(prepare, case, baseline=repository / "known.toml")
+
+    converts("LeakyRelu")
+    with pytest.raises(AssertionError, match="The accepted converter gets it right"):
+        converts("Neg")

@@ -4,18 +4,18 @@ import os
 import subprocess
 import sys
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 
 from converters import PLUGIN, Environment, answer_of, converter, wheel, write
 from convfuzz.campaign.options.settings import read_settings
-from convfuzz.campaign.replay import target_for
 from convfuzz.errors import BrokenError, UsageError
 from convfuzz.reporting import repro_script
 from convfuzz.targets.environments import make_ready, sandbox_for
 from convfuzz.targets.target import Target
+from findings import finding
 
 EDITABLE = """\
 import sys
@@ -108,13 +108,12 @@ def test_tracing_a_package_that_does_not_exist_is_bad_usage(project):
 
 def test_replay_looks_where_the_plugin_was_found_only_if_nothing_is_named(project):
     versions = {"target": {"folder": "/first"}}
-    seen = SimpleNamespace(source=None, python=None, timeout=1, versions=versions)
-    found = SimpleNamespace(target="plugin:prepare", mode="eager", seen=seen)
+    found = replace(finding(), target="plugin:prepare").sighted(versions=versions)
     settings = read_settings()
 
-    assert target_for(settings, found).last_folders == ("/first",)
+    assert settings.target_of(found).last_folders == ("/first",)
     for named in ({"target_python": sys.executable}, {"target": "plugin:prepare"}):
-        assert target_for(settings.overridden(**named), found).last_folders == ()
+        assert settings.overridden(**named).target_of(found).last_folders == ()
     assert "PYTHONPATH" not in os.environ
 
 

@@ -7,13 +7,13 @@ import hashlib
 import re
 from dataclasses import replace
 
-from convfuzz.baseline.gate import Gate
+from convfuzz.baseline.gate import Gate, subject_of
 from convfuzz.campaign.engine.units import Batch, Context, Failure, Subject
 from convfuzz.store.records import Dispute
 from convfuzz.triage.describing import unshrunk
-from convfuzz.triage.finding import GRAPHS, UNRELIABLE, Finding
+from convfuzz.triage.finding import UNRELIABLE, Finding
 from convfuzz.triage.knowledge import Knowledge
-from convfuzz.triage.profiles import Profile, bare_profile, profile_of, profiles_of
+from convfuzz.triage.profiles import Profile, profile_of, profiles_of
 from convfuzz.triage.reduction import slots
 from convfuzz.triage.reliability import investigated
 from convfuzz.triage.replaying import replayed
@@ -55,12 +55,8 @@ class Observer:
         return verdict
 
     def if_worse(self, case: Case, verdict: Verdict) -> Verdict | None:
-        if verdict.outcome in (Outcome.PASS, Outcome.UNDECIDED):
-            return None
-        profile = bare_profile(case)
-        return self._gate.if_worse(
-            GRAPHS if profile.graph else profile.scope, self._test, case, verdict
-        )
+        passed = verdict.outcome == Outcome.PASS
+        return None if passed else self._gate.if_worse(subject_of(case), self._test, case, verdict)
 
     def replay(self, stored: Finding, is_entry: bool) -> None:
         """Those of its cases that got worse, or that fail otherwise now, are failures like any."""
