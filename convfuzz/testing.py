@@ -14,6 +14,7 @@ import unittest
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from types import TracebackType
 from typing import Any, NoReturn, cast
 
 import hypothesis
@@ -188,7 +189,7 @@ class _InProcess:
         except NotImplementedError as error:
             return CallError("unsupported", str(error))
         except Exception as error:
-            trace = "".join(traceback.format_exception(error))
+            trace = "".join(traceback.format_exception(type(error), error, _past_our_frames(error)))
             return CallError("raised", str(error), type(error).__name__, trace=trace)
 
     def wait_until_ready(self) -> None:
@@ -197,8 +198,17 @@ class _InProcess:
     refresh = close = wait_until_ready
 
 
+def _past_our_frames(error: Exception) -> TracebackType | None:
+    """The traceback from where it enters the converter."""
+    entry = error.__traceback__
+    while entry and entry.tb_frame.f_globals["__name__"] in (__name__, Service.__module__):
+        entry = entry.tb_next
+    return entry
+
+
 def _report(case: ModelCase, verdict: Verdict) -> str:
-    lines = [verdict.detail, "", repr(case)]
+    case.reported.add(text := str(case))
+    lines = [verdict.detail, "", text]
     for side, arrays in (("expected", verdict.expected), ("actual", verdict.actual)):
         lines += [f"{side} {array_text(array)}" for array in arrays or ()]
     return "\n".join([*lines, verdict.trace]).rstrip()

@@ -1,5 +1,6 @@
 """The public strategies and `assert_converts`, as a user's own tests use them."""
 
+import random
 import subprocess
 import sys
 import unittest
@@ -18,11 +19,15 @@ from cli import TESTS, environment
 from convfuzz.testing import assert_converts
 from convfuzz_strategies import ModelCase, graph_cases, op_cases, opset_ranges
 from convfuzz_strategies.drawing.choices import hashed
+from convfuzz_strategies.traits.nodes import NAMING, node_traits
+from convfuzz_strategies.traits.usage import usage_traits
 from models import parsed
 
 RELU = ModelCase(
     parsed("(float[2] x) => (float[2] y) { y = Relu(x) }"), {"x": np.array([-1, 2], np.float32)}
 )
+
+FINDING = settings(deadline=None, database=None, phases=[Phase.generate, Phase.shrink])
 
 
 def run(strategy, check, examples=25, seed=1):
@@ -113,8 +118,43 @@ def test_a_conv_fault_shrinks_to_a_handful_of_elements_and_is_replayed_first():
         test()
 
     assert sum(array.size for array in smallest.drawn.nodes[0].arrays) <= 8
-    assert repr(seen[0]) == repr(smallest)
-    assert "= Conv <" in pretty(smallest)
+    assert str(seen[0]) == str(smallest)
+    assert pretty(smallest) == "<ModelCase of Conv>"
+
+
+def test_a_fault_that_needs_two_channels_shrinks_to_two_channels():
+    def two_maps(case):
+        return case.drawn.nodes[0].get("W").shape[0] > 1
+
+    cases = op_cases("Conv", opsets=opset_ranges("Conv"), dtypes="float32")
+    smallest = hypothesis.find(cases, two_maps, random=random.Random(3), settings=FINDING)
+
+    assert sum(array.size for array in smallest.drawn.nodes[0].arrays) <= 6
+    assert "= Conv " in pretty(smallest)
+
+
+def test_a_failure_shows_the_model_once_and_none_of_our_frames():
+    def raising(model):
+        raise KeyError("alpha")
+
+    with pytest.raises(AssertionError) as drawn:
+        run(op_cases("Relu"), lambda case: assert_converts(raising, case))
+    with pytest.raises(AssertionError) as own:
+        assert_converts(raising, RELU)
+
+    for error in (drawn.value, own.value):
+        text = "\n".join([str(error), *getattr(error, "__notes__", [])])
+        assert text.count("= Relu") == text.count('File "') == 1
+
+
+def test_plain_cases_have_no_odd_storage_or_usage():
+    cases = examples(op_cases("Gemm", plain=True), 40)
+    cases += examples(graph_cases(["Add", "Relu"], plain=True, max_nodes=3), 20)
+
+    assert not any(usage_traits(case.drawn) for case in cases)
+    traits = [node_traits(node) for case in cases for node in case.drawn.nodes]
+    assert {each[NAMING] for each in traits} == {"plain"}
+    assert not any("listed" in trait.key for each in traits for trait in each)
 
 
 def test_a_graph_shrinks_to_the_nodes_that_fail():

@@ -27,7 +27,7 @@ from convfuzz_strategies.drawing.choices import Chooser, Rejected
 from convfuzz_strategies.drawing.graph import Case, GraphDraw
 from convfuzz_strategies.drawing.schemas import DTYPES, OPSETS, PADDLE_DTYPES
 from convfuzz_strategies.graphs.grower import MAX_NODES, Growth, by_commonness
-from convfuzz_strategies.usage.variation import varied
+from convfuzz_strategies.usage.variation import plainly_written, varied
 
 Opsets: TypeAlias = int | Iterable[int] | st.SearchStrategy[Any]
 Dtypes: TypeAlias = npt.DTypeLike | Iterable[npt.DTypeLike]
@@ -46,33 +46,46 @@ class ModelCase:
     inputs: dict[str, np.ndarray]
     drawn: Case | None = field(default=None, init=False)
     """What the builder knows besides, such as the inner values."""
+    reported: set[str] = field(default_factory=set, init=False)
+    """The cases of its strategy that a failed assertion shows, so that Hypothesis need not."""
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         inputs = (f"{name} = {array_text(array)}" for name, array in self.inputs.items())
         return "\n".join([model_text(self.model.SerializeToString()), *inputs])
 
+    def __repr__(self) -> str:
+        """Short, since pytest shows it for every frame."""
+        ops = dict.fromkeys(node.op_type for node in self.model.graph.node)
+        return f"<ModelCase of {', '.join(ops)}>"
+
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        """Hypothesis would print the fields of a dataclass."""
-        for line in repr(self).splitlines():
+        """How Hypothesis shows a failing case."""
+        if str(self) in self.reported:
+            printer.text(repr(self))
+            return
+        for line in str(self).splitlines():
             printer.break_()
             printer.text(f"    {line}")
 
 
 def op_cases(
-    op: str, *, opsets: Opsets = OPSETS, dtypes: Dtypes = PADDLE_DTYPES
+    op: str, *, opsets: Opsets = OPSETS, dtypes: Dtypes = PADDLE_DTYPES, plain: bool = False
 ) -> st.SearchStrategy[ModelCase]:
     """Models of one op, block or pattern, in every version of it that these opsets have.
 
     `opsets` is one, several, or a strategy for either. Cases shrink toward the oldest opset,
-    float32, default attributes and few elements.
+    float32, default attributes and few elements. `plain` leaves out odd storage and usage: local
+    functions, unusual names, sparse constants, dead nodes and the like.
     """
     _require_known(op, subject_names(domains=DOMAINS), "op")
     allowed = _dtypes(dtypes)
 
     def builder(draw: st.DrawFn, evaluation: Evaluation, usable: Sequence[int]) -> Builder:
         if op in blocks():
-            return varied(lone_block(op, usable, allowed, evaluation.evaluators), again=False)
-        return varied(valid_cases(op, usable, allowed), again=False)
+            cases = lone_block(op, usable, allowed, evaluation.evaluators)
+        else:
+            cases = valid_cases(op, usable, allowed)
+        return _shrinking_by_label(draw, _written(cases, plain))
 
     return _cases(builder, _opsets([op], opsets))
 
@@ -84,10 +97,11 @@ def graph_cases(
     dtypes: Dtypes = PADDLE_DTYPES,
     min_nodes: int = 2,
     max_nodes: int = 8,
+    plain: bool = False,
 ) -> st.SearchStrategy[ModelCase]:
     """Connected graphs of these ops and blocks, by default ONNX's. A block counts as one node.
 
-    Cases shrink toward `min_nodes` nodes.
+    Cases shrink toward `min_nodes` nodes. `plain` is as for `op_cases`.
     """
     known, usual = subject_names(True, DOMAINS), subject_names(graphs=True)
     names = usual if ops is None else [ops] if isinstance(ops, str) else list(ops)
@@ -123,7 +137,7 @@ def graph_cases(
                 raise Rejected("no connected graph came of these choices")
             return growth.case()
 
-        return varied(build, again=False)
+        return _written(build, plain)
 
     return _cases(builder, _opsets(names, opsets))
 
@@ -140,6 +154,26 @@ def opset_ranges(op: str) -> st.SearchStrategy[range]:
     return st.sampled_from(existing).flatmap(starting_at)
 
 
+def _written(builder: Builder, plain: bool) -> Builder:
+    return plainly_written(builder) if plain else varied(builder, again=False)
+
+
+def _shrinking_by_label(draw: st.DrawFn, builder: Builder) -> Builder:
+    """Lets Hypothesis take back any one answer, and keep the meaning of all the others.
+
+    It knows draws only by their order. So a lower rank, which has fewer sizes, would give each
+    later draw to another choice. Here a last draw for each answer takes that back if it is 0.
+    """
+
+    def build(chooser: Chooser) -> Case:
+        case = builder(chooser)
+        raised = [choice for choice in case.choices if choice.value != choice.options[0]]
+        kept = {c.label: c.value for c in raised if draw(st.integers(0, _EVEN - 1))}
+        return case if len(kept) == len(raised) else builder(Chooser(kept))
+
+    return build
+
+
 @st.composite
 def _span(draw: st.DrawFn, grow: Callable[[str], bool], prefix: str) -> bool:
     """With a strategy of its own around the draws of a node, Hypothesis can delete that node."""
@@ -151,6 +185,8 @@ def _cases(
     builder_for: Callable[[st.DrawFn, Evaluation, Sequence[int]], Builder],
     opsets: st.SearchStrategy[list[int]],
 ) -> st.SearchStrategy[ModelCase]:
+    reported: set[str] = set()
+
     @st.composite
     def cases(draw: st.DrawFn) -> ModelCase:
         def source(count: int, weights: Sequence[int] | None) -> int:
@@ -166,6 +202,7 @@ def _cases(
             hypothesis.reject()
         case = ModelCase(model, {name: array.copy() for name, array in drawn.feeds.items()})
         object.__setattr__(case, "drawn", drawn)
+        object.__setattr__(case, "reported", reported)
         return case
 
     def started() -> st.SearchStrategy[ModelCase]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -11,9 +12,10 @@ from onnx import helper, numpy_helper
 from convfuzz_strategies.cases.seeded import Builder, rebuilt
 from convfuzz_strategies.drawing.choices import Chooser
 from convfuzz_strategies.drawing.graph import Case
+from convfuzz_strategies.drawing.steering import Steered
 from convfuzz_strategies.graphs.walking import reads
 from convfuzz_strategies.registry import free_result
-from convfuzz_strategies.usage import calls, storage
+from convfuzz_strategies.usage import calls, names, storage
 from convfuzz_strategies.usage.functions import draw_functions
 
 _UNREAD = "unread0"
@@ -36,6 +38,20 @@ _CHOICES = frozenset(
 def is_usage(label: str) -> bool:
     """Whether a choice is about how a case is written down or called."""
     return label.partition(".")[0].partition("-")[0] in _CHOICES
+
+
+class _Plain(Steered):
+    def weight(self, label: str, option: Any, usual: int) -> int:
+        if label == "names":
+            return usual if option == names.STYLES[0] else 0
+        if label.endswith(("/no Identity", "/reuses names")):
+            return 0 if option else usual
+        return 0 if "form" in label and option == "listed" else usual
+
+
+def plainly_written(builder: Builder) -> Builder:
+    """The same cases, without even the odd names and forms that a builder draws by itself."""
+    return lambda chooser: builder(_Plain(chooser))
 
 
 def varied(builder: Builder, again: bool = True) -> Builder:
@@ -118,11 +134,11 @@ def _reconfigured(
 ) -> onnx.ModelProto | None:
     """The model with another value of one attribute, if that is valid for the same operands."""
     case = made[-1]
-    names = {name for view in case.nodes for name in view.attributes}
+    given = {name for view in case.nodes for name in view.attributes}
     changes = [
         (choice.label, option)
         for choice in case.choices
-        if "/" in choice.label and choice.label.rpartition("/")[2].partition("[")[0] in names
+        if "/" in choice.label and choice.label.rpartition("/")[2].partition("[")[0] in given
         for option in choice.options[:_MOST_OPTIONS]
         if option not in (choice.value, None)
     ]
@@ -149,4 +165,5 @@ def _outline(case: Case) -> list[bytes]:
         for attribute in node.attribute:
             if not attribute.HasField("g") and not attribute.HasField("t"):
                 attribute.CopyFrom(onnx.AttributeProto(name=attribute.name))
-    return [model.SerializeToString(), *(array.tobytes() for array in case.feeds.values())]
+    arrays = (repr(array.shape).encode() + array.tobytes() for array in case.feeds.values())
+    return [model.SerializeToString(), *arrays]
