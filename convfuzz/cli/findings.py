@@ -11,7 +11,7 @@ def findings(
     words: Annotated[
         list[str] | None, Argument(metavar="WORD...", help="In the title, id or message.")
     ] = None,
-    status: Annotated[str | None, Option(metavar="new|known|fixed")] = None,
+    status: Annotated[str | None, Option(metavar="worse|new|known|fixed")] = None,
     kind: Annotated[str | None, Option(metavar="KIND", help="Such as value or error.")] = None,
     op: Annotated[str | None, Option(metavar="NAME")] = None,
     opset: Annotated[int | None, Option(metavar="N")] = None,
@@ -28,14 +28,14 @@ def findings(
     from convfuzz.store import queries
     from convfuzz.store.store import Store
     from convfuzz.targets.target import Mode
-    from convfuzz.triage.sighting import Status
+    from convfuzz.triage.sighting import Standing
     from convfuzz.verdicts.verdict import Kind
     from convfuzz_schemas import DOMAINS
     from convfuzz_strategies.cases.subjects import subject_names
 
     wanted = queries.Filter(
         " ".join(words or ()),
-        one_of(list(Status), "status", status) if status else None,
+        one_of(list(Standing), "status", status) if status else None,
         one_of(list(Kind), "kind", kind) if kind else None,
         target,
         one_of(list(Mode), "mode", mode) if mode else None,

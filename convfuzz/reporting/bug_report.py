@@ -33,7 +33,7 @@ def bug_report(finding: FindingReport, reproducer: Reproducer) -> str:
         f"# {escaped(finding.title)}",
         escaped(f"Target: {finding.target}, {finding.mode} mode. {finding.seen_with}"),
         "## What happens",
-        fenced(finding.detail),
+        finding.detail and fenced(finding.detail),
         *map(escaped, history(finding)),
         "## Model",
         fenced(models_text(reproducer)),

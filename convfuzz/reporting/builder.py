@@ -12,7 +12,14 @@ from pathlib import Path
 
 from convfuzz.errors import UsageError
 from convfuzz.reporting import words
-from convfuzz.reporting.model import CampaignReport, FileReach, FindingReport, ListedFinding, Member
+from convfuzz.reporting.model import (
+    CampaignReport,
+    FileReach,
+    FindingReport,
+    ListedFinding,
+    Member,
+    compared_with,
+)
 from convfuzz.store.folders import read_reproducer
 from convfuzz.store.records import Reach, State, Summary
 from convfuzz.triage.finding import Finding
@@ -29,6 +36,7 @@ def finding_report(finding: Finding) -> FindingReport:
         "test": finding.trigger.test,
         "trigger": list(map(described, finding.trigger.when)),
         "lone_oracle": finding.lone,
+        "compared_with": compared_with(seen.versions),
         "regression": regression is not None,
         "before": regression and regression.before,
         "introduced_by": regression and regression.introduced_by,
@@ -106,7 +114,8 @@ def _reach(file: str, reach: Reach) -> FileReach:
 def _why_idle(summary: Summary, op: str) -> str:
     counts, reason = summary.progress.of_op(op), summary.progress.reasons.get(op, "")
     state = "unsupported" if counts.unsupported >= counts.undecided else "undecided"
-    return f"{state}: {reason}" if counts.total else reason or "no time was left for it"
+    late = "no time was left for it" if summary.state == State.DONE else "its turn did not come"
+    return f"{state}: {reason}" if counts.total else reason or late
 
 
 def _conclusion(summary: Summary, counts: Mapping[Standing, int]) -> str:
@@ -118,7 +127,10 @@ def _conclusion(summary: Summary, counts: Mapping[Standing, int]) -> str:
     stopped = summary.state not in (State.DONE, State.FAILED)
     opening = f"{summary.state.capitalize()}: " if stopped else ""
     if new:
-        split = f": {worse} got worse, {new - worse} older but never accepted" * bool(worse)
+        older = (new - worse) * bool(worse or compared_with(summary.versions))
+        parts = {"got worse": worse, "older but never accepted": older}
+        split = ", ".join(f"{count} {what}" for what, count in parts.items() if count)
+        split = split and f": {split}"
         return f"{opening}{words.counted(new, 'new finding')}{split}{aside}."
     if unreported := summary.progress.unreported:
         return f"{opening}{words.counted(unreported, 'failing case')} had no finding yet."

@@ -11,6 +11,7 @@ import onnx
 from convfuzz.reporting import words
 from convfuzz.reporting.builder import reproducer_of
 from convfuzz.reporting.model import ListedFinding
+from convfuzz.triage.sighting import Location
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_strategies.cases.concrete import fed_inputs
 from convfuzz_strategies.cases.printing import array_text, model_text
@@ -33,9 +34,14 @@ def evidence(finding: ListedFinding, reproducer: Reproducer | None = None) -> st
 
 
 def history(finding: ListedFinding) -> list[str]:
-    """Of a regression."""
-    lines = [f"The accepted converter {finding.before}".rstrip(".") + "."] * finding.regression
-    return lines + [f"First bad commit: {finding.since}"] * bool(finding.since)
+    lines = finding.on_the_older, finding.since and f"First bad commit: {finding.since}"
+    return list(filter(None, lines))
+
+
+def dedented(at: Location) -> list[tuple[int, str]]:
+    """The source lines of a place, each with its number."""
+    source = textwrap.dedent("\n".join(at.source.values())).split("\n")
+    return list(zip(at.source, source, strict=False))
 
 
 def place_text(finding: ListedFinding) -> str:
@@ -45,8 +51,7 @@ def place_text(finding: ListedFinding) -> str:
         lines.append(
             f"{'or' if lines else 'Look at'} {at.function or 'the module'}, {at.file}:{at.line}"
         )
-        source = textwrap.dedent("\n".join(at.source.values())).split("\n")
-        for number, text in zip(at.source, source, strict=False) if len(lines) == 1 else ():
+        for number, text in dedented(at) if len(lines) == 1 else ():
             lines.append(f"{'>' if number == at.line else ' '} {number:4}  {text}".rstrip())
     return "\n".join(lines)
 

@@ -30,7 +30,8 @@ def html_report(report: CampaignReport) -> str:
         for opset in report.plan.opsets:
             counts = report.opsets.get(op, {}).get(opset, Counts())
             statuses = {finding.status for finding in findings if opset in finding.opsets}
-            yield opset, "new" if Status.NEW in statuses else cell_state(counts, statuses), counts
+            state = cell_state(counts, report.ops[op], statuses)
+            yield opset, "new" if Status.NEW in statuses else state, counts
 
     # In this order, an op is linked to its first new finding.
     links = {op: f.id for f in reversed(report.new + report.findings) for op in f.affects}

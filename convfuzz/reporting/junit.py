@@ -59,14 +59,17 @@ def _add_suite(root: Element, report: CampaignReport) -> None:
                 text = evidence(finding)
                 _add(element, "failure", text, message=finding.heading, type=finding.kind)
             elif finding.status == Status.KNOWN:
-                _add(element, "skipped", message="known: the baseline accepts it")
+                why = finding.on_the_older if report.plan.against else "The baseline accepts it."
+                _add(element, "skipped", message=f"known: {why}")
     failing = {op for finding in report.new for op in finding.affects}
     for op in report.plan.names:
         if op in report.not_tested:
             _add(case(op, op), "skipped", message=report.not_tested[op])
         elif report.ops[op].decided and op not in failing:
             _add(case(op, op), "system-out", words.shares(report.ops[op]))
-    text = "\n".join([report.conclusion, words.shares(report.outcomes), *report.small_print])
+    message = f"{report.conclusion} {report.cause}".strip()
+    lines = [message, words.shares(report.outcomes), report.improvement, *report.small_print]
+    text = "\n".join(filter(None, lines + report.commonest_refusals))
     if report.exit_status > 1:
-        _add(case("campaign", "campaign"), "error", text, message=report.conclusion)
+        _add(case("campaign", "campaign"), "error", text, message=message)
     _add(suite, "system-out", text)

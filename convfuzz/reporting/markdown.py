@@ -24,19 +24,26 @@ def markdown(report: CampaignReport) -> str:
 def _blocks(report: CampaignReport) -> Iterator[str]:
     yield f"## convfuzz: {escaped(report.subject)}"
     yield f"**{escaped(report.conclusion)}**"
+    yield escaped(report.cause)
     yield f"{escaped(words.shares(report.outcomes))}."
     for standing, findings in report.sections.items():
-        if not findings:
+        better = report.improvement * (standing == Standing.FIXED)
+        if not findings and not better:
             continue
-        heading = f"{report.headings[standing]} ({len(findings)})"
+        heading = report.headings[standing] + f" ({len(findings)})" * bool(findings)
         table = _table(("Id", "Kind", "Finding"), [(f.id, f.kind, f.heading) for f in findings])
-        yield _folded(heading, table) if standing == Standing.KNOWN else f"### {heading}\n\n{table}"
+        if standing == Standing.KNOWN:
+            yield _folded(heading, table)
+        else:
+            yield from (f"### {heading}", table, escaped(better))
         for finding in findings[:_MOST_SHOWN] if standing.status == Status.NEW else ():
             text = evidence(finding)[:_LONGEST_EVIDENCE]
             yield _folded(f"Reproducer of {finding.id}", fenced(text))
     if idle := list(report.not_tested.items()):
         heading = f"{words.counted(len(idle), 'op')} decided nothing"
         yield _folded(heading, _table(("Op", "Why"), idle))
+    if refusals := [(f"{count:,}", why) for why, count in report.refusals.items()]:
+        yield _folded("Why cases were unsupported", _table(("Cases", "Why"), refusals))
     yield "### Campaign"
     yield bullets(report.small_print[:_MOST_ROWS])
     yield f"{escaped(report.campaign)}, {report.state} after {report.seconds:.0f} s:"

@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, InstanceOf, PlainSerializer
 
 from convfuzz.reporting import words
-from convfuzz.store.records import Checked, Plan, State
+from convfuzz.store.records import ENOUGH_REFUSALS, Checked, Plan, State
 from convfuzz.targets.target import Mode
 from convfuzz.triage.sighting import Location, Standing, Status
 from convfuzz.verdicts.verdict import Counts, Kind, Test
@@ -24,17 +24,26 @@ Versions = Mapping[str, Mapping[str, str]]
 _REFUSALS_SHOWN = 5
 
 CellState = Literal["pass", "fail", "unsupported", "undecided", "untried"]
+Older = Literal["accepted", "against"]
+"""The converter of the baseline, or that of `--against`."""
 
 
-def cell_state(counts: Counts, findings: Collection[Status]) -> CellState:
-    """The rule of every heat map. A short campaign that missed a fault does not clear it."""
+def cell_state(counts: Counts, row: Counts, findings: Collection[Status]) -> CellState:
+    """The rule of every heat map. `row` has the counts of the op in all opsets.
+
+    A short campaign that missed a fault does not clear it.
+    """
     if counts.failed or {*findings} - {Status.FIXED}:
         return "fail"
     if counts.passed:
         return "pass"
-    if counts.unsupported:
+    if counts.unsupported and (counts if row.decided else row).unsupported >= ENOUGH_REFUSALS:
         return "unsupported"
-    return "undecided" if counts.undecided else "untried"
+    return "undecided" if counts.total else "untried"
+
+
+def compared_with(versions: Versions) -> Older | None:
+    return "against" if "against" in versions else "accepted" if "accepted" in versions else None
 
 
 class Member(BaseModel):
@@ -66,6 +75,7 @@ class ListedFinding(BaseModel):
     )
     changed_from: str = Field(description="The title of the fault that its case showed before.")
     partly_fixed: bool = Field(description="Whether only other versions or dtypes still show it.")
+    compared_with: Older | None = Field(description="The older converter of its latest run.")
     regression: bool = Field(description="Whether its case is worse than on the older converter.")
     before: str | None = Field(description="For a regression, what that converter does with it.")
     introduced_by: str | None = Field(description="The hash of the first commit that shows it.")
@@ -82,6 +92,22 @@ class ListedFinding(BaseModel):
     def standing(self) -> Standing:
         worse = self.regression and self.status == Status.NEW
         return Standing.WORSE if worse else Standing(self.status)
+
+    @property
+    def label(self) -> str:
+        """Its standing in words. Only an older converter can show that a fault is older."""
+        if self.standing == Standing.UNACCEPTED and self.compared_with:
+            return "never accepted"
+        return "got worse" if self.standing == Standing.WORSE else self.status
+
+    @property
+    def on_the_older(self) -> str:
+        """What the older converter does with its case, if that is known."""
+        older = "older" if self.compared_with == "against" else "accepted"
+        if self.regression:
+            return f"The {older} converter {self.before}".rstrip(".") + "."
+        compared = self.compared_with and self.status != Status.FIXED
+        return f"It is no worse than on the {older} converter." if compared else ""
 
     @property
     def since(self) -> str:
@@ -188,7 +214,7 @@ class CampaignReport(BaseModel):
 
     @property
     def subject(self) -> str:
-        return f"{self.target}, {self.mode} mode"
+        return f"{self.target}{words.against(self.plan)}, {self.mode} mode"
 
     @property
     def new(self) -> list[ListedFinding]:
@@ -202,22 +228,35 @@ class CampaignReport(BaseModel):
 
     @property
     def headings(self) -> dict[Standing, str]:
-        compared = self.versions.keys() & {"accepted", "against"}
-        new = "Older, but never accepted" if compared else "New"
-        return dict(zip(Standing, ("Got worse", new, "Fixed", "Known"), strict=True))
+        new = "Older, but never accepted" if compared_with(self.versions) else "New"
+        rest = ("Got better", "No worse") if self.plan.against else ("Fixed", "Known")
+        return dict(zip(Standing, ("Got worse", new, *rest), strict=True))
+
+    @property
+    def cause(self) -> str:
+        """Why it failed, which says what to do."""
+        return self.notes[-1] if self.notes and self.state == State.FAILED else ""
+
+    @property
+    def improvement(self) -> str:
+        ops = ", ".join(f"{op} ({count})" for op, count in sorted(self.improved.items()))
+        return ops and f"In a sample, these pass cases that the older converter does not: {ops}."
+
+    @property
+    def commonest_refusals(self) -> list[str]:
+        most = itertools.islice(self.refusals.items(), _REFUSALS_SHOWN)
+        return [f"Unsupported in {words.counted(count, 'case')}: {why}" for why, count in most]
+
+    @property
+    def unshrunk(self) -> str:
+        cases = words.counted(self.untriaged, "more failing case")
+        ended = "Time ran out" if self.state == State.DONE else "It stopped"
+        text = f"{ended} before {cases} could be shrunk; a longer run may find more."
+        return text if self.untriaged else ""
 
     @property
     def remarks(self) -> list[str]:
-        lines = []
-        if self.untriaged:
-            cases = words.counted(self.untriaged, "more failing case")
-            lines += [f"Time ran out before {cases} could be shrunk; a longer run may find more."]
-        if self.improved:
-            ops = ", ".join(f"{op} ({count})" for op, count in sorted(self.improved.items()))
-            lines += [f"In a sample, these pass cases that the older converter does not: {ops}."]
-        if self.refusals:
-            most = itertools.islice(self.refusals.items(), _REFUSALS_SHOWN)
-            lines += [f"Unsupported: {'; '.join(f'{why} ({count:,})' for why, count in most)}."]
+        lines = [self.unshrunk] if self.untriaged else []
         if self.disputes:
             kinds = words.counted(self.disputes, "kind")
             lines += [f"The oracles disagreed on {kinds} of case, kept in the folder disputes/."]
@@ -225,10 +264,11 @@ class CampaignReport(BaseModel):
 
     @property
     def small_print(self) -> list[str]:
-        """The remarks, and all else that a report which is read on its own must say."""
+        """The remarks, and the lesser things that a report which is read on its own must say."""
         lone = f"One oracle alone decided {words.counted(self.lone_oracle, 'case')}."
         checked = [self.check.message] if self.check else []
-        return [*self.notes, *checked, *self.remarks, *[lone] * bool(self.lone_oracle)]
+        warnings = (note for note in self.notes if note != self.cause)
+        return [*warnings, *checked, *self.remarks, *[lone] * bool(self.lone_oracle)]
 
 
 def json_text(value: object) -> str:

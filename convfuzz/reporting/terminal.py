@@ -15,7 +15,7 @@ from rich.text import Text
 
 from convfuzz.reporting import words
 from convfuzz.reporting.evidence import evidence
-from convfuzz.reporting.model import CampaignReport, ListedFinding, by_op
+from convfuzz.reporting.model import CampaignReport, ListedFinding, by_op, compared_with
 from convfuzz.store.records import Progress, State
 from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer
@@ -98,23 +98,14 @@ def show_campaign(report: CampaignReport) -> None:
             say(f"serving: {words.cost(check.cost)}")
     elif report.opsets:
         console().print(_table(report), soft_wrap=False)
-    for finding in report.new[:_IN_FULL]:
-        say()
-        show_finding(finding)
-    say()
-    for standing in (Standing.WORSE, Standing.UNACCEPTED):
-        rest = [finding for finding in report.new[_IN_FULL:] if finding.standing == standing]
-        for finding in itertools.chain(*by_op(rest).values()):
-            say(finding_line(finding), "red")
-    if len(report.new) > _IN_FULL:
-        say("`convfuzz replay ID` shows one in full, and `convfuzz report` all of them.\n")
-    known = report.sections[Standing.KNOWN]
-    for finding in (known if len(known) <= _KNOWN_LISTED else []) + report.fixed:
-        say(finding_line(finding), "dim")
+    _show_findings(report)
     for op, reason in report.not_tested.items() if report.state != State.FAILED else ():
         say(f"{op} decided nothing: {reason}", "yellow")
-    for line in report.remarks:
+    for line in report.commonest_refusals + report.remarks:
         say(line, "yellow")
+    if older := compared_with(report.versions):  # A library's new version may be the regression.
+        for part in ("target", older):
+            say(f"{part}: {words.versions(report.versions)[part]}", "dim")
     if not check:
         cases, models = (
             words.counted(report.checks, "case"),
@@ -122,6 +113,28 @@ def show_campaign(report: CampaignReport) -> None:
         )
         say(f"{cases} of {models} in {report.seconds:.1f} s: {_outcomes(report.outcomes)}.")
     say(report.conclusion, "bold red" if report.exit_status else "bold green")
+
+
+def _show_findings(report: CampaignReport) -> None:
+    """The first few new ones in full. Headings are left out if all findings are simply new."""
+    in_full = {finding.id for finding in report.new[:_IN_FULL]}
+    headed = compared_with(report.versions) or len(report.new) < len(report.findings + report.fixed)
+    say()
+    for standing, findings in report.sections.items():
+        better = report.improvement * (standing == Standing.FIXED)
+        if headed and (findings or better):
+            say(report.headings[standing] + f" ({len(findings)})" * bool(findings), "bold")
+        for finding in (finding for finding in findings if finding.id in in_full):
+            show_finding(finding)
+            say()
+        listed = standing != Standing.KNOWN or len(findings) <= _KNOWN_LISTED
+        rest = by_op(finding for finding in findings if listed and finding.id not in in_full)
+        for finding in itertools.chain(*rest.values()):
+            say(finding_line(finding), "red" if finding.status == Status.NEW else "dim")
+        if rest or better or not listed:
+            say(better and f"{better}\n")
+    if len(report.new) > _IN_FULL:
+        say("`convfuzz replay ID` shows one in full, and `convfuzz report` all of them.\n")
 
 
 def _table(report: CampaignReport) -> Table:
@@ -153,7 +166,5 @@ def finding_line(finding: ListedFinding) -> str:
 
 
 def show_finding(finding: ListedFinding, reproducer: Reproducer | None = None) -> None:
-    say(
-        f"{finding.title}  [{finding.id}, {', '.join(finding.marks) or finding.status}]", "bold red"
-    )
+    say(f"{finding.title}  [{finding.id}, {', '.join(finding.marks) or finding.label}]", "bold red")
     say(textwrap.indent(evidence(finding, reproducer), "  "))

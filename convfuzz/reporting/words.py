@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
-from convfuzz.store.records import Cost
+from convfuzz.store.records import Cost, Plan
 from convfuzz.verdicts.verdict import Counts
 
 
@@ -55,6 +55,14 @@ def cost(of: Cost) -> str:
     if theirs := of.onnxruntime_seconds:
         text += f", {of.run_seconds / theirs:.1f} times onnxruntime's {duration(theirs)}"
     return text
+
+
+def against(plan: Plan) -> str:
+    """Such as " against x2paddle in old". Two of one name differ in their environments."""
+    if (older := plan.against) is None:
+        return ""
+    apart = older.name == plan.target.name and older.python
+    return f" against {older.name}" + (f" in {Path(apart).parent.parent.name}" if apart else "")
 
 
 def printable(text: str) -> str:

@@ -81,7 +81,7 @@ MIGRATIONS = (
     (
         "ALTER TABLE findings ADD COLUMN returned INTEGER NOT NULL DEFAULT 0",
         "ALTER TABLE findings ADD COLUMN own_lines TEXT",
-        # The faces of one fault share the id of one of them.
+        # The findings of one fault share the id of one of them.
         "ALTER TABLE findings ADD COLUMN fault TEXT",
         """CREATE INDEX findings_by_line ON findings (target, mode, own_lines)
             WHERE own_lines IS NOT NULL""",
@@ -95,6 +95,7 @@ MIGRATIONS = (
         """UPDATE findings SET fault = NULL WHERE fault = id OR status IS NOT (
             SELECT status FROM findings AS first WHERE first.id = findings.fault)""",
         "ALTER TABLE campaigns ADD COLUMN converter TEXT",
+        "CREATE INDEX worse ON findings (id) WHERE json_type(record, '$.regression') = 'object'",
         "ALTER TABLE sightings ADD COLUMN seen TEXT",
         """UPDATE sightings SET seen = (
             SELECT json_remove(record, '$.traits', '$.excuses', '$.generated', '$.trace')

@@ -14,7 +14,7 @@ from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.grouping import by_oddness
-from convfuzz.triage.sighting import Status
+from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Counts, Kind
 
 T = TypeVar("T")
@@ -24,6 +24,7 @@ Order = Literal["severity", "newest"]
 
 _FEW = 300
 _ALL = 1 << 62
+_WORSE = "id IN (SELECT id FROM findings WHERE json_type(record, '$.regression') = 'object')"
 _ORDERS = {
     "severity": ("findings_by_rank", "rank, op, id"),
     "newest": ("findings_by_age", "first_seen DESC, id DESC"),
@@ -49,7 +50,7 @@ class CampaignRow:
     plan: Plan
     seconds: float
     outcomes: Counts
-    findings: dict[Status, int]
+    findings: dict[Standing, int]
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,8 @@ class DisputeRow:
 class Filter:
     text: str = ""
     """Words that must all be in the title, id, target, affected ops or start of the message."""
-    status: Status | None = None
+    status: Standing | None = None
+    """Here "new" takes in what got worse."""
     kind: Kind | None = None
     target: str | None = None
     mode: Mode | None = None
@@ -93,7 +95,8 @@ _CAMPAIGN = (
 
 def _campaign_row(store: Store, row: Any) -> CampaignRow:
     seconds, outcomes = json.loads(row["counted"])
-    query = """SELECT sightings.status, count(DISTINCT coalesce(fault, id))
+    query = """SELECT iif(sightings.status = 'new' AND json_type(seen, '$.regression') = 'object',
+            'worse', sightings.status), count(DISTINCT coalesce(fault, id))
         FROM sightings JOIN findings ON id = finding WHERE campaign = ? GROUP BY 1"""
     return CampaignRow(
         id=row["id"],
@@ -102,7 +105,8 @@ def _campaign_row(store: Store, row: Any) -> CampaignRow:
         plan=codec.decoded(Plan, row["plan"]),
         seconds=seconds,
         outcomes=Counts(**outcomes),
-        findings=_by_status(store.rows(query, row["id"])),
+        findings=dict.fromkeys(Standing, 0)
+        | {Standing(s): n for s, n in store.rows(query, row[0])},
     )
 
 
@@ -142,8 +146,8 @@ def _few_with(store: Store, words: list[str]) -> list[int] | None:
 
 def _selection(store: Store, wanted: Filter, index: str) -> tuple[str, list[Any]]:
     """A filter as SQL, from FROM on, for the groups in which any finding matches."""
-    exact = {name: getattr(wanted, name) for name in ("status", "target", "mode")}
-    exact["rank"] = wanted.kind and wanted.kind.rank
+    status, rank = wanted.status and wanted.status.status, wanted.kind and wanted.kind.rank
+    exact = {"status": status, "rank": rank, "target": wanted.target, "mode": wanted.mode}
     tests = [(f"{column} = ?", value) for column, value in exact.items() if value is not None]
     words = wanted.text.replace("\0", " ").split()
     tests += [(r"words LIKE ? ESCAPE '\'", _containing(word)) for word in words]
@@ -153,6 +157,7 @@ def _selection(store: Store, wanted: Filter, index: str) -> tuple[str, list[Any]
     if wanted.opset is not None:
         tests.append(("instr(',' || trim(opsets, '[]') || ',', ?)", f",{wanted.opset},"))
     where, values = " AND ".join(test for test, _ in tests) or "TRUE", [v for _, v in tests]
+    where += f" AND {_WORSE}" * (wanted.status == Standing.WORSE)
     if (few := _few_with(store, words)) is not None:
         rows = f"findings NOT INDEXED WHERE rowid IN (SELECT value FROM json_each(?)) AND {where}"
         return f"findings WHERE id IN (SELECT coalesce(fault, id) FROM {rows})", [
@@ -181,19 +186,15 @@ def faults(
     return page.map(lambda row: group_of(store, row[0]))
 
 
-def fault_counts(store: Store, wanted: Filter, most: int) -> dict[Status, int]:
+def fault_counts(store: Store, wanted: Filter, most: int) -> dict[Standing, int]:
     """By status, how many items `faults` would give. Each count stops at `most`."""
 
-    def count(status: Status) -> int:
+    def count(status: Standing) -> int:
         rows, values = _selection(store, replace(wanted, status=status), "findings_by_cell")
         query = f"SELECT count(*) FROM (SELECT 1 FROM {rows} AND status = ? LIMIT ?)"
-        return int(store.rows(query, *values, status, most)[0][0])
+        return int(store.rows(query, *values, status.status, most)[0][0])
 
-    return {status: count(status) for status in ([wanted.status] if wanted.status else Status)}
-
-
-def _by_status(rows: Iterable[Any]) -> dict[Status, int]:
-    return dict.fromkeys(Status, 0) | {Status(status): count for status, count in rows}
+    return {status: count(status) for status in ([wanted.status] if wanted.status else Standing)}
 
 
 def present_statuses(store: Store, campaign: str) -> dict[str, Status]:
@@ -211,14 +212,14 @@ def targets(store: Store) -> list[tuple[str, Mode]]:
 # The heat map
 
 
-def coverage(store: Store, target: str, mode: Mode) -> dict[tuple[str, int], Counts]:
-    """By op and opset, the counts of the latest campaign that tried it."""
+def coverage(store: Store, target: str, mode: Mode) -> dict[tuple[str, int], tuple[str, Counts]]:
+    """By op and opset, the latest campaign that tried it, and its counts."""
     rows = store.rows(
-        """SELECT op, opset, passed, failed, unsupported, undecided FROM coverage
+        """SELECT op, opset, campaign, passed, failed, unsupported, undecided FROM coverage
         WHERE target = ? AND mode = ?""",
         *(target, mode),
     )
-    return {(op, opset): Counts(*counts) for op, opset, *counts in rows}
+    return {(op, opset): (campaign, Counts(*counts)) for op, opset, campaign, *counts in rows}
 
 
 def latest_covered(store: Store) -> tuple[str, Mode] | None:

@@ -12,6 +12,9 @@ from convfuzz.triage.finding import Finding
 from convfuzz.triage.sighting import Status
 from convfuzz.verdicts.verdict import Counts, Outcome, Reproducer, Test
 
+ENOUGH_REFUSALS = 8
+"""To call an op unsupported. Fewer may all be of one dtype or setting by chance."""
+
 
 class State(enum.StrEnum):
     QUEUED = "queued"

@@ -16,7 +16,7 @@ from typing import Any, Self
 
 from convfuzz.errors import UsageError
 from convfuzz.store import codec, database, folders
-from convfuzz.store.records import Dispute, Plan, Progress, Reach, State, Summary
+from convfuzz.store.records import ENOUGH_REFUSALS, Dispute, Plan, Progress, Reach, State, Summary
 from convfuzz.targets.snapshot import Snapshot
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.grouping import grouped
@@ -158,10 +158,11 @@ class Store:
         if plan.graphs or plan.model or Test.VALUES not in plan.tests:
             return
         self.connection.executemany(
-            """INSERT INTO coverage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
+            f"""INSERT INTO coverage VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE
             SET (campaign, passed, failed, unsupported, undecided) = (excluded.campaign,
                 excluded.passed, excluded.failed, excluded.unsupported, excluded.undecided)
-            WHERE excluded.campaign >= campaign""",
+            WHERE excluded.campaign >= campaign AND (excluded.passed OR excluded.failed
+                OR excluded.unsupported >= {ENOUGH_REFUSALS} OR NOT (passed OR failed))""",
             (
                 (plan.target.name, plan.target.mode, op, opset, campaign, *n.as_json().values())
                 for op, cells in progress.cells.items()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import numpy as np
@@ -26,11 +26,9 @@ _ROWS, _COLUMNS = 16, 8
 _MOST_NODES = 120
 _MOST_TENSORS = 40
 _LONGEST_ATTRIBUTE = 300
-_POINTWISE = Tolerance().wrong
+_POINTWISE = Tolerance()
 
 Role = Literal["input", "initializer", "constant", "result"]
-Marker = Callable[[np.ndarray, np.ndarray], np.ndarray]
-"""From an actual and an expected result to the mask of the elements that differ."""
 
 
 def finding_view(
@@ -39,18 +37,19 @@ def finding_view(
     """With elements marked by the rule that failed the case."""
     case, kind = stored_case(reproducer), KINDS[finding.test]
     tolerance = reproducer.tolerance or kind.tolerance(case, tolerances)
-    return case_view(reproducer, finding.op, tolerance.wrong, kind.result_names(case))
+    return case_view(reproducer, finding.op, tolerance, kind.result_names(case))
 
 
 def dispute_view(op: str, reproducer: Reproducer, tolerances: Mapping[str, float]) -> schemas.Case:
     """With elements marked by the rule under which the oracles differed."""
-    return case_view(reproducer, op, tolerance_for(stored_case(reproducer), tolerances).wrong)
+    tolerance = reproducer.tolerance or tolerance_for(stored_case(reproducer), tolerances)
+    return case_view(reproducer, op, tolerance)
 
 
 def case_view(
     reproducer: Reproducer,
     op: str,
-    marker: Marker = _POINTWISE,
+    tolerance: Tolerance = _POINTWISE,
     result_names: Sequence[str] | None = None,
 ) -> schemas.Case:
     model = onnx.ModelProto.FromString(reproducer.model)
@@ -78,7 +77,7 @@ def case_view(
     pairs = itertools.zip_longest(reproducer.expected, reproducer.actual or ())
     names = dict(enumerate(outputs if result_names is None else result_names))
     results = [
-        _result(names.get(index, str(index)), expected, actual, marker)
+        _result(names.get(index, str(index)), expected, actual, tolerance, index)
         for index, (expected, actual) in enumerate(itertools.islice(pairs, _MOST_TENSORS))
     ]
     return schemas.Case(
@@ -152,12 +151,16 @@ def _value(value: object) -> str:
 
 
 def _result(
-    name: str, expected: np.ndarray | None, actual: np.ndarray | None, marker: Marker
+    name: str,
+    expected: np.ndarray | None,
+    actual: np.ndarray | None,
+    tolerance: Tolerance,
+    output: int,
 ) -> schemas.Result:
     wrong = None
     if expected is not None and actual is not None:
         alike = (expected.dtype, expected.shape) == (actual.dtype, actual.shape)
-        wrong = np.asarray(marker(actual, expected)) if alike else None
+        wrong = tolerance.wrong(actual, expected, output) if alike else None
     return schemas.Result(
         name=name,
         expected=None if expected is None else _tensor(name, "result", expected, wrong),

@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, Response
 
 from convfuzz.reporting import words
+from convfuzz.reporting.evidence import dedented
 from convfuzz.reporting.html_report import templates
 from convfuzz.store.records import Plan
 from convfuzz.targets.target import Mode
@@ -77,8 +78,10 @@ def link(path: str, *given: Any, **changes: Any) -> str:
 _templates = templates("convfuzz_server")
 _templates.globals.update(link=link, modes=list(Mode))
 _templates.filters.update(
+    against=words.against,
     ago=ago,
     counted=words.counted,
+    dedented=dedented,
     duration=duration,
     family_label=family_label,
     op_type=lambda op: domain_and_type(op)[1],

@@ -33,7 +33,7 @@ from convfuzz.store.dashboard import DeclaredInput
 from convfuzz.store.queries import DisputeRow, Filter, Order
 from convfuzz.store.records import State
 from convfuzz.targets.target import Mode
-from convfuzz.triage.sighting import Status
+from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Kind, Outcome, Test
 
 Word = Annotated[str, StringConstraints(max_length=200)]
@@ -106,6 +106,7 @@ class CampaignRow(BaseModel):
     seconds: float
     outcomes: Outcomes
     findings: dict[Status, int]
+    regressions: int = Field(description="How many of the new findings got worse.")
 
 
 class Moment(BaseModel):
@@ -119,7 +120,7 @@ class Moment(BaseModel):
 
 class FindingQuery(Paging):
     q: Word = Field("", description="Words in the title, id, target, ops or message.")
-    status: Status | None = None
+    status: Standing | None = Field(None, description="`worse` is the regressions among `new`.")
     kind: Kind | None = None
     target: Word | None = None
     mode: Mode | None = None
@@ -180,7 +181,7 @@ class Case(BaseModel):
 
 
 class Accepted(BaseModel):
-    entry: str = Field(description="The id of the baseline entry.")
+    entry: str = Field(description="The id of its own entry, or of one with its op and kind.")
     reason: str
     expires: datetime.date | None
     expired: bool
@@ -246,6 +247,8 @@ class Cell:
     has_finding: bool
     mended: bool
     """Whether the findings behind its failed cases have all been fixed since."""
+    campaign: str | None
+    """The one whose outcomes these are."""
 
 
 class Coverage(BaseModel):

@@ -1,12 +1,21 @@
 """JUnit, Markdown and HTML lead with what changed, and never make an idle run look green."""
 
 import shutil
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
 from playwright.sync_api import sync_playwright
 
 from cli import convfuzz
+from convfuzz.campaign.options.settings import Settings
+from convfuzz.reporting.html_report import html_report
+from convfuzz.reporting.junit import junit
+from convfuzz.reporting.markdown import markdown
+from convfuzz.reporting.terminal import show_campaign
+from convfuzz.store.records import State
+from convfuzz.store.store import Store
+from convfuzz.triage.sighting import Regression, Status
 from nightly import TARGET, campaign, command, switch_on, variables
 
 
@@ -46,7 +55,9 @@ def test_markdown_is_kept_and_added_to_the_steps_summary(folder):
     text = (folder / "reports/summary.md").read_text()
 
     assert (folder / "step.md").read_text() == f"An earlier step.\n\n{text}"
-    places = [text.index(part) for part in ("New (1)", "Fixed (1)", "Known (1)", "onnxruntime")]
+    places = [
+        text.index(part) for part in ("accepted (1)", "Fixed (1)", "Known (1)", "onnxruntime")
+    ]
     assert places == sorted(places)
     assert "unsupported" in text and "undecided" in text
     assert "<script>" in text and "<script>" not in "".join(text.split("```")[::2])
@@ -61,7 +72,10 @@ def test_the_html_report_stands_alone(folder, tmp_path):
         page.on("request", lambda request: requests.append(request.url))
         page.goto((tmp_path / "night.html").as_uri())
 
-        assert page.locator("h2").all_inner_texts()[:2] == ["New (1)", "Fixed (1)"]
+        assert page.locator("h2").all_inner_texts()[:2] == [
+            "Older, but never accepted (1)",
+            "Fixed (1)",
+        ]
         rows = page.locator("tbody tr").all()
         states = ("new", "fail", "pass")
         marks = [[state for state in states if row.locator(f".{state}").count()] for row in rows]
@@ -71,6 +85,32 @@ def test_the_html_report_stands_alone(folder, tmp_path):
         page.get_by_role("link", name="LeakyRelu").click()
         assert "y0 = LeakyRelu" in page.inner_text("pre:target")
     assert len(requests) == 1
+
+
+def test_every_report_tells_a_regression_from_an_older_fault(folder, capsys):
+    with Store(folder / "reports") as store:
+        night = store.summary(store.campaigns()[0])
+    versions = {**night.versions, "accepted": {"code": "commit 1234567"}}
+    by_status = {f.status: f.sighted(versions=versions) for f in night.findings}
+    older, known = by_status[Status.NEW], by_status[Status.KNOWN]
+    worse = replace(known, id="0" * 12, title="Neg 13: worse").sighted(
+        status=Status.NEW, regression=Regression("refuses it", "abcdef012", "Be quick")
+    )
+    progress = replace(night.progress, refusals={"no mapper": 1200})
+    night = replace(night, findings=(known, older, worse), versions=versions, progress=progress)
+    report = Settings().report(replace(night, state=State.FAILED, notes=("fetch it",)))
+
+    show_campaign(report)
+
+    texts = capsys.readouterr().out, markdown(report), html_report(report), junit([report])
+    for text in texts:
+        order = "accepted converter refuses it", "commit: abcdef0 Be quick", "It is no worse than"
+        assert sorted(order, key=text.index) == list(order)
+        assert all(said in text for said in ("1,200", "no mapper", "numpy ", "commit 1234567"))
+    for text in texts[:3]:
+        order = "Got worse (1)", "Older, but never accepted (1)", "Fixed (1)", "Known (1)"
+        assert sorted(order, key=text.index) == list(order)
+    assert all("fetch it" in text for text in texts[1:])
 
 
 def test_a_run_that_decided_nothing_is_an_error_in_every_report(tmp_path):

@@ -4,12 +4,13 @@ import shutil
 import numpy as np
 import pytest
 
-from cli import convfuzz
 from convfuzz.store.records import Dispute
 from convfuzz.store.store import Store
+from convfuzz.verdicts.tolerance import Tolerance
 from convfuzz.verdicts.verdict import Reproducer
 from dashboards import PATIENCE, SETTINGS, Dashboard
 from models import parsed
+from nightly import command
 
 
 @pytest.fixture(scope="session")
@@ -21,13 +22,12 @@ def results(tmp_path_factory):
         "Relu Sigmoid Flatten Abs --target several --opset 13-14 --max-examples 60",
         "Floor --target targets:hostile_text --opset 13 --max-examples 3",
     ):
-        assert convfuzz("run", *flags.split(), "--seed", 1, cwd=folder).status == 1
+        assert command("run", *flags.split(), "--seed", 1, cwd=folder).status == 1
     model = parsed("(float[2] x) => (float[2] y) { y = Round(x) }", 13).SerializeToString()
-    x, up, even = np.float32([[0.5, 1.5], [1, 2], [0, 2]])
+    x, up, even = np.float32([[0.5, 1.5], [1, 2], [0, 2.25]])
+    case = Reproducer(model, [x], [up], [even], tolerance=Tolerance(errors={"float32": 0.2}))
     with Store(folder / "reports") as store:
-        store.add_dispute(
-            Dispute("d1", "Round", 13, "halves", Reproducer(model, [x], [up], [even]))
-        )
+        store.add_dispute(Dispute("d1", "Round", 13, "halves", case))
     return folder
 
 

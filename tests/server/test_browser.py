@@ -46,7 +46,7 @@ def test_from_a_new_campaign_to_an_accepted_finding(page, working):
     )
     assert wrong == 2 * right < 0
     button(page, "Replay").click()
-    expect(page.locator("#replayed")).to_contain_text("It still fails.")
+    expect(page.locator("#answer")).to_contain_text("It still fails.")
     button(page, "Copy bug report").click()
     expect(page.locator("#toast")).to_have_text("Copied.")
     assert page.evaluate("navigator.clipboard.readText()").startswith("# LeakyRelu")
@@ -105,7 +105,8 @@ def test_a_cell_opens_its_findings_or_a_campaign(page, served):
     expect(page.locator(".heat .side")).to_have_count(2)
     page.get_by_title("Relu, opset 13: failing").click()
     expect(page.locator("[data-row]")).to_have_text([re.compile("^Relu.*wrong values")])
-    page.goto(served.url + "/coverage?left=several/eager")
+    page.goto(served.url + "/coverage?left=several/eager&q=abs,+sigmoid")
+    expect(page.locator("th[scope=row]")).to_have_text(["Sigmoid", "Abs"])
     page.get_by_title("Abs, opset 14: passing").press("ArrowRight")
     page.keyboard.press("Enter")
     command = "convfuzz run Abs --target several --opset 15 --max-examples 500"

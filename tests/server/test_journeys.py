@@ -9,7 +9,7 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from dashboards import Dashboard, button
+from dashboards import Dashboard, accept, button
 from models import parsed
 
 SETTINGS = """
@@ -43,6 +43,7 @@ def test_a_copy_keeps_the_campaigns_options_and_a_blank_field_shows_the_settings
         server.http.post(f"/api/campaigns/{name}/cancel")
     page.goto(f"{server.url}/campaigns/{name}")
     expect(page.locator("#repeating")).to_contain_text("counts may differ")
+    expect(page.locator("#by-op")).to_contain_text("its turn did not come")
     page.get_by_role("link", name="Edit a copy").click()
 
     command = server.get(f"/api/campaigns/{name}")["command"]
@@ -52,7 +53,7 @@ def test_a_copy_keeps_the_campaigns_options_and_a_blank_field_shows_the_settings
     expect(page.get_by_label("Dtypes")).to_have_attribute("placeholder", "float32")
 
 
-def test_a_family_loses_the_ops_that_the_opsets_lack(page, server):
+def test_a_family_loses_the_ops_that_cannot_take_part(page, server):
     page.goto(server.url + "/campaigns/new")
     page.get_by_role("checkbox", name="activations", exact=True).check()
     page.get_by_label("Opsets").fill("7-12")
@@ -60,7 +61,11 @@ def test_a_family_loses_the_ops_that_the_opsets_lack(page, server):
 
     expect(page.locator("#command code")).to_contain_text(re.compile(" Relu .*examples 1000$"))
     expect(page.locator("#command code")).not_to_contain_text("Gelu")
+    page.get_by_role("checkbox", name="patterns", exact=True).check()
     page.get_by_label("Grow graphs").check()
+    expect(page.locator("#command code")).to_contain_text(re.compile("Relu.* --graphs"))
+    page.get_by_role("checkbox", name="activations", exact=True).uncheck()
+    expect(page.locator("#problem-ops")).to_contain_text("is a pattern, and graphs grow only")
     page.get_by_role("checkbox", name="invalid").check()
     expect(page.locator("#problem-test")).to_contain_text("change this or “Grow graphs”")
 
@@ -112,12 +117,13 @@ def test_a_finding_is_accepted_expires_is_fixed_and_comes_back(page, server):
     expect(page.get_by_label("Reason")).to_have_value("ticket 7")
     button(page, "Accept").click()
     expect(page.locator("#status")).to_have_text("known")
-    button(page, "Undo acceptance").click()
-    expect(page.locator("#status")).to_have_text("new")
 
     (server.folder / "switches").write_text("")
     button(page, "Replay").click()
     expect(page.locator("#status")).to_have_text("fixed")
+    expect(page.locator("#accepting button")).to_have_text(["Undo acceptance"])
+    button(page, "Undo acceptance").click()
+    expect(page.locator(".reason")).to_have_count(0)
     page.goto(heat)
     expect(page.get_by_title("fixed since").first).to_be_visible()
     expect(page.locator("a.cell.fail")).to_have_count(0)
@@ -125,7 +131,7 @@ def test_a_finding_is_accepted_expires_is_fixed_and_comes_back(page, server):
     (server.folder / "switches").write_text("alpha")
     page.goto(address)
     button(page, "Replay").click()
-    expect(page.locator("#replayed")).to_contain_text("It fails again.")
+    expect(page.locator("#answer")).to_contain_text("It fails again.")
     expect(page.locator("#status")).to_have_text("new back after being fixed")
     page.goto(listing)
     expect(page.locator("#results")).to_contain_text("back after being fixed")
@@ -133,7 +139,7 @@ def test_a_finding_is_accepted_expires_is_fixed_and_comes_back(page, server):
     expect(page.locator("a.cell.fail").first).to_be_visible()
 
 
-def test_the_faces_of_one_fault_are_one_row_and_the_counts_follow_the_filters(page, server):
+def test_a_group_is_one_row_and_is_accepted_as_one(page, server):
     server.ended("/api/campaigns/" + server.start("Ceil Floor Round", "helper", opset=13))
     assert server.get("/api/campaigns")["items"][0]["findings"]["new"] == 2
 
@@ -141,14 +147,21 @@ def test_the_faces_of_one_fault_are_one_row_and_the_counts_follow_the_filters(pa
     expect(page.locator("[data-row]")).to_have_text([re.compile("^Ceil"), re.compile("^Round")])
     expect(page.locator("#count-new")).to_have_text("2")
     page.get_by_label("Search").fill("floor")
-    expect(page.locator("[data-row]")).to_have_text([re.compile("^Floor")])
+    expect(page.locator("[data-row]")).to_have_text([re.compile("^Ceil")])
     expect(page.locator("#count-new")).to_have_text("1")
-    page.locator("[data-row]").click()
-    expect(page.locator("#faces")).to_contain_text("Ceil")
+    page.locator(".member a").click()
+    expect(page.locator("#group")).to_contain_text("Ceil")
 
-    server.http.post(f"/api/findings/{page.url.rpartition('/')[2]}/accept", json={"reason": "x"})
-    listed = server.get("/api/findings", target="helper")["items"]
-    assert [(f["status"], f["also"]) for f in listed] == [("new", []), ("known", []), ("new", [])]
+    def listed():
+        groups = server.get("/api/findings", target="helper")["items"]
+        return [(group["status"], len(group["also"])) for group in groups]
+
+    accept(page, "a helper")
+    expect(page.locator(".reason")).to_have_text("a helper")
+    assert listed() == [("known", 1), ("new", 0)]
+    button(page, "Undo acceptance").click()
+    expect(page.locator("#status")).to_have_text("new")
+    assert listed() == [("new", 1), ("new", 0)]
 
 
 def test_a_failed_check_keeps_its_upload_and_its_form(page, server):

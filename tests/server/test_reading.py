@@ -67,11 +67,11 @@ def test_a_wrong_shape_is_shown_beside_the_right_one(served):
     assert finding["oracles"]["onnxruntime"] == "answered"
 
 
-def test_a_dispute_shows_both_answers(served):
+def test_a_dispute_shows_both_answers_marked_by_its_own_tolerance(served):
     assert [row["id"] for row in served.get("/api/disputes", q="round halves")["items"]] == ["d1"]
     (result,) = served.get("/api/disputes/d1")["case"]["results"]
     assert result["actual"]["rows"] == [
-        {"index": [], "values": ["0.0", "2.0"], "differs": [True, False]}
+        {"index": [], "values": ["0.0", "2.25"], "differs": [True, False]}
     ]
 
 
@@ -82,29 +82,31 @@ def test_the_heat_map_has_a_cell_for_each_opset_that_has_the_op(served):
     assert min(map(int, ops["Round"])) == 11
 
 
-def test_a_lucky_campaign_does_not_clear_a_cell_with_an_open_finding(copy_of_results):
+def test_a_few_cases_neither_clear_a_cell_nor_make_it_unsupported(copy_of_results):
     with Store(copy_of_results / "reports") as store:
         first = store.summary(store.campaigns()[-1])
-        cells = {"Relu": {13: Counts(1)}, "Abs": {13: Counts(0, 0, 1), 14: Counts(0, 0, 0, 1)}}
+        refused = {opset: Counts(unsupported=n) for opset, n in {13: 30, 14: 2, 15: 2}.items()}
+        cells = {"Relu": {13: Counts(1)}, "Abs": refused | {16: Counts(1)}, "Neg": refused}
         before = heat_map(store, "several", Mode.EAGER)
         later = store.create_campaign(replace(first.plan, seed=2))
         store.save_progress(later, State.DONE, Progress(cells=cells))
         after = heat_map(store, "several", Mode.EAGER)
         assert after["Relu"][13].state == "fail"
-        assert [after["Abs"][opset].state for opset in (13, 14)] == ["unsupported", "undecided"]
+        assert [after["Abs"][n].state for n in refused] == ["unsupported", "pass", "undecided"]
+        assert {after["Neg"][opset].state for opset in refused} == {"unsupported"}
         (rows,) = grouped_rows([before, after], "", "different").values()
         assert [row.op for row in rows] == ["Abs"]
-        store.set_status(first.findings[0].id, Status.FIXED)
+        store.set_status(first.findings[:1], Status.FIXED)
         assert heat_map(store, "several", Mode.EAGER)["Relu"][13].state == "pass"
 
 
 def test_a_search_follows_changes_whether_few_or_many_match(copy_of_results):
     def found(**wanted):
-        return len(queries.findings(store, queries.Filter(**wanted)))
+        return len(queries.faults(store, queries.Filter(**wanted)).items)
 
     with Store(copy_of_results / "reports") as store:
-        (finding,) = queries.findings(store, queries.Filter(op="Relu"))
-        store.amend_findings([replace(finding, affects=("Tanh",))])
+        ((finding,),) = queries.faults(store, queries.Filter(op="Relu")).items
+        store.amend_findings("", [finding.sighted(affects=("Tanh",))], lambda _: {})
         assert (found(op="Tanh"), found(op="Relu")) == (1, 1)
         with store.writing():
             for number in [*range(400), *range(10)]:
@@ -129,7 +131,7 @@ def test_a_large_tensor_is_shown_around_the_element_that_differs():
 
 def test_only_gradients_that_were_compared_and_are_wrong_are_marked(results):
     with Store(results / "reports") as store:
-        finding = finding_report(queries.findings(store, queries.Filter(op="Relu"))[0])
+        finding = finding_report(queries.faults(store, queries.Filter(op="Relu")).items[0][0])
     finding.test = Test.GRADIENTS
     model = parsed("(float[3] x) => (float[3] y) { y = Relu(x) }").SerializeToString()
     expected, actual = np.array([[np.nan, 1, 1], [5, 1 + 1e-7, 2]])

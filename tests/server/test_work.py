@@ -51,6 +51,7 @@ def test_a_target_that_cannot_load_fails_its_campaign_with_the_cause(working):
         ({"target": "targets:honest"}, "not a configured target"),
         ({"target_python": "python3"}, "not permitted"),
         ({"mode": "export"}, "one mode"),
+        ({"against": "targets:honest"}, "not a configured target"),
         ({"opset": "13-7"}, "reversed"),
         ({"time": "soon"}, "cannot read"),
         ({"dtypes": ["flaot32"]}, "did you mean float32"),
@@ -109,7 +110,7 @@ def test_a_killed_server_loses_nothing_and_its_campaign_can_be_resumed(tmp_path)
 
 def test_accepting_keeps_comments_and_a_passing_replay_fixes(mended):
     server, baseline = mended, mended.reports / "known.toml"
-    baseline.write_text("# Ask before adding.\nformat = 1\n")
+    baseline.write_text("# Ask before adding.\nformat = 3\n")
     first, second, *_ = server.get("/api/findings")["items"]
     path = f"/api/findings/{first['id']}"
 

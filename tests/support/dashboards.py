@@ -94,6 +94,12 @@ def button(page, name):
     return page.get_by_role("button", name=name, exact=True)
 
 
+def accept(page, reason):
+    button(page, "Accept…").click()
+    page.get_by_label("Reason").fill(reason)
+    button(page, "Accept").click()
+
+
 def relu_model():
     """`targets:wrong_relu` gets its middle node wrong."""
     model = parsed("(float[N, 3] x) => (float[N, 3] y) { a = Neg(x) b = Relu(a) y = Exp(b) }", 13)

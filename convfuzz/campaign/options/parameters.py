@@ -77,10 +77,9 @@ class Parameters:
     )
     against: str | None = _option(
         Notation("TARGET"),
-        "An older converter. Only what got worse than on it is new.",
+        "An older converter, or none. Only what got worse than on it is new.",
         into="against.name",
         label="Compare against",
-        hint="no other target",
     )
     against_python: str | None = _option(
         Notation("PYTHON"), "The interpreter that has the older converter.", into="against.python"

@@ -46,6 +46,8 @@ from convfuzz_strategies.drawing.schemas import OPSETS, PADDLE_DTYPES
 
 DEFAULT_EXAMPLES = 500
 CONVERTERS = ("builtin", "x2paddle")
+NO_TARGET = "none"
+"""For `against`, to do without a comparison that the settings ask for."""
 
 _PLUGIN = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
 _USUAL = Plan((), Target(), OPSETS, PADDLE_DTYPES, seed=0)
@@ -177,7 +179,7 @@ class Settings(Parameters):
             return self._older(self.values(problems), target, problems)
 
     def _older(self, values: dict[str, Any], target: Target, problems: Problems) -> Target | None:
-        if not values.keys() & {"against", "against_python"}:
+        if values.keys().isdisjoint(AGAINST) or values.get("against") == NO_TARGET:
             return None
         own = {"target": values.get("against", target.name), "mode": str(target.mode)}
         own |= {"target_python": values["against_python"]} if "against_python" in values else {}
@@ -224,7 +226,7 @@ class Settings(Parameters):
         return plan
 
     def _with_names(self, plan: Plan, typed: list[str]) -> Plan:
-        known, in_a_shell = subject_names(plan.graphs, DOMAINS), self.side is as_flag
+        known, in_a_shell = subject_names(domains=DOMAINS), self.side is as_flag
         if [word.lower() for word in typed] == ["all"]:
             covered = subject_names(plan.graphs, plan.domains)
             wanted = (name for name in covered if plan.graphs or name not in blocks())
@@ -234,16 +236,18 @@ class Settings(Parameters):
         if not (names := arguments.chosen(typed, known, "op", hint)):
             advice = "name the ops to fuzz, as in `convfuzz run Unsqueeze`, or give --all"
             raise UsageError(advice if in_a_shell else "choose at least one op")
-        lacking = [
-            f"{name} is not in opset {spans(plan.opsets)}; it is in "
+        lacking = {
+            name: f"{name} is not in opset {spans(plan.opsets)}; it is in "
             + spans(opset for group in opset_groups(name, OPSETS) for opset in group)
             for name in names
             if not opset_groups(name, plan.opsets)
-        ]
-        # The form ticks whole families, some of whose ops are newer than others.
+        }
+        for name in sorted({*names} - {*subject_names(plan.graphs, DOMAINS)}):
+            lacking[name] = f"{name} is a pattern, and graphs grow only from ops and blocks"
+        # The form ticks whole families, not all of which can take part.
         if lacking and (in_a_shell or len(lacking) == len(names)):
-            raise UsageError(". ".join(lacking))
-        return replace(plan, names=tuple(name for name in names if opset_groups(name, plan.opsets)))
+            raise UsageError(". ".join(lacking.values()))
+        return replace(plan, names=tuple(name for name in names if name not in lacking))
 
     @property
     def place_flags(self) -> list[str]:
@@ -259,8 +263,11 @@ class Settings(Parameters):
         named = self.targets.get(plan.target.name)
         for name in (*self.in_file, *["mode"] * bool(named and named.mode)):
             usual[name] = None
-        if "target_python" in self.in_file:
-            typed.setdefault("target_python", "")
+        if not plan.against and {*AGAINST} & {*self.in_file}:
+            typed["against"] = NO_TARGET
+        for name in ("target_python", *["against_python"] * bool(plan.against)):
+            if name in self.in_file:
+                typed.setdefault(name, "")
         words = ["run", *(["--all"] if plan.everything else plan.names)]
         if plan.sources:
             words = ["run", *([] if plan.everything else plan.names)]

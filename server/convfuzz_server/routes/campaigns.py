@@ -16,10 +16,11 @@ from convfuzz.store.dashboard import Job, Lane
 from convfuzz.store.queries import Page
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
+from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Test
 from convfuzz_schemas import DOMAINS, domain_of
 from convfuzz_server import commands, jobs, schemas
-from convfuzz_server.errors import Refusal, problems
+from convfuzz_server.errors import Refusal, problems, refusing
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.schemas import Created, Paged
 from convfuzz_server.workspace import Here, Stored, Workspace
@@ -48,19 +49,25 @@ def families() -> dict[str, list[str]]:
     return {family: grouped[family] for family in sorted(grouped, key=place)}
 
 
-def planned(workspace: Workspace, given: Mapping[str, Any], side: Side) -> Plan:
-    settings, refused = workspace.asked({**given, "ops": given.get("ops") or []}, side)
+def planned(
+    workspace: Workspace, given: Mapping[str, Any], side: Side, original: Plan | None = None
+) -> Plan:
+    settings, refused = workspace.asked({**given, "ops": given.get("ops") or []}, side, original)
     return settings.plan(refused)
 
 
-def command_for(workspace: Workspace, given: Mapping[str, Any], side: Side) -> str:
-    plan = planned(workspace, given, side)
+def command_for(
+    workspace: Workspace, given: Mapping[str, Any], side: Side, original: Plan | None = None
+) -> str:
+    plan = planned(workspace, given, side, original)
     command = workspace.settings.command_line(plan)
     drawn = given.get("seed") is None and workspace.settings.seed is None
     return command.replace(f" --seed {plan.seed}", "") if drawn else command
 
 
-def start(store: Store, plan: Plan) -> Created:
+def start(workspace: Workspace, store: Store, plan: Plan) -> Created:
+    with refusing(409):
+        workspace.settings.baseline_for(plan)
     with _admitting:
         jobs.require_room(store, Lane.CAMPAIGNS)
         campaign = store.create_campaign(plan)
@@ -75,7 +82,7 @@ def summary_of(store: Store, campaign: str) -> Summary:
     return store.summary(campaign)
 
 
-def _drawn_plan(store: Store, campaign: str) -> Plan:
+def drawn_plan(store: Store, campaign: str) -> Plan:
     plan = summary_of(store, campaign).plan
     if plan.model:
         raise Refusal(409, "this campaign tests a file, so only its own command controls it")
@@ -96,10 +103,10 @@ def options(workspace: Here) -> schemas.Options:
     )
 
 
-@router.post("/campaigns", status_code=202, responses=problems(400, 413, 429))
+@router.post("/campaigns", status_code=202, responses=problems(400, 409, 413, 429))
 def start_campaign(workspace: Here, store: Stored, body: schemas.CampaignRequest) -> Created:
     """Queue a campaign."""
-    return start(store, planned(workspace, dict(body), as_field))
+    return start(workspace, store, planned(workspace, dict(body), as_field))
 
 
 @router.post("/command", responses=problems(400, 413))
@@ -114,9 +121,11 @@ def list_campaigns(workspace: Here, store: Stored, query: Paged) -> Page[schemas
 
     def shown(row: queries.CampaignRow) -> schemas.CampaignRow:
         target, command = row.plan.target, workspace.settings.command_line(row.plan)
-        return schemas.CampaignRow(
-            **vars(row), target=target.name, mode=target.mode, command=command
-        )
+        findings = {status: row.findings[Standing(status)] for status in Status}
+        findings[Status.NEW] += (worse := row.findings[Standing.WORSE])
+        worded = {"target": target.name, "mode": target.mode, "command": command}
+        counts = {"findings": findings, "regressions": worse}
+        return schemas.CampaignRow.model_validate(vars(row) | worded | counts)
 
     return queries.campaigns(store, query.limit, query.offset).map(shown)
 
@@ -135,15 +144,15 @@ def read_timeline(store: Stored, id: str) -> list[schemas.Moment]:
 
 
 @router.post("/campaigns/{id}/again", status_code=202, responses=problems(404, 409, 429))
-def run_again(store: Stored, id: str) -> Created:
+def run_again(workspace: Here, store: Stored, id: str) -> Created:
     """Queue a new campaign with the same plan and seed."""
-    return start(store, _drawn_plan(store, id))
+    return start(workspace, store, drawn_plan(store, id))
 
 
 @router.post("/campaigns/{id}/resume", status_code=202, responses=problems(404, 409, 429))
 def resume_campaign(store: Stored, id: str) -> Created:
     """Queue a cancelled, interrupted or failed campaign, to go on from where it stopped."""
-    _drawn_plan(store, id)
+    drawn_plan(store, id)
     with _admitting, store.writing():
         if (state := store.state(id)) not in RESUMABLE:
             raise Refusal(409, f"the campaign is {state}, so there is nothing to resume")
@@ -157,7 +166,7 @@ def resume_campaign(store: Stored, id: str) -> Created:
 @router.post("/campaigns/{id}/cancel", status_code=202, responses=problems(404, 409))
 def cancel_campaign(store: Stored, id: str) -> Created:
     """Stop a queued or running campaign. It keeps what it has found."""
-    _drawn_plan(store, id)
+    drawn_plan(store, id)
     with store.writing():
         if (state := store.state(id)) not in (*ACTIVE, State.CANCELLED):
             raise Refusal(409, f"the campaign is {state}, so there is nothing to cancel")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Literal
 from fastapi import APIRouter
 
 from convfuzz.campaign.engine.builders import opset_groups
+from convfuzz.campaign.options import arguments
 from convfuzz.reporting.model import cell_state
 from convfuzz.store import queries
 from convfuzz.store.store import Store
@@ -41,17 +43,20 @@ def _opsets(op: str) -> list[int]:
 
 
 def heat_map(store: Store, target: str, mode: Mode) -> Map:
-    counted, nothing = queries.coverage(store, target, mode), Counts()
+    counted, nothing = queries.coverage(store, target, mode), (None, Counts())
+    rows = collections.defaultdict[str, Counts](Counts)
+    for (op, _), (_, counts) in counted.items():
+        rows[op] += counts
     failing = queries.cells_with(store, target, mode, (Status.NEW, Status.KNOWN))
     fixed = queries.cells_with(store, target, mode, (Status.FIXED,))
     # A trigger may hold in opsets that its finding does not list.
     sound = {op for op, _ in fixed} - {op for op, _ in failing}
 
     def cell(place: tuple[str, int]) -> Cell:
-        counts, is_open = counted.get(place, nothing), place in failing
+        (campaign, counts), is_open = counted.get(place, nothing), place in failing
         mended = bool(counts.failed) and not is_open and (place in fixed or place[0] in sound)
-        state = "pass" if mended else cell_state(counts, [Status.NEW] * is_open)
-        return Cell(state, counts, is_open, mended)
+        state = "pass" if mended else cell_state(counts, rows[place[0]], [Status.NEW] * is_open)
+        return Cell(state, counts, is_open, mended, campaign)
 
     ops = (op for family in families().values() for op in family)
     return {op: {opset: cell((op, opset)) for opset in _opsets(op)} for op in ops}
@@ -82,7 +87,7 @@ def overlap(maps: Sequence[Map]) -> bool:
 
 def grouped_rows(maps: Sequence[Map], text: str, show: Show) -> dict[str, list[Row]]:
     """By family. `text` holds words, of which one must be in the op's or the family's name."""
-    words, groups = text.lower().split() or [""], {}
+    words, groups = arguments.words(text.lower()) or [""], {}
     for family, ops in families().items():
         labels = {op: f"{op} {family} {family_label(family)}".lower() for op in ops}
         named = (op for op in ops if any(word in labels[op] for word in words))

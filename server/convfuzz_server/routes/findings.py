@@ -10,8 +10,8 @@ from pathlib import Path
 from fastapi import APIRouter, Response
 
 from convfuzz.baseline.editing import editing
-from convfuzz.baseline.file import Baseline, Entry
-from convfuzz.baseline.update import accept, entry_for
+from convfuzz.baseline.file import Baseline, Entry, read_baseline
+from convfuzz.baseline.update import accept
 from convfuzz.errors import UsageError
 from convfuzz.files import read_text
 from convfuzz.reporting.bug_report import bug_report
@@ -19,8 +19,9 @@ from convfuzz.reporting.builder import fault_report, finding_report
 from convfuzz.reporting.model import ListedFinding, Member
 from convfuzz.store import folders, queries
 from convfuzz.store.queries import Page
+from convfuzz.store.store import Store
 from convfuzz.triage.finding import Finding
-from convfuzz.triage.sighting import Status
+from convfuzz.triage.sighting import Standing, Status
 from convfuzz.verdicts.verdict import Reproducer
 from convfuzz_server import commands, downloads, schemas
 from convfuzz_server.cases import dispute_view, finding_view
@@ -42,10 +43,20 @@ def _finding(store: Stored, id: str) -> Finding:
     return present(store.finding(id), "finding", id)
 
 
-def _entry(baseline: Baseline, finding: Finding, group: list[Finding]) -> Entry | None:
-    """A group has one entry for each kind of symptom."""
-    alike = (other for other in (finding, *group) if other.kind == finding.kind)
-    return next(filter(None, (entry_for(baseline, other) for other in alike)), None)
+def _entries(baseline: Baseline, finding: Finding, group: list[Finding]) -> list[Entry]:
+    """Those of one acceptance, which has one for each kind of symptom. The nearest comes first.
+
+    A group may have been accepted in parts, with other reasons, and those entries are left alone.
+    """
+    members = sorted(group, key=lambda other: (other.id != finding.id, other.kind != finding.kind))
+    entries = [baseline.entries[member.id] for member in members if member.id in baseline.entries]
+    return [entry for entry in entries if entry.reason == entries[0].reason]
+
+
+def _accepting(baseline: Baseline, finding: Finding, group: list[Finding]) -> Entry | None:
+    """Its group's own entry, or else the one through which it is known."""
+    other = baseline.covering(finding) if finding.status == Status.KNOWN else None
+    return next(iter(_entries(baseline, finding, group)), other)
 
 
 def _dispute(store: Stored, id: str) -> queries.DisputeRow:
@@ -78,7 +89,7 @@ def read_finding(workspace: Here, store: Stored, id: str) -> schemas.FindingDeta
     except Refusal as refusal:
         hidden = refusal.detail
     with contextlib.suppress(UsageError):  # Accepting says what is wrong with the file.
-        if entry := _entry(workspace.baseline(), stored, group):
+        if entry := _accepting(workspace.baseline(), stored, group):
             accepted = schemas.Accepted(
                 entry=entry.finding.id,
                 reason=entry.reason,
@@ -149,44 +160,62 @@ def replay_finding(workspace: Here, store: Stored, id: str) -> schemas.Replayed:
 def accept_finding(
     workspace: Here, store: Stored, id: str, request: schemas.Acceptance
 ) -> schemas.Changed:
-    """Add a finding to the baseline, which makes it known; or change its reason and date."""
+    """Add a finding's group to the baseline, which makes it known; or change its terms."""
     finding, path = _finding(store, id), workspace.settings.baseline_path
     group, note = queries.group_of(store, id), ""
     with refusing(409):
-        entry = _entry(workspace.baseline(), finding, group)
-        if finding.status == Status.FIXED and not entry:
+        has_entry = bool(_entries(workspace.baseline(), finding, group))
+        if finding.status == Status.FIXED and not has_entry:
             raise Refusal(409, "it is fixed, so there is nothing to accept")
-        if finding.status != Status.FIXED:
-            seen = (store.summary(name) for name in queries.campaigns_that_saw(store, id, 1))
-            if not (summary := next(seen, None)) or not summary.converter:
-                raise Refusal(409, "no campaign says which code showed it; run one on its op first")
-            ids = {other.id for other in group}
-            done = accept(path, summary, summary.converter, request.reason, request.expires, ids)
-            if done.skipped:
-                raise Refusal(409, f"it cannot be accepted: {done.skipped[0][1]}")
-            note = done.why_held if done.held and finding.seen.regression else ""
-            store.set_status(done.known, Status.KNOWN)
+        if finding.status == Status.NEW or not has_entry:
+            note = _accept(store, path, finding, group, request)
         with editing(path) as editor:
-            if own := _entry(editor.baseline, finding, group):
-                editor.put(replace(own, reason=request.reason, expires=request.expires))
+            for entry in _entries(editor.baseline, finding, group):
+                editor.put(replace(entry, reason=request.reason, expires=request.expires))
     return schemas.Changed(**dict(finding_report(_finding(store, id))), note=note)
+
+
+def _accept(
+    store: Store, path: Path, finding: Finding, group: list[Finding], terms: schemas.Acceptance
+) -> str:
+    """From the latest campaign that saw it. Returns why it stays new, if it does."""
+    seen = (store.summary(name) for name in queries.campaigns_that_saw(store, finding.id, 1))
+    if not (summary := next(seen, None)) or not summary.converter:
+        raise Refusal(409, "no campaign says which code showed it; run one on its op first")
+    ids = {member.id for member in group}
+    done = accept(path, summary, summary.converter, terms.reason, terms.expires, ids)
+    if done.skipped:
+        raise Refusal(409, f"it cannot be accepted: {done.skipped[0][1]}")
+    baseline = read_baseline(path)  # It may cover members that only other campaigns saw.
+    covered = [f for f in group if f.standing == Standing.UNACCEPTED and baseline.covering(f)]
+    store.set_status([*done.known, *covered], Status.KNOWN)
+    return done.why_held if done.held and finding.seen.regression else ""
 
 
 @router.delete("/findings/{id}/accept", responses=problems(404, 409))
 def withdraw_acceptance(workspace: Here, store: Stored, id: str) -> schemas.Changed:
-    """Remove a finding's entry from the baseline. The note says if another still covers it."""
+    """Remove the entries of a finding's group. The note says if another still covers it."""
     finding, path = _finding(store, id), workspace.settings.baseline_path
-    group = [other for other in queries.group_of(store, id) if other.kind == finding.kind]
+    group = queries.group_of(store, id)
     with refusing(409):
-        if (entry := _entry(workspace.baseline(), finding, group)) is None:
+        if not (entries := _entries(before := workspace.baseline(), finding, group)):
             raise Refusal(409, f"it has no entry of its own in {path}")
         with editing(path) as editor:
-            editor.remove(entry.finding.id)
-        other = workspace.baseline().covering(finding)
-    if not other and finding.status == Status.KNOWN:
-        store.set_status(group, Status.NEW)
-    covered = f"It is still known, since another entry has {finding.op} and {finding.kind}: "
-    note = f"{covered}{other.finding.id}  {other.finding.title}" if other else ""
+            for entry in entries:
+                editor.remove(entry.finding.id)
+        after = workspace.baseline()
+    # Other faults of the same op and kind may have been known through these entries too.
+    known = queries.Filter(status=Standing.KNOWN, target=finding.target, mode=finding.mode)
+    members = (member for group in queries.faults(store, known).items for member in group)
+    store.set_status(
+        [f for f in members if before.covering(f) and not after.covering(f)], Status.NEW
+    )
+    note = ""
+    if finding.status == Status.KNOWN and (other := after.covering(finding)):
+        note = (
+            f"it is still known, since entry {other.finding.id} also accepts {finding.kind} "
+            f"findings of {finding.op}: {other.finding.title}"
+        )
     return schemas.Changed(**dict(finding_report(_finding(store, id))), note=note)
 
 

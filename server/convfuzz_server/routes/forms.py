@@ -7,6 +7,7 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Form, Request, Response
 
 from convfuzz.campaign.options.parameters import ON_THE_WEB, OPTIONS, SWITCH, as_label
+from convfuzz.store.records import Plan
 from convfuzz.verdicts.verdict import Test
 from convfuzz_schemas import DOMAINS
 from convfuzz_server import schemas
@@ -36,18 +37,28 @@ async def _campaign_form(request: Request) -> dict[str, str]:
 CampaignForm = Annotated[dict[str, str], Depends(_campaign_form)]
 
 
+def _original(store: Stored, copy: schemas.Word | None = None) -> Plan | None:
+    return campaigns.drawn_plan(store, copy) if copy else None
+
+
+Original = Annotated[Plan | None, Depends(_original)]
+"""The campaign of which the form is a copy, if any."""
+
+
 class AcceptanceForm(schemas.Blanks, schemas.Acceptance):
     pass
 
 
 @router.post("/campaigns")
-def start(workspace: Here, store: Stored, form: CampaignForm) -> schemas.Created:
-    return campaigns.start(store, campaigns.planned(workspace, form, as_label))
+def start(
+    workspace: Here, store: Stored, form: CampaignForm, original: Original
+) -> schemas.Created:
+    return campaigns.start(workspace, store, campaigns.planned(workspace, form, as_label, original))
 
 
 @router.post("/command")
-def command(workspace: Here, form: CampaignForm) -> Response:
-    line = campaigns.command_for(workspace, form, as_label) if "ops" in form else None
+def command(workspace: Here, form: CampaignForm, original: Original) -> Response:
+    line = campaigns.command_for(workspace, form, as_label, original) if "ops" in form else None
     return rendered("command.html", command=line)
 
 
@@ -56,8 +67,13 @@ def replay(replayed: Annotated[schemas.Replayed, Depends(findings.replay_finding
     return rendered("replayed.html", replayed=replayed)
 
 
-@router.post("/findings/{id}/accept", status_code=204)
+@router.post("/findings/{id}/accept")
 def accept(
     workspace: Here, store: Stored, id: str, form: Annotated[AcceptanceForm, Form()]
-) -> None:
-    findings.accept_finding(workspace, store, id, form)
+) -> Response:
+    return rendered("changed.html", changed=findings.accept_finding(workspace, store, id, form))
+
+
+@router.delete("/findings/{id}/accept")
+def undo(changed: Annotated[schemas.Changed, Depends(findings.withdraw_acceptance)]) -> Response:
+    return rendered("changed.html", changed=changed)

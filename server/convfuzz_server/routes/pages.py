@@ -15,12 +15,12 @@ from fastapi.responses import RedirectResponse
 from convfuzz.campaign.options import arguments
 from convfuzz.campaign.options.parameters import ON_THE_WEB, OPTIONS
 from convfuzz.campaign.options.settings import Settings, typed_options
-from convfuzz.reporting.evidence import place_text
 from convfuzz.store import dashboard, queries
 from convfuzz.store.dashboard import Lane
+from convfuzz.store.records import Plan
 from convfuzz.store.store import Store
 from convfuzz.targets.target import Mode
-from convfuzz.triage.sighting import Status
+from convfuzz.triage.sighting import Standing
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Test
 from convfuzz_schemas import ONNX
@@ -30,7 +30,8 @@ from convfuzz_server.graph_layout import drawn
 from convfuzz_server.guard import MOST_UPLOAD_BYTES
 from convfuzz_server.rendering import link, rendered
 from convfuzz_server.routes import campaigns, checks, coverage, findings
-from convfuzz_server.workspace import Here, Stored
+from convfuzz_server.routes.forms import Original
+from convfuzz_server.workspace import Here, Stored, choices
 from convfuzz_strategies.cases.subjects import subject_names
 from convfuzz_strategies.drawing.schemas import OPSETS
 
@@ -40,14 +41,14 @@ _CAMPAIGNS_A_PAGE = 25
 _MOST_COUNTED = 999
 
 
-def _counts(store: Store, wanted: queries.Filter) -> dict[Status, str]:
+def _counts(store: Store, wanted: queries.Filter) -> dict[Standing, str]:
     counts = queries.fault_counts(store, wanted, _MOST_COUNTED + 1).items()
     return {status: f"{_MOST_COUNTED}+" if n > _MOST_COUNTED else str(n) for status, n in counts}
 
 
 def _show(store: Stored) -> Callable[..., Response]:
     """Renders a template within the frame that all pages share."""
-    new = _counts(store, queries.Filter(status=Status.NEW))[Status.NEW]
+    new = _counts(store, queries.Filter(status=Standing.UNACCEPTED))[Standing.UNACCEPTED]
     running = queries.running(store)
     return partial(rendered, frame={"new": new, "running": running, "folder": store.folder})
 
@@ -76,10 +77,12 @@ def _ticked(ops: str, domain: str) -> set[str]:
 
 
 @router.get("/campaigns/new")
-def new_campaign(show: Show, workspace: Here, request: Request) -> Response:
-    """The query, and then the settings, fill the form."""
-    query, usual = request.query_params, workspace.settings
-    given = {name: ",".join(query.getlist(name)) for name in ON_THE_WEB if name in query}
+def new_campaign(show: Show, workspace: Here, request: Request, original: Original) -> Response:
+    """The query, then the campaign that it names as `copy`, and then the settings fill the form."""
+    query, usual = request.query_params, workspace.settings_like(original)
+    copied = typed_options(original) if original else {}
+    given = {name: copied.get(name) for name in ON_THE_WEB}
+    given |= {name: ",".join(query.getlist(name)) for name in ON_THE_WEB if name in query}
 
     def texts(settings: Settings) -> dict[str, str]:
         typed = {name: getattr(settings, name) for name in ON_THE_WEB}
@@ -93,11 +96,22 @@ def new_campaign(show: Show, workspace: Here, request: Request) -> Response:
         ops=_ticked(form["ops"], form["domain"]),
         tests=arguments.words(form["test"]) or [Test.VALUES],
         families=campaigns.families(),
-        targets=list(dict.fromkeys([*workspace.targets, *filter(None, [form["target"]])])),
+        targets=list(dict.fromkeys([*choices(usual), *filter(None, [form["target"]])])),
         all_tests=list(Test),
         options={name: OPTIONS[name] for name in ON_THE_WEB},
         usual=texts(usual),
+        older_python=usual.against_python,
+        copy=query.get("copy"),
+        lost=_lost_by_a_copy(original, usual) if original else [],
     )
+
+
+def _lost_by_a_copy(original: Plan, settings: Settings) -> list[str]:
+    lost = {
+        "It is a whole campaign, and not one shard.": original.shard[1] > 1,
+        "It has the present tolerances.": original.target.tolerances != settings.tolerances,
+    }
+    return [text for text, true in lost.items() if true]
 
 
 @router.get("/campaigns/{id}")
@@ -116,7 +130,6 @@ def campaign(show: Show, workspace: Here, store: Stored, id: str) -> Response:
         timeline=[[t, *n.as_json().values(), found] for t, n, found in summary.progress.timeline],
         present=queries.present_statuses(store, id),
         ops=sorted(report.ops.items(), key=lambda item: (not item[1].failed, item[1].decided > 0)),
-        similar={k: v for k, v in typed_options(plan).items() if k in ON_THE_WEB},
     )
 
 
@@ -139,7 +152,6 @@ def finding(show: Show, workspace: Here, store: Stored, id: str) -> Response:
     return show(
         "finding.html",
         finding=detail,
-        place=place_text(detail),
         expected_label=KINDS[detail.test].expected_label,
         drawing=detail.case and drawn(detail.case),
         command=shlex.join(["convfuzz", "replay", id, *workspace.settings.place_flags]),
@@ -172,7 +184,7 @@ def heat_map(
         given = query.model_dump(exclude_defaults=True)
         return RedirectResponse(link("/coverage", given, left=latest))
     sides = [left, *filter(None, [_side(query.right)])]
-    choices = {"/".join(side): side for side in (*configured, *queries.targets(store), *sides)}
+    offered = {"/".join(side): side for side in (*configured, *queries.targets(store), *sides)}
     maps = [coverage.heat_map(store, *side) for side in sides]
     states = [(cell.state for row in side.values() for cell in row.values()) for side in maps]
     totals = list(map(collections.Counter, states))
@@ -181,7 +193,7 @@ def heat_map(
     return show(
         "coverage.html",
         query=query,
-        choices=choices,
+        choices=offered,
         sides=sides,
         totals=totals,
         idle=[side for side, n in zip(sides, totals, strict=True) if n.keys() == {"untried"}],

@@ -39,6 +39,7 @@ document.addEventListener("htmx:responseError", ({ detail: { xhr } }) => {
 document.addEventListener("htmx:afterRequest", ({ detail: { elt, xhr, successful, requestConfig } }) => {
   const changed = requestConfig.verb !== "get" && !("preview" in elt.dataset);
   if (!changed || !successful || xhr.getResponseHeader("HX-Trigger")) return;
+  elt.closest("dialog")?.close();
   if (elt.dataset.then) location.assign(elt.dataset.then.replace("{id}", () => JSON.parse(xhr.response).id));
   else document.dispatchEvent(new Event("stale"));
 });
@@ -48,7 +49,7 @@ document.addEventListener("htmx:afterSwap", ({ target }) => {
 document.addEventListener("htmx:beforeRequest", (event) => {
   const source = event.target;
   if (source.matches("form")) clearProblems(source);
-  if (source.id === "replay") document.getElementById("replayed").replaceChildren();
+  if (source.id === "replay") document.getElementById("answer").replaceChildren();
   if (!source.dataset.mostBytes) return;
   // The server would hang up on a file this large before the browser had read its answer.
   const files = [...source.querySelectorAll("[type=file]")].flatMap((input) => [...input.files]);

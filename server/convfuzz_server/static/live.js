@@ -11,11 +11,11 @@ function remember() {
   for (const part of parts()) if (!rendered.has(part)) rendered.set(part, part.outerHTML);
 }
 
-/** Whether replacing a part now would take a selection, a click or a request from the user. */
+/** Whether replacing a part now would take a selection, a click, a form or a request from the user. */
 function inUse(part) {
   const selection = getSelection();
   const selected = !selection.isCollapsed && selection.containsNode(part, true);
-  return selected || part.contains(pressed ?? null) || part.querySelector(".htmx-request");
+  return selected || part.open || part.contains(pressed ?? null) || part.querySelector(".htmx-request");
 }
 
 function replace(part, fresh) {
