@@ -167,8 +167,7 @@ class FileReach(BaseModel):
 
     @property
     def name(self) -> str:
-        """Without the environment that it is installed in."""
-        return self.file.rpartition("-packages/")[2]
+        return words.installed(self.file)
 
 
 class FindingReport(ListedFinding):

@@ -65,6 +65,11 @@ def against(plan: Plan) -> str:
     return f" against {older.name}" + (f" in {Path(apart).parent.parent.name}" if apart else "")
 
 
+def installed(file: str) -> str:
+    """Without the environment that it is installed in."""
+    return file.rpartition("-packages/")[2]
+
+
 def printable(text: str) -> str:
     """Without control characters, with which a name or a message could drive a terminal."""
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)

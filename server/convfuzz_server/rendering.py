@@ -88,6 +88,7 @@ _templates.filters.update(
     number="{:,.0f}".format,
     printable=words.printable,
     inputs=words.inputs,
+    installed=words.installed,
     cost=words.cost,
     sentence=sentence,
     spans=words.spans,

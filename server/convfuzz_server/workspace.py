@@ -59,7 +59,7 @@ class Workspace:
             return self.settings
         sides, typed = filter(None, (original.against, original.target)), typed_options(original)
         named = {side.name: NamedTarget(target=side.source) for side in sides if side.source}
-        kept = {name: typed.get(name) for name in _KEPT_BY_A_COPY}
+        kept: dict[str, Any] = {name: typed.get(name) for name in _KEPT_BY_A_COPY}
         return replace(self.settings, targets=named | dict(self.settings.targets), **kept)
 
     def asked(

@@ -8,6 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from converters import commit
+from convfuzz.baseline.file import read_baseline
 from convfuzz.store import reach
 from convfuzz.store.records import Progress, Reach, State
 from convfuzz.store.store import Store
@@ -134,6 +135,16 @@ def test_a_baseline_that_names_no_converter_says_what_to_do(page, server):
         expect(page.locator("#toast")).to_contain_text("run `convfuzz baseline prune` once")
     finally:
         known.write_text(text)
+
+
+def test_an_entry_that_was_never_replayed_has_a_page_and_a_report(server):
+    entry = next(iter(read_baseline(server.reports / "known.toml").entries.values()))
+    with Store(server.reports) as store:
+        store.add_finding(server.comparison, replace(entry.finding, id="unreplayed"), lambda _: {})
+
+    assert "The baseline keeps only its case" in server.http.get("/findings/unreplayed").text
+    assert "y0 = Neg" in server.http.get("/api/findings/unreplayed/report").text
+    assert server.http.get(f"/campaigns/{server.comparison}").is_success
 
 
 def test_a_failed_campaign_its_lines_and_a_red_cell_that_no_finding_lists(page, server):
