@@ -14,26 +14,25 @@ out=${NIGHTLY_OUT:-$root/reports/nightly}
 if [ $# = 0 ]; then clock=%s; else clock=%Y%m%d; fi
 seed=${NIGHTLY_SEED:-$(date -u +$clock)}
 shards=${NIGHTLY_SHARDS:-4}
-read -ra suites <<< "${NIGHTLY_SUITES:-builtin-eager builtin-export builtin-source x2paddle}"
+read -ra suites <<< "${NIGHTLY_SUITES:-builtin-eager builtin-export builtin-source builtin-source-export x2paddle}"
 read -ra flags <<< "${NIGHTLY_FLAGS:---all --time 30m}"
 
 usage() {
-    echo "usage: $0 [fuzz builtin-eager|builtin-export|builtin-source|x2paddle SHARD | merge]" >&2
+    echo "usage: $0 [fuzz builtin-MODE|x2paddle SHARD | merge]" >&2
     exit 2
 }
 
 fuzz() {
-    local suite=$1 shard=$2 status=0 target baseline
+    local suite=$1 shard=$2 status=0 target baseline=known.toml
     case $suite in
-        builtin-eager) target=(--target builtin --mode eager --domain all) baseline=known.toml ;;
-        builtin-export) target=(--target builtin --mode export --domain all) baseline=known.toml ;;
-        builtin-source)
-            target=(--target builtin --mode source --domain all --test "values,gradients")
-            baseline=known.toml
-            ;;
+        builtin-eager) target=(--mode eager --test "values,gradients,invalid,folding") ;;
+        builtin-export) target=(--mode export --test "values,folding") ;;
+        builtin-source) target=(--mode source --test "values,gradients") ;;
+        builtin-source-export) target=(--mode source-export) ;;
         x2paddle) target=(--target x2paddle --opset 7-15) baseline=known-x2paddle.toml ;;
         *) usage ;;
     esac
+    [ "$suite" = x2paddle ] || target+=(--target builtin --domain all)
     if [ -f "$root/reports/$baseline" ]; then
         target+=(--baseline "$root/reports/$baseline")
     fi
@@ -47,7 +46,7 @@ merge() {
     local suite stores merged status=0
     shopt -s nullglob
     for suite in "${suites[@]}"; do
-        stores=("$out/shards/$seed-$suite"-*)
+        stores=("$out/shards/$seed-$suite"-[0-9]*)
         merged=$out/merged/$suite
         if [ ${#stores[@]} = 0 ]; then
             echo "error: no shard of $suite with seed $seed is in $out/shards" >&2

@@ -26,7 +26,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        suite: [builtin-eager, builtin-export, builtin-source, x2paddle]
+        suite: [builtin-eager, builtin-export, builtin-source, builtin-source-export, x2paddle]
         shard: [1, 2, 3, 4] # Up to NIGHTLY_SHARDS.
     steps:
       - uses: actions/checkout@v5

@@ -18,7 +18,7 @@ from paddle import Tensor, _C_ops
 from paddle.static import InputSpec
 
 from convfuzz.converter.any_layer.signature import declared_inputs
-from convfuzz.converter.any_layer.tracing import traced_outputs
+from convfuzz.converter.any_layer.tracing import tracer_of
 from convfuzz.converter.errors import UnsupportedError, blaming_the_model
 from convfuzz.converter.frontend.loading import ModelSource
 from convfuzz.converter.frontend.preparation import prepared, without_collections
@@ -91,7 +91,7 @@ def _of_layer(
     layer: paddle.nn.Layer, input_spec: Sequence[InputSpec | Tensor] | None
 ) -> _Traceable:
     declared = declared_inputs(layer, input_spec)
-    return _Traceable(declared, lambda inputs: traced_outputs(layer, inputs), onnx.GraphProto())
+    return _Traceable(declared, tracer_of(layer), onnx.GraphProto())
 
 
 def _export(model: _Traceable, directory: Path) -> None:

@@ -72,7 +72,7 @@ def loaded() -> Any:
     """The target's `prepare`."""
     target = SETTINGS["target"]
     if target == "builtin":
-        target = f"convfuzz.targets.builtin:prepare_{SETTINGS['mode']}"
+        target = f"convfuzz.targets.builtin:prepare_{SETTINGS['mode']}".replace("-", "_")
     if target == "x2paddle":
         target = f"x2paddle_adapter:prepare_{SETTINGS['mode']}"
     search_as_convfuzz_does()

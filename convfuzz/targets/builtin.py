@@ -13,8 +13,10 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx_ir as ir
 import paddle
 from paddle import Tensor
+from paddle.static import InputSpec
 
 from convfuzz import backend
 from convfuzz.converter.errors import UnsupportedError
@@ -24,8 +26,9 @@ from convfuzz.converter.frontend.passes.choose_weights import Trainable
 from convfuzz.converter.inference import predictor
 from convfuzz.converter.layer import convert
 from convfuzz.converter.source.copying import read_ahead
+from convfuzz.converter.source.facts import declared
 from convfuzz.converter.source.writing import write_package
-from convfuzz.converter.tensor.dtypes import array_of, tensor_of
+from convfuzz.converter.tensor.dtypes import array_of, from_onnx, tensor_of
 
 Run = Callable[[dict[str, np.ndarray]], list[np.ndarray]]
 
@@ -147,3 +150,24 @@ def _generated_source(model: onnx.ModelProto) -> dict[str, str]:
 
 
 vars(prepare_source).update(gradients=_gradients_of_source, generated=_generated_source)
+
+
+def prepare_source_export(model: onnx.ModelProto) -> Run:
+    """Written source, exported as its owner would after editing it."""
+    read_ahead()
+    written, names = _Written(model, None), _fed(model)
+    infos = {info.name: info for info in model.graph.input}
+    with tempfile.TemporaryDirectory() as folder:
+        export(written.layer, folder, [_spec(infos[name]) for name in names])
+        run = predictor(Path(folder))
+    return lambda feeds: run([feeds[name] for name in names])
+
+
+def _spec(info: onnx.ValueInfoProto) -> InputSpec:
+    kind = declared(ir.serde.deserialize_value_info_proto(info, None))
+    if kind.dtype is None or kind.shape is None:
+        raise UnsupportedError(f"an export needs a tensor of known rank as input {info.name!r}")
+    return InputSpec([*kind.shape], from_onnx(kind.dtype))
+
+
+vars(prepare_source_export).update(generated=_generated_source)

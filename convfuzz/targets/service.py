@@ -164,7 +164,7 @@ def _loaded(name: str, mode: str, search: Search) -> Any:
             raise ImportError("this interpreter has no convfuzz")
     if name in _ADAPTERS:
         adapter = importlib.import_module(f"{__package__}.{_ADAPTERS[name]}")
-        prepare = getattr(adapter, f"prepare_{mode}")
+        prepare = getattr(adapter, f"prepare_{mode}".replace("-", "_"))
         # Whatever loads on first use is loaded once, here, and not again by every runner.
         prepare(onnx.parser.parse_model(_WARM_UP))({"x": np.ones(1, np.float32)})
         return prepare

@@ -11,6 +11,11 @@ class Mode(enum.StrEnum):
     EAGER = "eager"
     EXPORT = "export"
     SOURCE = "source"
+    SOURCE_EXPORT = "source-export"
+
+    @property
+    def exports(self) -> bool:
+        return self in (Mode.EXPORT, Mode.SOURCE_EXPORT)
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, spoiled
 from convfuzz.oracles.rewrites import retyping
 from convfuzz.sandbox import wire
 from convfuzz.sandbox.process import CallError
-from convfuzz.targets.target import Mode, Target
+from convfuzz.targets.target import Target
 from convfuzz.verdicts.differences import worst_of
 from convfuzz.verdicts.finite_differences import Slope, Slopes, is_jagged, sources
 from convfuzz.verdicts.judge import Judge
@@ -72,7 +72,7 @@ def tolerance_for(case: Case, overrides: Mapping[str, float]) -> float:
 
 
 def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verdict:
-    if judge.target.mode == Mode.EXPORT:
+    if judge.target.mode.exports:
         return Verdict(Outcome.UNSUPPORTED, "an exported model has no gradients")
     forward = judge.verdict(case, both=both, timeout=timeout)
     if forward.symptom and forward.symptom.kind in (Kind.CRASH, Kind.TIMEOUT):
@@ -110,7 +110,7 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
 
 def replay(judge: Judge, case: Case, reproducer: Reproducer) -> Verdict:
     stored = reproducer.expected
-    if judge.target.mode == Mode.EXPORT:
+    if judge.target.mode.exports:
         return Verdict(Outcome.UNSUPPORTED, "an exported model has no gradients")
     expected = dict(zip(float_leaves(case.model, case.feeds), stored, strict=False))
     results = judge.run(case.serialized, case.feeds)

@@ -71,6 +71,45 @@ def test_a_wrapped_model_is_served(tmp_path, make):
     assert_served(layer, tmp_path, X, X[:1, :, :5])
 
 
+class Steps(nn.Layer):
+    def forward(self, x):
+        y, total = x, 0.0
+        for index in range(x.shape[0]):
+            row = x[index]
+            y, total = paddle.concat([y, y[:1]]), total + row
+            if row.sum() > 0:
+                break
+        if total.sum() > 0:
+            return y[:0]
+        return y * total
+
+
+def test_pythons_own_branches_and_loops_may_change_sizes_and_ranks(tmp_path):
+    convfuzz.export(Steps(), tmp_path, input_spec=[InputSpec([None, 2])])
+
+    assert_served(Steps(), tmp_path, *np.float32([[[-1, 0], [-2, 1]], [[3, 1], [-9, 1]]]))
+
+
+SCAN = """(float[n,2] x) => (float[2] y, float[n,2] z) <float[2] zero = {0, 0}> { h = Exp(x)
+    y, z = Scan(zero, x, h) <num_scan_inputs = 2, body = b (float[2] s, float[2] p, float[2] q)
+        => (float[2] t, float[2] u) { t = Add(s, p)  u = Mul(s, q) }> }"""
+WHILE = """(float[n,2] x) => (float[t] y) <bool go = {1}, float bound = {2}> {
+    y = Loop("", go) <body = b (int64 i, bool c) => (bool on, float f) { g = Cast<to = 1>(i)
+        s = ReduceSum<keepdims = 0>(x)  f = Add(g, s)  on = Less(f, bound) }> }"""
+
+
+@pytest.mark.parametrize("graph", [SCAN, WHILE], ids=["scan", "while"])
+def test_the_loops_of_written_source_are_exported(graph):
+    served, eager = (
+        builtin.prepare_source_export(parsed(graph)),
+        builtin.prepare_eager(parsed(graph)),
+    )
+
+    for x in (X[0, 0, :3, :2], X[0, 0, :0, :2]):
+        for got, wanted in zip(served({"x": x}), eager({"x": x}), strict=True):
+            np.testing.assert_allclose(got, wanted, 1e-5, strict=True)
+
+
 def test_one_spec_may_stand_for_two_inputs(tmp_path):
     layer = convfuzz.convert(parsed("(float[n] a, float[n] b) => (float[n] y) { y = Sub(a, b) }"))
 

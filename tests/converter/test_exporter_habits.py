@@ -51,6 +51,26 @@ def test_a_split_by_one_drops_the_axis_without_keepdims(split, shape):
     assert_gives(graph, {"x": [1, 2, 3, 4], "n": split}, [[1, 3] if split == 1 else [1, 2, 3, 4]])
 
 
+@pytest.mark.parametrize("trips", [0, 1, 3])
+def test_a_state_that_nothing_reads_may_start_as_a_scalar(trips):
+    graph = """(float[2] x, int64 n) => (float[2] y, float[t,2] z) <float none = {0}> {
+        y, unread, z = Loop(n, "", x, none) <body = b (int64 i, bool c, float[2] p, float[] q)
+            => (bool c, float[2] r, float[] s, float[2] e) {
+            r = Add(p, x)  s = Add(q, x)  e = Neg(s) }> }"""
+    rows = np.outer(-1 - np.arange(trips), [1, 2])
+
+    assert_gives(graph, {"x": [1, 2], "n": trips}, [[trips + 1, 2 * trips + 2], rows])
+
+
+def test_an_accumulator_may_start_as_a_scalar():
+    graph = """(float[2] x, int64 n) => (float[2] y) <float zero = {0}> { y = Loop(n, "", zero)
+        <body = b (int64 i, bool c, float[] p) => (bool c, float[] q) { q = Add(p, x) }> }"""
+
+    assert_gives(graph, {"x": [1, 2], "n": 3}, [[3, 6]])
+    with pytest.raises(NotImplementedError, match="another rank"):
+        results(parsed(graph), {"x": np.ones(2, np.float32), "n": np.array(0)}, "export")
+
+
 def test_classical_machine_learning_is_refused_by_name():
     model = parsed("""(float[1,2] x) => (seq(map(int64, float)) y) {
         y = ai.onnx.ml.ZipMap<classlabels_int64s=[0, 1]>(x) }""")

@@ -164,7 +164,7 @@ class Settings(Parameters):
             problems.setdefault("target", f"unknown target {named.target!r}{hint}")
         elif named.target not in CONVERTERS and mode != Mode.EAGER:
             problems["mode"] = f"{name} is a plugin, which has one mode; choose eager"
-        elif named.target == "x2paddle" and mode == Mode.SOURCE:
+        elif named.target == "x2paddle" and mode in (Mode.SOURCE, Mode.SOURCE_EXPORT):
             problems["mode"] = "X2Paddle's source is what its eager mode runs; choose eager"
         with _blaming(problems, "target_python"):
             python = python and _interpreter(python)
@@ -218,7 +218,7 @@ class Settings(Parameters):
                 if plan.graphs and not kind.on_graphs:
                     other = self.called("graphs")
                     problems["test"] = f"graphs have no {kind.name} test; change this or {other}"
-                if plan.target.mode == Mode.EXPORT and not kind.on_exports:
+                if plan.target.mode.exports and not kind.on_exports:
                     other = self.called("mode")
                     problems["test"] = f"an export has no {kind.name}; change this or {other}"
             with _blaming(problems, "ops"):

@@ -3,31 +3,41 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+import onnx_ir as ir
 import paddle
 from paddle import Tensor
-from paddle.base.framework import pir_chunk_id_guard
 from paddle.jit.dy2static.convert_call_func import convert_call
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map, _global_parameter_recorder
 from paddle.jit.dy2static.utils import graph_tracing_guard
 
 from convfuzz.converter.any_layer.plain_ops import standardise
+from convfuzz.converter.any_layer.statements import Variable, with_own_statements
 from convfuzz.converter.any_layer.written import with_own_lowerings
 from convfuzz.converter.errors import UnsupportedError
 from convfuzz.converter.layer import ConvertedModel
+from convfuzz.converter.runtime.rank_search import watched
 from convfuzz.converter.tensor import dtypes
 from convfuzz.converter.tensor.constants import at_the_start, constant_array
-from convfuzz.converter.tensor.mode import BY_THE_USER, eagerly
+from convfuzz.converter.tensor.mode import by_the_user, eagerly
 
 
-def traced_outputs(layer: paddle.nn.Layer, inputs: Sequence[Tensor]) -> list[tuple[str, Any]]:
-    """The layer's outputs in eval mode, each with a name."""
+def tracer_of(layer: paddle.nn.Layer) -> Callable[[Sequence[Tensor]], list[tuple[str, Any]]]:
+    """It gives the layer's outputs in eval mode, each with a name."""
+    # To the search for ranks, all of the layer's own code is one node.
+    whole, needed = ir.Node("", "Layer", [], num_outputs=0), set[Variable]()
+    return lambda inputs: watched(whole, lambda: _outputs(layer, inputs, needed))
+
+
+def _outputs(
+    layer: paddle.nn.Layer, inputs: Sequence[Tensor], needed: set[Variable]
+) -> list[tuple[str, Any]]:
     program = paddle.static.default_main_program()
     with _in_eval_mode(layer), with_own_lowerings(layer), _with_stored_tensors(layer, program):
-        with pir_chunk_id_guard(BY_THE_USER), _without_lost_updates():
+        with by_the_user(), with_own_statements(needed), _without_lost_updates():
             results = convert_call(layer)(*inputs)
         outputs = [(name, paddle.jit.dy2static.Ld(y)) for name, y in _named(results, "output")]
         if isinstance(layer, ConvertedModel):

@@ -6,7 +6,7 @@ Only so do its ops share their sizes and constants, and tell the serving passes 
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
@@ -14,10 +14,19 @@ from typing import Any
 from unittest.mock import patch
 
 import paddle
+from paddle import Tensor
 
+from convfuzz.converter.any_layer.statements import Items
+from convfuzz.converter.ops.control import row
+from convfuzz.converter.ops.sequences import concat_from_sequence
 from convfuzz.converter.overwriting import OF_SOURCE, untouched
 from convfuzz.converter.source.support import interface
 from convfuzz.converter.source.translation import HELPERS
+from convfuzz.converter.tensor.control_flow import branch
+from convfuzz.converter.tensor.dims import dims, int_of
+from convfuzz.converter.tensor.dtypes import DType
+from convfuzz.converter.tensor.mode import joined
+from convfuzz.converter.tensor.ragged import TensorType, placeholder
 
 
 @contextmanager
@@ -39,9 +48,30 @@ def _is_as_written(ops: Any) -> bool:
 
 
 def _counterparts(ops: Any) -> dict[str, Any]:
-    found = {name: getattr(interface, name) for name in vars(ops).keys() & HELPERS - {"Embedding"}}
+    own = vars(interface) | {"rows": _rows, "stack": _stack}
+    found = {name: own[name] for name in vars(ops).keys() & HELPERS - {"Embedding"}}
     for name, op in vars(ops).items():
         if isinstance(op, getattr(ops, "Op", ())):
             types = f"{','.join(op.types.input_types)}->{','.join(op.types.output_types)}"
             found[name] = interface.Op(op.name, op.version, types, **op.defaults)
     return found
+
+
+def _rows(x: Tensor) -> Items:
+    def item(index: Tensor | int) -> Tensor:
+        with joined():
+            return row(x, index if isinstance(index, int) else int_of(index))
+
+    with joined():
+        return Items(dims(x)[0], item)
+
+
+def _stack(tensors: Any, shape: Sequence[int] | None = None, dtype: DType = None) -> Tensor:
+    def whole() -> list[Tensor]:
+        return [concat_from_sequence(tensors, axis=0, new_axis=1)]
+
+    with joined():
+        if shape is None:
+            return whole()[0]
+        count, blank = len(tensors) if isinstance(tensors, list) else tensors.length, (0, *shape)
+        return branch(count > 0, whole, lambda: [placeholder(TensorType(dtype, blank))])[0]

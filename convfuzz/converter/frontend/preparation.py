@@ -18,8 +18,8 @@ from convfuzz.converter.frontend.passes.choose_weights import Trainable, choose_
 from convfuzz.converter.frontend.passes.densify import densified
 from convfuzz.converter.frontend.passes.fold_constants import fold_constants
 from convfuzz.converter.frontend.passes.fuse import fuse
+from convfuzz.converter.frontend.passes.prepare_loops import prepare_loops
 from convfuzz.converter.frontend.passes.upgrade import upgraded
-from convfuzz.converter.frontend.passes.vector_counters import vector_counters
 from convfuzz.converter.frontend.passes.widen_halves import widen_halves
 from convfuzz.converter.frontend.schemas import OWN_OPSET
 from convfuzz.converter.frontend.support import refuse_classical, require_support
@@ -57,7 +57,7 @@ def prepared(source: ModelSource, *, trainable: Trainable = ()) -> Prepared:
     graph.inputs[:] = [value for value in graph.inputs if not value.is_initializer()]
     require_support(graph, opset)
     _check_wiring(graph, opset)
-    vector_counters(graph)
+    prepare_loops(graph)
     choose_weights(graph, opset, trainable)
     carry_dtypes(graph, opset)
     widen_halves(graph, opset)

@@ -49,7 +49,8 @@ def loop(
 
     proceed = 1 if condition is None else control_flow.truth(condition)
     blanks = _blanks(body, 1 + count, lambda: trip(0, list(initial)).emitted)
-    state, emitted = control_flow.loop(limit, proceed, list(initial), trip, blanks)
+    unread = [index for index in range(count) if not node.wants(index)]
+    state, emitted = control_flow.loop(limit, proceed, list(initial), trip, blanks, unread)
     return (*state, *emitted)
 
 
@@ -133,8 +134,8 @@ def batched_scan(
         return state + [y if lengths is None else _padded(y, longest) for y in emitted]
 
     def trip(index: Dim, _: list[Any]) -> control_flow.Trip:
-        length = longest if lengths is None else int_of(_row(lengths, index))
-        return control_flow.Trip([], results([_row(x, index) for x in operands], length))
+        length = longest if lengths is None else int_of(row(lengths, index))
+        return control_flow.Trip([], results([row(x, index) for x in operands], length))
 
     def blanks(samples: Sequence[Tensor] | None) -> list[TensorType]:
         samples = samples or results([_blank_row(x) for x in operands], longest)
@@ -155,7 +156,7 @@ def _scanned(
 
     def trip(index: Dim, state: list[Any]) -> control_flow.Trip:
         rows = [
-            cast(_row(rows, length - 1 - index if reverse else index), x.dtype)
+            cast(row(rows, length - 1 - index if reverse else index), x.dtype)
             for x, rows, reverse in zip(inputs, wide, backward, strict=True)
         ]
         results = body(*state, *rows)
@@ -186,7 +187,7 @@ def _shared_size(tensors: Sequence[Tensor], axis: int) -> Dim:
     return first
 
 
-def _row(x: Tensor, index: Dim) -> Tensor:
+def row(x: Tensor, index: Dim) -> Tensor:
     return cast(
         tensor_ops.reshape(tensor_ops.narrow(widened(x), 0, index, 1), dims(x)[1:]), x.dtype
     )

@@ -10,7 +10,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import onnx_ir as ir
 
@@ -131,3 +131,8 @@ def watched(node: ir.Node, run: Callable[[], list[Any]]) -> list[Any]:
     """The results of `run`, which traces this node."""
     search = _search.get()
     return run() if search is None else search.watched(node, run)
+
+
+def start_again() -> NoReturn:
+    """Have `with_needed_ranks` call its function once more."""
+    raise _Again

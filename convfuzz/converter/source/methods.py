@@ -12,7 +12,7 @@ from convfuzz.converter.source import names
 from convfuzz.converter.source.program import (
     Block,
     Code,
-    Kind,
+    Construct,
     Member,
     Part,
     ShapeOf,
@@ -42,7 +42,11 @@ def forward(
     lines = method.statements(block, set(parameters), generic)
     lines = _rolled(lines, attributes.values(), {*method.variables.values(), *method.extras})
     results = ", ".join(map(method.text, block.results)) or "()"
-    if lines and block.statements[-1].kind == Kind.ASSIGN and lines[-1].startswith(f"{results} = "):
+    if (
+        lines
+        and block.statements[-1].kind == Construct.ASSIGN
+        and lines[-1].startswith(f"{results} = ")
+    ):
         results = lines.pop().removeprefix(f"{results} = ")
     signature = f"def forward({', '.join(['self', *parameters])}):"
     return [signature, *indented([*lines, f"return {results}"])]
@@ -118,7 +122,7 @@ class _Method:
         busy, lines = busy - {self.variables[v] for v in block.inputs if v not in last}, []
         for statement in block.statements:
             ended = [v for v in needs(statement) if v in own and last[v] is statement]
-            if statement.kind == Kind.ASSIGN:
+            if statement.kind == Construct.ASSIGN:
                 lines += self._functions(statement, busy)
                 busy -= {self.variables[value] for value in ended}
                 code = self.text(statement.code)
@@ -128,7 +132,7 @@ class _Method:
                 ]
                 lines += _assignment([", ".join(targets)], [code])
                 continue
-            write = self._if if statement.kind == Kind.IF else self._loop
+            write = self._if if statement.kind == Construct.IF else self._loop
             lines += write(statement, ended, busy, wanted)
             busy -= {self.variables[value] for value in ended}
             busy |= {self.variables[value] for value in statement.outputs if value in last}
@@ -238,7 +242,7 @@ class _Method:
         initial = [*map(self.text, statement.state)]
         state = self._results(statement.outputs[:count], "state", busy, wanted)
         lists = self._results(statement.outputs[count:], "steps", busy, wanted)
-        is_loop = statement.kind == Kind.LOOP
+        is_loop = statement.kind == Construct.LOOP
         self.variables.update(zip(body.inputs[2 * is_loop :], state, strict=False))
         following, flag = body.results[is_loop:][:count], ""
         if is_loop and not statement.condition == body.results[0] == _TRUE:
@@ -253,13 +257,15 @@ class _Method:
         emitted = zip(lists, body.results[is_loop + count :], strict=True)
         steps += [f"{name}.append({self.text(code)})" for name, code in emitted]
         steps += _assignment(state, [*map(self.text, following)])
+        if head.startswith("while") and (index := self.variables[body.inputs[0]]) != "_":
+            lines, steps = [*lines, f"{index} = 0"], [*steps, f"{index} += 1"]
         stacks = zip(lists, statement.blanks, strict=True)
         lines += [head, *indented(steps)]
         return lines + [f"{name} = ops.stack({name}{blank})" for name, blank in stacks]
 
     def _head(self, statement: Statement, flag: str, busy: set[str]) -> str:
         (body,) = statement.bodies
-        if statement.kind == Kind.SCAN:
+        if statement.kind == Construct.SCAN:
             rows = self._fresh(body.inputs[len(statement.state) :], "row", busy)
             sources = ", ".join(f"ops.rows({self.text(code)})" for code in statement.scanned)
             sources = f"zip({sources}, strict=True)" if len(rows) > 1 else sources
@@ -268,10 +274,9 @@ class _Method:
         self.variables.update({index: "_", always: "_"})
         if index in body.reads:
             self._fresh([index], "i", busy)
-        elif not statement.code:
+        if not statement.code:
             return f"while {flag or True}:"
-        trips = f"range({self.text(statement.code)})" if statement.code else "itertools.count()"
-        return f"for {self.variables[index]} in {trips}:"
+        return f"for {self.variables[index]} in range({self.text(statement.code)}):"
 
 
 def _operands(statement: Statement) -> list[ir.Value]:

@@ -13,7 +13,7 @@ import onnx_ir as ir
 import paddle
 
 GLOBALS = frozenset(
-    "F Model Path body else_branch itertools math nn ops paddle range refuse_jit_save self super "
+    "F Model Path body else_branch math nn ops paddle range refuse_jit_save self super "
     "then_branch zip".split()
 )
 """What the code of a method may refer to, besides its variables."""

@@ -56,7 +56,7 @@ Code: TypeAlias = tuple[Part, ...]
 """An expression. Its strings are the writer's own, or literals."""
 
 
-class Kind(enum.Enum):
+class Construct(enum.Enum):
     ASSIGN = enum.auto()
     """Its bodies, if any, are functions that the code names."""
     IF = enum.auto()
@@ -90,7 +90,7 @@ class Statement:
     scope: tuple[str, ...] | None = None
     formal_names: list[str] = field(default_factory=list)
     """What the schema calls its results, if it has several."""
-    kind: Kind = Kind.ASSIGN
+    kind: Construct = Construct.ASSIGN
     bodies: list[Block] = field(default_factory=list)
     condition: Code = ()
     """For a loop's first trip. Its `code` is then the trip count, which may be empty."""

@@ -18,7 +18,7 @@ from convfuzz.converter.source.plain import plain
 from convfuzz.converter.source.program import (
     Block,
     Code,
-    Kind,
+    Construct,
     Statement,
     call,
     dtype_text,
@@ -75,7 +75,7 @@ class Translation:
                 statement = (special and special(step)) or self._lowered(step)
             statement.scope = names.scope_of(node)
             if (
-                statement.kind == Kind.IF
+                statement.kind == Construct.IF
                 and statements
                 and _only_decides(statements[-1], statement)
             ):
@@ -92,7 +92,7 @@ class Translation:
             return None
         branches = [self.block(graphs[name]) for name in ("then_branch", "else_branch")]
         condition = self._truth(node.inputs[0])
-        return Statement([*node.outputs], condition, "result", kind=Kind.IF, bodies=branches)
+        return Statement([*node.outputs], condition, "result", kind=Construct.IF, bodies=branches)
 
     def _loop(self, step: Step) -> Statement | None:
         node, body = step.node, subgraphs(step.node)["body"]
@@ -100,7 +100,7 @@ class Translation:
         if not (limit or condition) or len(body.inputs) != 2 + len(state):
             return None
         runs = all(self._is_positive(value) for value in (limit, condition) if value)
-        if (statement := self._repeating(node, Kind.LOOP, state, runs)) is None:
+        if (statement := self._repeating(node, Construct.LOOP, state, runs)) is None:
             return None
         statement.code = self._count(limit) if limit else ()
         statement.condition = self._truth(condition) if condition else ("True",)
@@ -115,16 +115,16 @@ class Translation:
             return None
         scanned = node.inputs[count:]
         runs = any(next(iter(self._facts[value].shape or ()), None) for value in scanned)
-        if statement := self._repeating(node, Kind.SCAN, node.inputs[:count], runs):
+        if statement := self._repeating(node, Construct.SCAN, node.inputs[:count], runs):
             statement.scanned = [*map(self._operands.tensor, scanned)]
             statement.bodies = [self._body(body)]
         return statement
 
     def _repeating(
-        self, node: ir.Node, kind: Kind, state: Sequence[ir.Value | None], runs: bool
+        self, node: ir.Node, kind: Construct, state: Sequence[ir.Value | None], runs: bool
     ) -> Statement | None:
         """What a Loop and a Scan share. `runs` says that there is at least one trip."""
-        results = list(subgraphs(node)["body"].outputs)[kind == Kind.LOOP :]
+        results = list(subgraphs(node)["body"].outputs)[kind == Construct.LOOP :]
         blanks = ["" if runs else self._blank(value) for value in results[len(state) :]]
         if None in blanks or not len(state) <= len(results) == len(node.outputs):
             return None
@@ -224,7 +224,7 @@ def _subgraph(name: str, graph: ir.Graph) -> str:
 
 def _only_decides(test: Statement, branch: Statement) -> bool:
     """Whether it can stand in the `if` itself."""
-    plain = test.kind == Kind.ASSIGN and not test.bodies and not test.member
+    plain = test.kind == Construct.ASSIGN and not test.bodies and not test.member
     if not plain or len(test.outputs) != 1 or branch.code != (value := test.outputs[0],):
         return False
     return len(value.uses()) == 1 and not value.is_graph_output()

@@ -33,7 +33,7 @@ from convfuzz.converter.tensor.mode import eagerly
 
 _WEIGHTS = "model.pdparams"
 _IMPORTS = (
-    {"itertools": "import itertools", "math": "import math", "Path": "from pathlib import Path"},
+    {"math": "import math", "Path": "from pathlib import Path"},
     {
         "paddle": "import paddle",
         "F": "import paddle.nn.functional as F",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
@@ -11,17 +11,18 @@ import paddle
 from paddle import Tensor, _C_ops
 from paddle.base.libpaddle import pir
 
-from convfuzz.converter.errors import ModelError
+from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.sizes.arithmetic import Dim, Sym, product
 from convfuzz.converter.tensor import ragged, ranks, tensor_ops
 from convfuzz.converter.tensor.constants import constant, known
-from convfuzz.converter.tensor.dims import int_of, ints_of
+from convfuzz.converter.tensor.dims import dims, int_of, ints_of
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.mode import nested, tracing
 from convfuzz.converter.tensor.symbols import require, scalar, symbol, unforeseeable, vector
 
 UNROLLED = 8
 """An export writes out a loop of up to this many trips, which keeps shapes and positions fixed."""
+_MOST_PEELED = 3
 
 
 def truth(condition: Tensor) -> Dim:
@@ -62,10 +63,14 @@ def _differ_in_rank(first: list[Any] | None, second: list[Any] | None) -> bool:
 
 
 def branch(
-    condition: Dim, then: Callable[[], list[Any]], otherwise: Callable[[], list[Any]]
+    condition: Dim,
+    then: Callable[[], list[Any]],
+    otherwise: Callable[[], list[Any]],
+    passed_on: Callable[[list[Any]], list[Any]] = list,
 ) -> list[Any]:
+    """`passed_on` chooses among a side's results, once both sides are traced."""
     if not isinstance(condition, Sym):
-        return then() if condition else otherwise()
+        return passed_on(then() if condition else otherwise())
     # Paddle Inference cannot load an If whose condition it has folded, as one of weights alone.
     always = cast(unforeseeable(), paddle.bool)
     op = pir.build_if_op(_C_ops.logical_and(scalar(condition, paddle.bool), always))
@@ -82,6 +87,7 @@ def branch(
                         raise
                     require(symbol(constant(0)), str(error))
                     results.append(None)
+        results = [None if values is None else passed_on(values) for values in results]
         if _differ_in_rank(*results):
             dropped = 1 - ranks.choose(2)
             with blocks[dropped], nested():
@@ -114,16 +120,54 @@ Blanks = Callable[[Sequence[Tensor] | None], Sequence[ragged.TensorType]]
 
 
 def loop(
-    limit: Dim | None, proceed: Dim, state: list[Any], body: Body, blanks: Blanks = lambda _: ()
+    limit: Dim | None,
+    proceed: Dim,
+    state: list[Any],
+    body: Body,
+    blanks: Blanks = lambda _: (),
+    unread: Collection[int] = (),
 ) -> tuple[list[Any], list[Tensor]]:
-    """The last state, and the tensors that the trips emitted, stacked along a new first axis."""
+    """The last state, and the tensors that the trips emitted, stacked along a new first axis.
+
+    The parts of the state that are `unread` afterwards may be given as None.
+    """
     short = limit is not None and not isinstance(limit, Sym) and limit <= UNROLLED
     if (short or not tracing()) and (done := _unrolled(limit, proceed, state, body)):
         last, emitted = done
         if not emitted:
             return last, [_no_trips(kind) for kind in blanks(None)]
         return last, [stacked(column, 0) for column in zip(*emitted, strict=True)]
-    return _traced(limit, proceed, state, body, blanks)
+
+    def from_trip(start: int, proceed: Dim, state: list[Any]) -> list[Any]:
+        """Trips after which the state has another rank come ahead of the loop, one by one."""
+        left = None if limit is None else limit - start
+        done = _traced(left, proceed, state, lambda index, xs: body(index + start, xs), blanks)
+        if done:
+            return [None if i in unread else x for i, x in enumerate(done[0])] + done[1]
+        if start == _MOST_PEELED:
+            raise UnsupportedError("an export must know each rank, but a loop keeps changing one")
+        samples: list[Sequence[Tensor]] = []
+
+        def with_a_trip() -> list[Any]:
+            trip = body(start, state)
+            samples.append(trip.emitted)
+            later = from_trip(start + 1, trip.proceed, trip.state)
+            return [*later[: len(state)], *map(_prepended, trip.emitted, later[len(state) :])]
+
+        def without() -> list[Any]:
+            last = [None if index in unread else x for index, x in enumerate(state)]
+            return [*last, *map(_no_trips, blanks(samples[0] if samples else None))]
+
+        return branch(proceed if left is None else proceed * (left > 0), with_a_trip, without)
+
+    results = from_trip(0, proceed, state)
+    return results[: len(state)], results[len(state) :]
+
+
+def _prepended(first: Tensor, rows: Tensor) -> Tensor:
+    # Without a row, `rows` need not have the other sizes.
+    fitting = tensor_ops.reshape(widened(rows), [dims(rows)[0], *dims(first)])
+    return concatenated([stacked([first], 0), cast(fitting, rows.dtype)], 0)
 
 
 def _unrolled(
@@ -164,7 +208,9 @@ def _no_trips(kind: ragged.TensorType) -> Tensor:
 
 def _traced(
     limit: Dim | None, proceed: Dim, state: list[Any], body: Body, blanks: Blanks
-) -> tuple[list[Any], list[Tensor]]:
+) -> tuple[list[Any], list[Tensor]] | None:
+    """None if a trip changes a rank of the state."""
+
     def continues(index: Dim, proceed: Dim) -> Tensor:
         wanted = proceed if limit is None else proceed * (index < limit)
         return _C_ops.assign(scalar(wanted, paddle.bool))
@@ -179,7 +225,7 @@ def _traced(
             first, *arguments = block.args()
             counter = symbol(first)
             trip = body(counter, _restored(arguments, kinds))
-            needed = _joined(kinds, trip.state)
+            needed = None if _differ_in_rank(state, trip.state) else _joined(kinds, trip.state)
             if needed == kinds:
                 arrays = [_recorded(x, counter, op) for x in trip.emitted]
                 following = counter + 1
@@ -187,6 +233,8 @@ def _traced(
                 pir.cf_yield([continues(following, trip.proceed), *variables])
                 break
         _discard(op)
+        if needed is None:
+            return None
         kinds = needed
     count, *results = op.results()
     columns = zip(arrays, trip.emitted, blanks(trip.emitted), strict=True)

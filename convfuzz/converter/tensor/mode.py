@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, MutableMapping
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
@@ -87,19 +87,28 @@ def nested() -> Iterator[None]:
     """For tracing a branch or a loop's body, whose values do not exist outside it."""
     trace = current_trace.get()
     assert trace is not None
-    trace.scope.maps.insert(0, {})
+    trace.scope.maps.insert(0, {nested: _enclosing_op()})
     try:
         yield
     finally:
         del trace.scope.maps[0]
 
 
+def by_the_user() -> AbstractContextManager[None]:
+    return pir_chunk_id_guard(BY_THE_USER)
+
+
 @contextmanager
 def joined() -> Iterator[None]:
     """For lowerings among the ops of a user's layer, which may have opened a branch or a loop."""
-    in_main_block = pir.get_current_insertion_point().block().parent_op.name() == "builtin.module"
-    with nullcontext() if in_main_block else nested(), pir_chunk_id_guard(-1):
+    is_ours = remembered().get(nested) == _enclosing_op()
+    with nullcontext() if is_ours else nested(), pir_chunk_id_guard(-1):
         yield
+
+
+def _enclosing_op() -> int | None:
+    op = pir.get_current_insertion_point().block().parent_op
+    return None if op.name() == "builtin.module" else op.id()
 
 
 @contextmanager

@@ -17,10 +17,11 @@ from convfuzz.converter.runtime.calling import call_lowering
 from convfuzz.converter.runtime.static_values import Sizes, StaticValue, materialized
 from convfuzz.converter.runtime.to_static import live
 from convfuzz.converter.tensor import control_flow, dtypes, tensor_ops
+from convfuzz.converter.tensor.dims import int_of
 from convfuzz.converter.tensor.dtypes import DType
 from convfuzz.converter.tensor.mode import Trace, joined, switched, tracing
+from convfuzz.converter.tensor.ragged import Maybe, Ragged
 from convfuzz.converter.tensor.subgraph import Declared, Subgraph
-from convfuzz.converter.tensor.symbols import symbol
 
 
 class Op:
@@ -92,7 +93,11 @@ def _attribute(value: Any) -> Any:
 
 
 def _operand(value: Any, dtype: DType | None) -> Any:
-    if value is None or _is_tensor(value) or isinstance(value, StaticValue | Sizes):
+    if (
+        value is None
+        or _is_tensor(value)
+        or isinstance(value, StaticValue | Sizes | Ragged | Maybe)
+    ):
         return live(value)
     if isinstance(value, list | tuple):
         if all(map(_is_tensor, value)):
@@ -104,7 +109,7 @@ def _operand(value: Any, dtype: DType | None) -> Any:
 
 
 def _sizes(values: Sequence[Any]) -> Sizes:
-    return Sizes([symbol(x) if _is_tensor(x) else x for x in values], (len(values),))
+    return Sizes([int_of(x) if _is_tensor(x) else x for x in values], (len(values),))
 
 
 @paddle.jit.not_to_static

@@ -1,7 +1,4 @@
-"""Gives a Loop's body its trip number and its condition as vectors, if it declares them so.
-
-The spec has scalars there. onnxruntime follows the declaration, and exporters rely on that.
-"""
+"""Spells out what a Loop's lowering cannot see: its counters' ranks, and its unread results."""
 
 from __future__ import annotations
 
@@ -12,12 +9,16 @@ from convfuzz.converter.frontend.schemas import OWN_OPSET
 _AXES_AS_AN_ATTRIBUTE = 11
 
 
-def vector_counters(graph: ir.Graph) -> None:
+def prepare_loops(graph: ir.Graph) -> None:
     for loop in [node for node in graph.all_nodes() if (node.domain, node.op_type) == ("", "Loop")]:
         body = loop.attributes["body"].as_graph()
+        # The spec has scalars. onnxruntime follows the declaration, and exporters rely on that.
         for counter in body.inputs[:2]:
             if counter.shape is not None and counter.shape.rank():
                 _unsqueeze(counter, body)
+        for result in loop.outputs:
+            if not result.uses() and not result.is_graph_output():
+                result.name = ""
 
 
 def _unsqueeze(counter: ir.Value, body: ir.Graph) -> None:
