@@ -33,8 +33,9 @@ from convfuzz.converter.tensor.ragged import TensorType, placeholder
 def with_own_lowerings(layer: paddle.nn.Layer) -> Iterator[None]:
     """A copy that its owner has edited stays in use."""
     homes = {sys.modules.get(type(part).__module__) for part in layer.sublayers(include_self=True)}
+    modules: list[Any] = [vars(home).get("ops") for home in homes if home]
     with ExitStack() as stack:
-        for ops in filter(_is_as_written, {vars(home).get("ops") for home in homes if home}):
+        for ops in {*filter(_is_as_written, modules)}:
             stack.enter_context(patch.dict(vars(ops), _counterparts(ops)))
             if hasattr(ops, "Embedding"):
                 forward = interface.Embedding.forward

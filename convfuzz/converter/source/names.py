@@ -57,9 +57,9 @@ def of_input(value: ir.Value) -> str:
 
 def of_inputs(values: Sequence[ir.Value]) -> list[str]:
     """None gets the name that another has in the model, or a keyword would feed the wrong one."""
-    own, found = {value.name for value in values}, list[str]()
+    own, found = {value.name or "" for value in values}, list[str]()
     for value in values:
-        found.append(unique(of_input(value), {*found, *own - {value.name}}))
+        found.append(unique(of_input(value), {*found, *own - {value.name or ""}}))
     return found
 
 
