@@ -1,7 +1,7 @@
 """ONNX's own node tests, on the builtin converter."""
 
-import re
 import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,11 +11,10 @@ from onnx.backend.test.loader import load_model_tests
 import convfuzz
 
 RANDOM = ("test_training_dropout", "test_bernoulli")
-# docs/converter.md gives the cause of each.
-FAILING = re.compile(
-    r"test_logsoftmax_small_log_probability.*_expanded.*"
-    r"|test_(attention_4d_causal_fp16|geglu_tanh)_expanded"
-    r"|test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"
+LISTED = dict(
+    line.split()[::-1]
+    for line in Path(__file__).with_name("node_tests.txt").read_text().splitlines()
+    if not line.startswith("#")
 )
 
 
@@ -42,20 +41,19 @@ def matches(got, want, rtol, atol):
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_only_the_documented_node_tests_fail():
+def test_just_the_listed_node_tests_are_wrong_or_refused():
     with warnings.catch_warnings(action="ignore"):
         tests = [test for test in load_model_tests(kind="node") if not test.name.startswith(RANDOM)]
-    passed, failed = 0, set()
+    outcomes = {}
     for test in tests:
         inputs, expected = plain(test.data_sets[0])
         try:
             actual = list(convfuzz.backend.prepare(test.model).run(inputs))
         except NotImplementedError:
+            outcomes[test.name] = "refused"
             continue
-        if matches(actual, expected, test.rtol, test.atol):
-            passed += 1
-        else:
-            failed.add(test.name)
+        if not matches(actual, expected, test.rtol, test.atol):
+            outcomes[test.name] = "wrong"
 
-    assert [name for name in failed if not FAILING.fullmatch(name)] == []
-    assert passed >= 1900
+    assert len(tests) > len(LISTED)
+    assert outcomes == LISTED

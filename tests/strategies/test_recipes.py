@@ -14,20 +14,22 @@ from convfuzz_strategies.traits.nodes import node_traits
 from seeded import drawn
 
 
-def outcome(judge, case):
-    verdict = judge.verdict(case, both=False)
-    assert verdict.symptom is None, f"{verdict.detail}\n{model_text(verdict.model)}"
-    return verdict.outcome
+def passing(judge, cases):
+    """None fails, and none is unsupported."""
+    verdicts = [judge.verdict(case, both=False) for case in cases]
+    for verdict in verdicts:
+        text = f"{verdict.detail}\n{model_text(verdict.model)}"
+        assert verdict.outcome in (Outcome.PASS, Outcome.UNDECIDED), text
+    return [case for case, v in zip(cases, verdicts, strict=True) if v.outcome == Outcome.PASS]
 
 
 @pytest.mark.parametrize("op", recipes())
 def test_the_converter_is_right_on_drawn_cases(op, judges):
     cases = drawn(op, 10 if is_contrib(op) else 30)  # These have one version each.
-    passed = [case for case in cases if outcome(judges["eager"], case) == Outcome.PASS]
-    assert len(passed) >= len(cases) / 2
+    passed = passing(judges["eager"], cases)
+    assert len(passed) >= 0.7 * len(cases)  # The rest are those that no oracle decides.
     sample = passed[-1:] if is_contrib(op) else passed[::5]
-    exported = [outcome(judges["export"], case) for case in sample]
-    assert exported.count(Outcome.PASS) >= len(exported) / 2
+    assert len(passing(judges["export"], sample)) >= len(sample) - 1
     for case in cases:
         assert not excluded(case.nodes[0])
         assert fingerprint(rebuilt(one_node(op), case.answers)) == fingerprint(case)
