@@ -56,4 +56,4 @@ def test_just_the_listed_node_tests_are_wrong_or_refused():
             outcomes[test.name] = "wrong"
 
     assert len(tests) > len(LISTED)
-    assert outcomes == LISTED
+    assert outcomes == LISTED, "".join(f"{way} {name}\n" for name, way in sorted(outcomes.items()))

@@ -31,7 +31,7 @@ def feeder(graph: GraphDraw, label: str, tensor: Tensor) -> Fragment | None:
     ]
     if not ops:
         return None
-    odds = 3 if tensor.form == "input" else 12
+    odds = 2 if tensor.form == "input" else 12
     op = graph.chooser.pick(f"{label}.through", [None, *ops], [odds * len(ops), *[1] * len(ops)])
     if op is None:
         return None
