@@ -76,6 +76,8 @@ class Steps(nn.Layer):
         y, total = x, 0.0
         for index in range(x.shape[0]):
             row = x[index]
+            for index in range(3):  # The outer loop must not go by this.
+                row = row + index / 10
             y, total = paddle.concat([y, y[:1]]), total + row
             if row.sum() > 0:
                 break

@@ -89,6 +89,24 @@ def test_a_repeated_block_is_one_class_of_paddle_layers(scoped, name):
     assert "._" not in code.replace("super().__init__", "")
 
 
+def test_what_pytorch_leaves_in_the_first_layer_for_all_is_passed_to_each():
+    layer = """s{i} = Concat<axis = 0>(n, rest)  r{i} = Reshape(x{i}, s{i})  m{i} = Add(r{i}, bias)
+        x{j} = Mul(m{i}, w{i})"""
+    nodes = "\n".join(layer.format(i=i, j=i + 1) for i in range(3))
+    weights = ", ".join(f"float[2] w{i} = {{{i}, 2}}" for i in range(3))
+    model = parsed(f"""(float[b,2] x0, bool[2] keep) => (float[b,2] x3) <{weights},
+        int64[1] rest = {{-1}}, float zero = {{0}}, float low = {{-9}}> {{
+        n = Shape<end = 1>(x0)  bias = Where(keep, zero, low)  {nodes} }}""")
+    for index, node in enumerate(model.graph.node):
+        scopes = ["", f"layer.{max(index - 2, 0) // 4}"][: 1 + bool(index)]
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=repr([*scopes, "op"]))
+
+    code = code_of(model, {"x0": X, "keep": np.array([True, False])})
+
+    assert "def forward(self, x0, batch_size, mask):" in code
+    assert "for layer in self.layer:" in code
+
+
 def test_gradients_are_those_of_the_layer():
     model, slopes = network(True), [np.arange(6, dtype=np.float32).reshape(2, 3)]
     names = ["image", "head.weight", "stage.0.conv.weight", "stage.1.bn.weight", "stage.2.bn.var"]

@@ -20,6 +20,7 @@ from paddle import Tensor
 from paddle.jit import dy2static
 from paddle.jit.dy2static import convert_call_func, convert_operators
 from paddle.pir import Value
+from paddle.utils import gast
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.runtime.rank_search import start_again
@@ -46,8 +47,25 @@ def with_own_statements(needed: set[Variable]) -> Iterator[None]:
     """`needed` collects, over the attempts at a trace, the variables that `_Dropped` must spare."""
     own = {"IfElse": partial(_if, needed), "While": partial(_while, needed), "Ld": _loaded}
     own |= {"Call": _callee, "Indexable": _indexable, "Len": _length, "Shape": _shape}
-    with patch.multiple(dy2static, **own):
+    translate = dy2static.DygraphToStaticAst.get_static_ast
+    with (
+        patch.multiple(dy2static, **own),
+        patch.object(
+            dy2static.DygraphToStaticAst,
+            "get_static_ast",
+            lambda self, tree: translate(self, _with_counters(tree)),
+        ),
+    ):
         yield
+
+
+def _with_counters(tree: Any) -> Any:
+    """Paddle counts a `range` in the loop's own variable, which the body may assign too."""
+    for number, loop in enumerate([*gast.walk(tree)]):
+        if isinstance(loop, gast.For) and isinstance(loop.target, gast.Name):
+            name, loop.target.id = loop.target.id, f"__counter_{number}"
+            loop.body[:0] = gast.parse(f"{name} = {loop.target.id}").body
+    return tree
 
 
 @dataclass(frozen=True)

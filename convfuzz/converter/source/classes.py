@@ -7,6 +7,7 @@ import keyword
 import statistics
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from string import digits
 
 import numpy as np
 import onnx_ir as ir
@@ -99,7 +100,7 @@ class Classes:
 
     def _class_name(self, group: list[_Instance]) -> str:
         owner = group[0].owner
-        shared = names.shared_words([instance.owner.name for instance in group])
+        shared = names.shared_words([instance.owner.name.rstrip(digits) for instance in group])
         usual = statistics.mode(instance.owner.name for instance in group)
         name = names.class_name(shared or usual) if owner.from_scope else "Block"
         if name in ("Layers", "Blocks") and owner.index is not None:
@@ -118,6 +119,8 @@ class Classes:
         for value in block.inputs:
             if value in self._arrays:
                 name = names.of_tensor(value, "weight")
+            elif names.ROLE in value.meta or _is_a_mask(value, block):
+                name = value.meta.get(names.ROLE, "mask")
             elif value in self._labels and (len(block.inputs) > 1 or _is_index(value)):
                 name = self._labels[value]
             elif "x" not in found:
@@ -128,6 +131,11 @@ class Classes:
                 name = names.of_value(value) or "y"
             found.append(names.unique(name, found))
         return found
+
+
+def _is_a_mask(value: ir.Value, block: Block) -> bool:
+    readers = _readers(value, block)
+    return bool(readers) and all(n.op_type == "Where" and n.inputs[0] is value for n in readers)
 
 
 def _is_index(value: ir.Value) -> bool:

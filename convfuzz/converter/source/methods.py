@@ -111,14 +111,21 @@ class _Method:
             return self.variables[part]
         return f"self.{self._attributes[part]}"
 
-    def statements(self, block: Block, busy: set[str], wanted: Mapping[ir.Value, str]) -> list[str]:
+    def statements(
+        self,
+        block: Block,
+        busy: set[str],
+        wanted: Mapping[ir.Value, str],
+        kept: Iterable[ir.Value] = (),
+    ) -> list[str]:
         """A name is free again once the block's own value in it has no reader left.
 
-        `wanted` has the names that its results are assigned to at its end.
+        `wanted` has the names that its results are assigned to at its end. Those `kept`, such as
+        a loop's counter, hold their names throughout.
         """
         own = {*block.inputs, *(value for s in block.statements for value in s.outputs)}
         last: dict[ir.Value, Statement | None] = {v: s for s in block.statements for v in needs(s)}
-        last |= dict.fromkeys(values_in(*block.results))
+        last |= dict.fromkeys([*values_in(*block.results), *kept])
         busy, lines = busy - {self.variables[v] for v in block.inputs if v not in last}, []
         for statement in block.statements:
             ended = [v for v in needs(statement) if v in own and last[v] is statement]
@@ -253,7 +260,7 @@ class _Method:
         lines = _assignment(state, initial) + [f"{name} = []" for name in lists]
         head = self._head(statement, flag, busy)
         steps = [f"if not {flag}:", "    break"] if flag and head.startswith("for") else []
-        steps += self.statements(body, busy, _wanted(following, state))
+        steps += self.statements(body, busy, _wanted(following, state), body.inputs[:is_loop])
         emitted = zip(lists, body.results[is_loop + count :], strict=True)
         steps += [f"{name}.append({self.text(code)})" for name, code in emitted]
         steps += _assignment(state, [*map(self.text, following)])

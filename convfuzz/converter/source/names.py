@@ -18,9 +18,12 @@ GLOBALS = frozenset(
 )
 """What the code of a method may refer to, besides its variables."""
 ATTRIBUTES = frozenset({*dir(paddle.nn.Layer), "training"})
+ROLE = "convfuzz.role"
+"""The key in a value's `meta` of a name for what it holds."""
 
+_DYNAMO_SCOPES = "pkg.torch.onnx.name_scopes"
 _LONGEST = 48
-_ROLE = re.compile(r"(^|[._/])(weights?|bias|kernel|gamma|beta|scale|[wb])(_\d+)?$", re.I)
+_KIND_OF_WEIGHT = re.compile(r"(^|[._/])(weights?|bias|kernel|gamma|beta|scale|[wb])(_\d+)?$", re.I)
 _NUMBERED = re.compile(r"\d.|[\W_]\d|output|tmp|::|^.\d*$|^(val|out|var)\d*$", re.I)
 
 
@@ -64,7 +67,12 @@ def of_inputs(values: Sequence[ir.Value]) -> list[str]:
 
 
 def of_value(value: ir.Value) -> str:
-    """Empty unless it looks as if a person chose it."""
+    """Empty unless its role is known, or it looks as if a person chose it."""
+    node = value.producer()
+    if ROLE in value.meta:
+        return value.meta[ROLE]
+    if node and _DYNAMO_SCOPES in node.metadata_props and not value.is_graph_output():
+        return ""  # PyTorch names it after its op.
     return "" if _NUMBERED.search(value.name or "") else identifier(value.name)
 
 
@@ -77,13 +85,13 @@ def of_tensor(value: ir.Value, otherwise: str) -> str:
     if "::" in name or name.startswith("Constant"):
         return otherwise
     *path, last = name.split(".")
-    is_vague = _ROLE.match(last) or last[:1].isdigit()
+    is_vague = _KIND_OF_WEIGHT.match(last) or last[:1].isdigit()
     return identifier("_".join([*path[-1:], last]) if is_vague else last, otherwise)
 
 
 def of_layer(weights: Sequence[ir.Value], otherwise: str) -> str:
     """What the names of its weights share, such as `fc` for fc.weight and fc.bias."""
-    stems = [_ROLE.sub("", v.name or "") for v in weights if "::" not in (v.name or "")]
+    stems = [_KIND_OF_WEIGHT.sub("", v.name or "") for v in weights if "::" not in (v.name or "")]
     stems = [re.sub(r"\b(weight|bias)_(?=[a-z])", "", stem) for stem in stems]
     paths = [stem.rpartition("/")[2].split(".") for stem in stems]
     if len(paths) > 1 and paths[1][:-1] and paths[0] != paths[1] and paths[0][:-1] == paths[1][:-1]:
@@ -109,7 +117,7 @@ def shared_words(names: Sequence[str]) -> str:
 
 def scope_of(node: ir.Node) -> tuple[str, ...] | None:
     """The modules that a node was exported from, the outermost first. None if it does not say."""
-    if listed := node.metadata_props.get("pkg.torch.onnx.name_scopes"):
+    if listed := node.metadata_props.get(_DYNAMO_SCOPES):
         # Such as ['', 'layer1', 'layer1.0', 'layer1.0.conv1', 'conv2d'].
         with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             paths = [str(path) for path in ast.literal_eval(listed)[:-1]]

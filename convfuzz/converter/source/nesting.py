@@ -27,8 +27,11 @@ _Outline = tuple[str, ...]
 
 def nested(model: Block, stored: Container[ir.Value]) -> Block:
     statements = _Nester(model, stored).body(model.statements, ())
-    while len(statements) == 1 and (member := statements[0].member) and member.block:
-        statements = member.block.statements  # A wrapper around the whole model.
+    while len(others := [s for s in statements if s.name != "size" or s.member]) == 1:
+        if not (member := others[0].member) or not member.block:
+            break
+        place = statements.index(others[0])  # A wrapper around the whole model.
+        statements[place : place + 1] = member.block.statements
     return Block(model.inputs, statements, model.results)
 
 
@@ -76,6 +79,7 @@ class _Nester:
             for value in free_in(block)
             if value not in self._stored or reads[value] < self._reads[value]
         ]
+        block.inputs.sort(key=lambda v: names.ROLE in v.meta or v.dtype == ir.DataType.BOOL)
         outputs = [v for s in statements for v in s.outputs if reads[v] < self._reads[v]]
         block.results = [(value,) for value in outputs]
         code = call(Member("block", block=block), *((value,) for value in block.inputs))

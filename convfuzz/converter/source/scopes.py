@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import onnx_ir as ir
 
+from convfuzz.converter.source import names
 from convfuzz.converter.source.program import Statement
 
 Scope = tuple[str, ...]
@@ -34,6 +35,7 @@ def placed(statements: list[Statement], stored: Container[ir.Value]) -> list[Sta
             preparing.add(statement)
     main = [statement for statement in statements if statement not in preparing]
     _fill(main, sources)
+    _hoist(main, sources, stored)
     ordered = _after_their_sources([*main, *statements], sources.__getitem__) or statements
     scope: Scope | None = ()
     for statement in reversed(ordered):
@@ -61,6 +63,31 @@ def _fill(statements: list[Statement], sources: dict[Statement, list[Statement]]
         else:
             after[statement] = statement.scope
         after.update(dict.fromkeys(sources[statement], after.get(statement)))
+
+
+def _hoist(
+    statements: list[Statement],
+    sources: dict[Statement, list[Statement]],
+    stored: Container[ir.Value],
+) -> None:
+    """An exporter leaves what all layers share, such as a mask, in the first that needs it."""
+    readers: dict[Statement, set[Scope]] = {statement: set() for statement in sources}
+    for statement in statements:
+        for source in sources[statement]:
+            readers[source].add(statement.scope or ())
+    for statement in statements:
+        own = statement.scope or ()
+        around = shared([own, *readers[statement]])
+        if own == around or own not in readers[statement] or statement.member:
+            continue
+        inside = own[: len(around) + 1]
+        if any(value in stored for value in statement.reads) or any(
+            (source.scope or ())[: len(inside)] == inside for source in sources[statement]
+        ):
+            continue
+        statement.scope = around
+        if statement.name == "where":
+            statement.outputs[0].meta[names.ROLE] = "mask"
 
 
 def gathered(statements: list[Statement], depth: int) -> list[Statement]:

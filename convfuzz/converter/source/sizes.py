@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from convfuzz.converter.runtime.step import Step
+from convfuzz.converter.source import names
 from convfuzz.converter.source.facts import Facts
 from convfuzz.converter.source.program import Code, ShapeOf, joined
 
 _OPERATORS = {"Add": "+", "Sub": "-", "Mul": "*", "Div": "//"}
-_MOST_OPERATORS = 2
+_MOST_OPERATORS = 4
 _MOST_SIZES = 12
 _LARGEST = 1 << 16
-"""With so few operators on numbers below this, Python's integers stay within int64."""
+"""With so few operators on sizes and on numbers below this, Python's integers stay in int64."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,10 @@ class Size:
     operators: int = 0
     signed: bool = False
     """Whether it may be negative."""
+
+    @property
+    def is_compound(self) -> bool:
+        return self.operators > 0 and len(self.code) > 1
 
 
 @dataclass(frozen=True)
@@ -52,6 +57,24 @@ class SizeArithmetic:
             return False
         self.found[step.node.outputs[0]] = result
         return True
+
+    def variable(self, value: ir.Value) -> Code | None:
+        """The code of a size that is better worked out once. Its readers then name a variable."""
+        sizes = self.found[value]
+        size, scopes = sizes.items[0], {names.scope_of(node) for node in value.consumers()}
+        if len(sizes.items) > 1 or len(size.code) == 1 or len(scopes - {None}) < 2:
+            return None
+        self.found[value] = replace(sizes, items=(replace(size, code=(value,)),))
+        value.meta[names.ROLE] = self._role(size.code)
+        return size.code
+
+    def _role(self, code: Code) -> str:
+        match [part for part in code if isinstance(part, ShapeOf | ir.Value)]:
+            case [ShapeOf(x) as shape]:
+                axis = code[code.index(shape) + 1]
+                image = {"[2]": "height", "[3]": "width"} if self._facts[x].rank == 4 else {}
+                return ({"[0]": "batch_size"} | image).get(str(axis), "length")
+        return "length"
 
     def count(self, index: ir.Value) -> None:
         """Take the value for the Python integer of a `for`."""
@@ -85,14 +108,14 @@ class SizeArithmetic:
             return first
         if op == "Unsqueeze" and first.scalar and axes in ([0], [-1]):
             return Sizes(first.items)
+        if op == "Reshape" and axes in ([-1], [len(first.items)]):
+            return Sizes(first.items)
         if op in _OPERATORS:
             return _combined(_OPERATORS[op], *operands)
         if first.scalar:
             return None
         if op == "Squeeze" and len(first.items) == 1 and axes in (None, [0], [-1]):
             return Sizes(first.items, scalar=True)
-        if op == "Reshape" and axes in ([-1], [len(first.items)]):
-            return first
         if op == "Concat" and step.attributes["axis"] in (0, -1):
             items = tuple(item for sizes in operands for item in sizes.items)
             return None if any(sizes.scalar for sizes in operands) else Sizes(items)
@@ -151,6 +174,8 @@ def _combined(operator: str, left: Sizes, right: Sizes) -> Sizes | None:
     # ONNX divides toward zero, and Python downward.
     if operator == "//" and (a.signed or (b.number or 0) <= 0):
         return None
-    code = joined((("(", *x.code, ")") if x.operators else x.code for x in (a, b)), f" {operator} ")
+    code = joined(
+        (("(", *x.code, ")") if x.is_compound else x.code for x in (a, b)), f" {operator} "
+    )
     size = Size(code, None, operators, a.signed or b.signed or operator == "-")
     return Sizes((size,), left.scalar and right.scalar)

@@ -64,9 +64,13 @@ class Translation:
         statements, absorbed = list[Statement](), set[ir.Node]()
         for node in graph:
             step = self._facts.steps[node]
-            if node in absorbed or self._operands.sizes.follow(step):
+            if node in absorbed:
                 continue
-            if written := plain(step, self._operands):
+            if self._operands.sizes.follow(step):
+                if not (code := self._operands.sizes.variable(node.outputs[0])):
+                    continue
+                statement = Statement([*node.outputs], code, "size")
+            elif written := plain(step, self._operands):
                 absorbed.update(written.absorbed)
                 result = [node, *written.absorbed][-1].outputs[0]
                 statement = Statement([result], written.code, names.function_name(node.op_type))
