@@ -28,7 +28,7 @@ from convfuzz.converter.frontend.preparation import Prepared, without_collection
 from convfuzz.converter.runtime import to_static, train_mode
 from convfuzz.converter.runtime.static_values import StaticValue
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.mode import eagerly, exporting, joined
+from convfuzz.converter.tensor.mode import eagerly, exporting, joined, on_the_device_of
 
 _LONGEST_SETTING = 2 * dtypes.MAX_RANK
 """A Resize's roi has two numbers for each axis."""
@@ -154,7 +154,8 @@ class ConvertedModel(paddle.nn.Layer):
 
         with train_mode.training(update) if self.training else contextlib.nullcontext():
             if paddle.in_dynamic_mode():
-                return plan.run(tensors, stored)
+                with on_the_device_of(tensors):
+                    return plan.run(tensors, stored)
             if exporting():
                 return _exported(variant, tensors, stored)
             values = {v: _traced(v, x, v in variant.weights) for v, x in stored.items()}

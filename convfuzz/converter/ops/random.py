@@ -21,6 +21,7 @@ from convfuzz.converter.tensor.constants import constant, known, like
 from convfuzz.converter.tensor.control_flow import truth
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
+from convfuzz.converter.tensor.mode import place
 from convfuzz.converter.tensor.symbols import int_array
 
 
@@ -31,7 +32,7 @@ def _seed(seed: float | None) -> int:
 
 def _uniform(shape: Sequence[Dim], dtype: DType, seed: float | None) -> Tensor:
     """From 0 up to but excluding 1."""
-    values = _C_ops.uniform(int_array(shape), dtype, 0.0, 1.0, _seed(seed), paddle.CPUPlace())
+    values = _C_ops.uniform(int_array(shape), dtype, 0.0, 1.0, _seed(seed), place())
     return tensor_ops.shaped(values, shape)
 
 
@@ -60,7 +61,7 @@ def random_normal(
 ) -> Tensor:
     wide = _wide_float(dtype, shape)
     flat = [product(shape)]  # oneDNN's kernel stops at rank 6.
-    y = _C_ops.gaussian(int_array(flat), 0.0, 1.0, _seed(seed), wide, paddle.CPUPlace())
+    y = _C_ops.gaussian(int_array(flat), 0.0, 1.0, _seed(seed), wide, place())
     y = tensor_ops.reshape(tensor_ops.shaped(y, flat), shape)
     return cast(y * like(y, scale) + like(y, mean), dtypes.from_onnx(dtype))
 

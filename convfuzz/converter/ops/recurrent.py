@@ -23,7 +23,7 @@ from convfuzz.converter.tensor.constants import known, like
 from convfuzz.converter.tensor.control_flow import Trip, branch
 from convfuzz.converter.tensor.dims import dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast
-from convfuzz.converter.tensor.mode import tracing
+from convfuzz.converter.tensor.mode import place, tracing
 from convfuzz.converter.tensor.products import matmul, scaled
 from convfuzz.converter.tensor.recurrence import recur
 
@@ -310,7 +310,7 @@ def _by_kernel(op: str, x: Tensor, weights: list[Tensor], state: list[Tensor]) -
     def run() -> list[Tensor]:
         first = [tensor_ops.unsqueeze(part, 0) for part in state]
         settings = 0.0, False, features, hidden, 1, mode, 0, not training
-        no_dropout = _C_ops.empty([0], paddle.uint8, paddle.CPUPlace())
+        no_dropout = _C_ops.empty([0], paddle.uint8, place())
         y, _, last = _C_ops.rnn(x, first, weights, None, no_dropout, *settings)[:3]
         y = tensor_ops.shaped(y, [length, batch, hidden])
         return [y, *(tensor_ops.reshape(part, [batch, hidden]) for part in last)]

@@ -11,7 +11,7 @@ from onnx import TensorProto
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import UnsupportedError
-from convfuzz.converter.tensor.mode import remembered, tracing
+from convfuzz.converter.tensor.mode import place, remembered, tracing
 
 DType = Any
 """A `paddle.dtype`."""
@@ -102,7 +102,7 @@ def cast(x: Tensor, dtype: DType) -> Tensor:
         # Paddle casts sizes from 2⁻⁸⁹ to 2⁻⁷⁷ to as much as 1e-4. This lifts them to a size that it
         # rounds to zero, and is too small to change any other result.
         x = widened(x)
-        lift = _C_ops.full([], 2.0**-60, x.dtype, paddle.CPUPlace())
+        lift = _C_ops.full([], 2.0**-60, x.dtype, place())
         x = _C_ops.add(x, _C_ops.copysign(lift, x.detach() if paddle.in_dynamic_mode() else x))
     return _C_ops.cast(x, dtype)
 

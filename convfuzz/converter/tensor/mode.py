@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Hashable, Iterator, MutableMapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -63,6 +63,19 @@ def eagerly() -> Iterator[None]:
     else:
         with switched(None):
             yield
+
+
+def place() -> Any:
+    """Where a new tensor goes. A program is for the CPU."""
+    return paddle.CPUPlace() if tracing() else paddle.base.framework._current_expected_place_()
+
+
+def on_the_device_of(values: Iterable[Any]) -> AbstractContextManager[None]:
+    """Within this block, new tensors go where the first eager tensor among `values` is."""
+    x = next((x for x in values if isinstance(x, paddle.base.core.eager.Tensor)), None)
+    if x is None or x.place._equals(place()):
+        return nullcontext()
+    return paddle.device.device_guard(x.place)
 
 
 def tracing() -> bool:

@@ -29,7 +29,7 @@ from convfuzz.converter.sizes.arithmetic import (
 from convfuzz.converter.tensor.constants import constant, constant_array, stored
 from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims, same_shape
 from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
-from convfuzz.converter.tensor.mode import exporting, regular, tracing
+from convfuzz.converter.tensor.mode import exporting, place, regular, tracing
 from convfuzz.converter.tensor.symbols import int_array, scalar
 
 _SLICE_RANK = 6
@@ -130,7 +130,7 @@ def arange(count: Dim, dtype: DType = paddle.int64) -> Tensor:
     if equals(count, 0):
         return full([0], 0, dtype)
     _check_limits([count])
-    values = _C_ops.arange(scalar(0), scalar(count), scalar(1), paddle.int64, paddle.CPUPlace())
+    values = _C_ops.arange(scalar(0), scalar(count), scalar(1), paddle.int64, place())
     return cast(shaped(values, [count]), dtype)
 
 

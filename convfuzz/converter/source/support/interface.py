@@ -19,7 +19,7 @@ from convfuzz.converter.runtime.to_static import live
 from convfuzz.converter.tensor import control_flow, dtypes, tensor_ops
 from convfuzz.converter.tensor.dims import int_of
 from convfuzz.converter.tensor.dtypes import DType
-from convfuzz.converter.tensor.mode import Trace, joined, switched, tracing
+from convfuzz.converter.tensor.mode import Trace, joined, on_the_device_of, switched, tracing
 from convfuzz.converter.tensor.ragged import Maybe, Ragged
 from convfuzz.converter.tensor.subgraph import Declared, Subgraph
 
@@ -50,7 +50,7 @@ class Op:
         settings = {name: _attribute(value) for name, value in (self.defaults | attributes).items()}
         variables = [self.types.input_type(index) for index in range(len(inputs))]
         bound = {v: x.dtype for v, x in zip(variables, inputs, strict=True) if v and _is_tensor(x)}
-        with _lowering():
+        with _lowering(), on_the_device_of(inputs):
             operands = [_operand(x, bound.get(v)) for v, x in zip(variables, inputs, strict=True)]
             results = call_lowering(self.lowering, self.types, node, operands, settings)
         if len(wanted) == 1:
