@@ -3,6 +3,9 @@
 import contextlib
 from collections.abc import Iterator
 
+BITS_OF_NAN = "an export cannot read the bits of a NaN"
+"""How a running export refuses such a BitCast."""
+
 
 class ModelError(ValueError):
     """The model, or an input to it, is not valid ONNX or could not be computed."""

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import paddle.inference
 
-from convfuzz.converter.errors import UnsupportedError
+from convfuzz.converter.errors import BITS_OF_NAN, UnsupportedError
 from convfuzz.converter.tensor import dtypes, ranks
 
 
@@ -27,8 +27,9 @@ def predictor(folder: Path) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]
             # Paddle's error is all that a running export can give.
             if ranks.OTHER_RANK in str(error):
                 raise UnsupportedError(f"{ranks.OTHER_RANK}; {ranks.ADVICE}") from error
-            if ranks.EMPTY_INPUT in str(error):
-                raise UnsupportedError(ranks.EMPTY_INPUT) from error
+            for refusal in (ranks.EMPTY_INPUT, BITS_OF_NAN):
+                if refusal in str(error):
+                    raise UnsupportedError(refusal) from error
             raise
 
     return run

@@ -35,6 +35,8 @@ class Plain(nn.Layer):
             "product": self.linear(self.depthwise(y)),
             "softmax": F.softmax(y, axis=1),
             "reshaped": y.reshape([0, -1, 8]).transpose([0, 2, 1]),
+            "double": (image.astype("float64") * 0.1 + 0.1 - 0.2) % 1e-3 * 1e3,
+            "long": (image > 0).astype("int64") + (2**24 + 1) - 2**24,
             "larger": F.interpolate(y, scale_factor=3),
             "pooled": F.adaptive_avg_pool2d(y, 4),
             "masked": paddle.where(image > 0, self.unregistered[0], paddle.full([1], np.nan)),

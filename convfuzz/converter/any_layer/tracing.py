@@ -6,10 +6,11 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
+from unittest.mock import patch
 
 import onnx_ir as ir
 import paddle
-from paddle import Tensor
+from paddle import Tensor, _C_ops
 from paddle.jit.dy2static.convert_call_func import convert_call
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map, _global_parameter_recorder
 from paddle.jit.dy2static.utils import graph_tracing_guard
@@ -21,7 +22,7 @@ from convfuzz.converter.errors import UnsupportedError
 from convfuzz.converter.layer import ConvertedModel
 from convfuzz.converter.runtime.rank_search import watched
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.constants import at_the_start, constant_array
+from convfuzz.converter.tensor.constants import at_the_start, constant_array, like
 from convfuzz.converter.tensor.mode import by_the_user, eagerly
 
 
@@ -37,7 +38,12 @@ def _outputs(
 ) -> list[tuple[str, Any]]:
     program = paddle.static.default_main_program()
     with _in_eval_mode(layer), with_own_lowerings(layer), _with_stored_tensors(layer, program):
-        with by_the_user(), with_own_statements(needed), _without_lost_updates():
+        with (
+            by_the_user(),
+            with_own_statements(needed),
+            _without_lost_updates(),
+            patch("paddle.scale", _scale),
+        ):
             results = convert_call(layer)(*inputs)
         outputs = [(name, paddle.jit.dy2static.Ld(y)) for name, y in _named(results, "output")]
         if isinstance(layer, ConvertedModel):
@@ -46,6 +52,15 @@ def _outputs(
         outputs = [(name, paddle.assign(y) if _is_value(y) else y) for name, y in outputs]
     standardise(program.global_block())
     return outputs
+
+
+def _scale(x: Tensor, scale: Any = 1.0, bias: float = 0.0, *more: Any, **named: Any) -> Tensor:
+    """What `x * 0.1` and `x + 1` call. Paddle's op would round the number to float32."""
+    numbers = isinstance(scale, int | float) and not more and not named
+    if not numbers or x.dtype not in (paddle.float64, paddle.int64):
+        return paddle.tensor.scale(x, scale, bias, *more, **named)
+    y = x if scale == 1 else _C_ops.multiply(x, like(x, scale))
+    return _C_ops.add(y, like(x, bias)) if bias else y
 
 
 def _is_value(y: Any) -> bool:

@@ -8,13 +8,14 @@ from dataclasses import dataclass
 import paddle
 from paddle import Tensor, _C_ops
 
-from convfuzz.converter.errors import ModelError
+from convfuzz.converter.errors import BITS_OF_NAN, ModelError
 from convfuzz.converter.registry import lowers
 from convfuzz.converter.sizes.arithmetic import product
 from convfuzz.converter.tensor import dtypes, tensor_ops
-from convfuzz.converter.tensor.constants import constant_array, like
+from convfuzz.converter.tensor.constants import constant, constant_array, like
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.mode import eagerly, tracing
+from convfuzz.converter.tensor.symbols import require, symbol
 
 
 # `saturate` and `round_mode` concern only the 8-bit floats, which Paddle's ten dtypes leave out.
@@ -39,7 +40,6 @@ def bit_cast(x: Tensor, *, to: int) -> Tensor:
     if not tracing():
         return _C_ops.view_dtype(x.detach().contiguous(), dtype)
     # Paddle Inference cannot run view_dtype, so an export works the bits out by arithmetic.
-    # That is exact except for the payload of a NaN, which no other op can read or write.
     bits = _bits_of(x) if dtypes.is_float(x) else dtypes.cast(x, paddle.int64)
     if dtype not in _FORMATS:
         return dtypes.cast(bits, dtype)
@@ -120,6 +120,10 @@ def _power_of_two(exponent: Tensor) -> Tensor:
 def _bits_of(x: Tensor) -> Tensor:
     """The bits of floats, as int64 values with the sign bit extended."""
     form, x = _FORMATS[x.dtype], _converted(dtypes.widened(x), paddle.float64)
+    count = product(dims(x))
+    nans = tensor_ops.reshape(dtypes.cast(_C_ops.isnan(x), paddle.int64), [count])
+    nans = tensor_ops.concat([constant([0]), nans], 0)
+    require(symbol(_C_ops.sum(nans, [0], paddle.int64, False)) == 0, BITS_OF_NAN)
     finite = _C_ops.isfinite(x)
     size = tensor_ops.where(finite, _C_ops.abs(x), like(x, 0))
     normal = _C_ops.maximum(size, like(x, 2.0 ** (1 - form.bias)))
@@ -133,9 +137,6 @@ def _bits_of(x: Tensor) -> Tensor:
     field = like(low, _C_ops.add(exponent, like(x, form.bias - 1)))
     bits = _C_ops.add(_C_ops.multiply(field, like(low, 1 << form.fraction)), low)
     bits = tensor_ops.where(finite, bits, like(bits, form.infinity))
-    bits = tensor_ops.where(
-        _C_ops.isnan(x), like(bits, form.infinity | 1 << form.fraction - 1), bits
-    )
     negative = _C_ops.less_than(
         _C_ops.copysign(tensor_ops.full(dims(x), 1, x.dtype), x), like(x, 0)
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,6 +28,19 @@ def _without_call_stacks() -> Iterator[None]:
             sys.tracebacklimit = previous
 
 
+@functools.cache
+def _spend_the_warning() -> None:
+    """Paddle logs once that a program takes no `out`, for a call that merely passes None."""
+    program, stderr = paddle.static.Program(), os.dup(2)
+    with open(os.devnull, "wb") as nowhere, paddle.static.program_guard(program, program.clone()):
+        try:
+            os.dup2(nowhere.fileno(), 2)
+            paddle.concat([paddle.full([1], 0)])
+        finally:
+            os.dup2(stderr, 2)
+            os.close(stderr)
+
+
 @contextmanager
 def traced_into(program: Any, earlier: Trace | None = None) -> Iterator[Trace]:
     """Within this block, Paddle calls add ops to the static `program`."""
@@ -35,6 +50,7 @@ def traced_into(program: Any, earlier: Trace | None = None) -> Iterator[Trace]:
         _without_call_stacks(),
         paddle.static.program_guard(program, paddle.static.Program()),
     ):
+        _spend_the_warning()
         yield trace
 
 

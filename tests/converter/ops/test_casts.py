@@ -75,8 +75,12 @@ def test_an_exported_bit_cast_of_a_matrix_keeps_subnormals(real, integer, shape)
     np.testing.assert_array_equal(y.view(integer), bits)
 
 
-def test_bit_cast_of_the_usual_nan():
-    assert_gives(graph_of("BitCast", "float", "int32"), {"x": [nan]}, [[0x7FC00000]], opset=26)
+def test_the_bits_of_a_nan_are_exact_or_refused():
+    model, bits = parsed(graph_of("BitCast", "float", "int32"), 26), np.int32([0x7FC00123])
+
+    assert results(model, {"x": bits.view(np.float32)}, "eager") == [bits]
+    with pytest.raises(UnsupportedError, match="bits of a NaN"):
+        results(model, {"x": bits.view(np.float32)}, "export")
 
 
 @pytest.mark.parametrize(
