@@ -79,7 +79,8 @@ def shrunk(
         when=({trait.key: values for trait, values in conditions.items()},),
         causes={trait.key: trait.subject for trait in causes},
     )
-    title = heading(profile, test, verdict, any_op) + needs(conditions, profile.traits, passing)
+    title = heading(profile, test, verdict, any_op)
+    title += needs(conditions, profile.traits, passing, verdict.detail * bool(verdict.exception))
     name = finding_id(target, trigger, finding.traits)
     return replace(finding, id=name, title=title, trigger=trigger, shrunk=True)
 

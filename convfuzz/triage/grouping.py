@@ -52,9 +52,10 @@ def rarity(finding: Finding) -> int:
 def by_oddness(findings: Iterable[Finding]) -> list[Finding]:
     """The most ordinary first."""
 
-    def oddness(finding: Finding) -> tuple[bool, bool, int, bool, int, int, str]:
-        vague, needs = (finding.seen.partly_fixed, not finding.shrunk), len(finding.trigger.when[0])
-        return *vague, rarity(finding), not finding.kind.silent, needs, finding.nodes, finding.id
+    def oddness(finding: Finding) -> tuple[int, int, int, int, int, int, int, str]:
+        vague = finding.seen.partly_fixed, not finding.shrunk, finding.trigger.scope != ANY_OP
+        size = len(finding.trigger.when[0]), finding.nodes
+        return *vague, rarity(finding), not finding.kind.silent, *size, finding.id
 
     return sorted(findings, key=oddness)
 
@@ -78,6 +79,7 @@ def _keys(finding: Finding) -> Iterator[object]:
     """Two findings of one fault share one of these, which spares comparing all pairs."""
     trigger = finding.trigger
     yield from (*finding.seen.affects, *finding.seen.place.own_lines)
+    yield from ((at.file, at.line) for at in finding.seen.place.locations[:1])
     if trigger.signature or trigger.scope == ANY_OP or not finding.shrunk:
         yield trigger.symptom
 
@@ -90,7 +92,9 @@ def same_fault(first: Finding, second: Finding) -> bool:
         return explains(first, second) or explains(second, first)
     ours, theirs = first.trigger, second.trigger
     alike = ours.accounts_for(theirs.symptom) and ours.scope == theirs.scope
-    return (alike and _has_one_cause(first, second)) or _has_one_place(first, second)
+    if alike and _has_one_cause(first, second):
+        return True
+    return _has_one_place(first, second) or _is_met_otherwise(first, second)
 
 
 def explains(finding: Finding, other: Finding) -> bool:
@@ -109,6 +113,8 @@ def _has_one_cause(first: Finding, second: Finding) -> bool:
     ours, theirs = first.trigger, second.trigger
     if _needs_less(ours.when[0], theirs.when[0]) or _needs_less(theirs.when[0], ours.when[0]):
         return True
+    if ours.mistakes and theirs.mistakes and {*ours.mistakes}.isdisjoint(theirs.mistakes):
+        return False  # Two settings that one mapper ignores.
     one_path = _takes_one_path(first.seen.place, second.seen.place)
     if one_path and _rare_needs(ours.when[0]) == _rare_needs(theirs.when[0]):
         return True
@@ -159,6 +165,26 @@ def _has_one_place(first: Finding, second: Finding) -> bool:
         two_ways = first.op == second.op and first.kind != second.kind
         return two_ways and bool({*ours.telling_lines} & {*theirs.telling_lines}) and one_path
     return one_path or len(shared) > 1
+
+
+def _is_met_otherwise(first: Finding, second: Finding) -> bool:
+    """The same symptom through another op or an idiom, or another symptom of the same need."""
+    ours, theirs = first.trigger, second.trigger
+    at = [place for f in (first, second) for place in f.seen.place.locations[:1]]
+    one_line = len(at) == 2 and (at[0].file, at[0].line) == (at[1].file, at[1].line)
+    keys = (ours.when[0].keys() & theirs.when[0].keys()) - {VERSION.key}
+    shared = {key for key in keys if overlap(ours.when[0][key], theirs.when[0][key])}
+    if ours.scope == theirs.scope:
+        # What the mapper itself raises is a fault of that line.
+        raised = any(f.kind == Kind.ERROR and f.seen.place.own_lines for f in (first, second))
+        needs_all = bool(shared) and _needs_less(*sorted((ours.when[0], theirs.when[0]), key=len))
+        return one_line and needs_all and not raised
+    if ours.symptom != theirs.symptom:
+        return False
+    if ANY_OP in (ours.scope, theirs.scope):
+        return one_line or bool(shared - {GREATEST_RANK.key})
+    inside = first.op in second.ops or second.op in first.ops
+    return one_line and (inside or bool(ours.signature and keys))
 
 
 def _need_alike(first: Finding, second: Finding) -> bool:

@@ -7,6 +7,7 @@ import difflib
 import functools
 import itertools
 import math
+import re
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -26,30 +27,30 @@ _OTHER_OPS = (
     "Softmax Where MaxPool Pad Squeeze Clip Sigmoid Equal Tile BatchNormalization ArgMax".split()
 )
 _MOST_FAILING, _MOST_PASSING, _PLACES = 5, 10, 5
-_BACKGROUNDS: weakref.WeakKeyDictionary[Judge, dict[str, set[Line]]] = weakref.WeakKeyDictionary()
+_INFERENCE = re.compile(r"(shape_?infer|infer_?shape)[^/]*$")
+"""Such a file has code for each op, as the mappers do, but it makes no result."""
+_BACKGROUNDS = weakref.WeakKeyDictionary[Judge, dict[tuple[str, int], set[Line]]]()
+_SPANS = weakref.WeakKeyDictionary[Judge, dict[str, list[Span]]]()
 
-_SPANS: weakref.WeakKeyDictionary[Judge, dict[str, list[Span]]] = weakref.WeakKeyDictionary()
 
-
-def _lines(judge: Judge, case: Case, model: bytes) -> tuple[set[Line], list[Line]]:
+def _lines(
+    judge: Judge, case: Case, model: bytes, timeout: float | None = None
+) -> tuple[set[Line], list[Line]]:
     with judge.tracing():
-        judge.run_all(model, [call.feeds for call in (*case.earlier, case)])
+        judge.run_all(model, [call.feeds for call in (*case.earlier, case)], timeout)
     return judge.lines_run()
 
 
-def _background(judge: Judge, builder_for: Callable[[str], Builder | None]) -> dict[str, set[Line]]:
-    """The lines that a few cases of each of some common ops run."""
-    if judge not in _BACKGROUNDS:
-        found = _BACKGROUNDS[judge] = collections.defaultdict(set)
-        for op in _OTHER_OPS:
-            builder = builder_for(op)
-            attempts = itertools.islice(drawn(builder, 0, 3), 3) if builder else ()
-            for case in filter(None, attempts):
-                if model := judge.oracles.typed(case.plain):
-                    with judge.tracing():
-                        judge.run(case.written(model), case.feeds, judge.patience)
-                    found[op] |= judge.lines_run()[0]
-    return _BACKGROUNDS[judge]
+def _background(judge: Judge, op: str, opset: int, builder: Builder | None) -> set[Line]:
+    """The lines that two cases of a common op run. A converter may have code for each opset."""
+    known = _BACKGROUNDS.setdefault(judge, {})
+    if (op, opset) not in known:
+        known[op, opset] = set()
+        attempts = drawn(builder, 0, 2, lambda: {"opset": opset}) if builder else ()
+        for case in filter(None, itertools.islice(attempts, 2)):
+            if model := judge.oracles.typed(case.plain):
+                known[op, opset] |= _lines(judge, case, case.written(model), judge.patience)[0]
+    return known[op, opset]
 
 
 def _function_at(judge: Judge, file: str, line: int) -> str:
@@ -82,7 +83,8 @@ def located(
         return Place()
     first, frames = traces[0]
     ops = {node.op for node in failing[0][0].nodes}
-    others = [lines for op, lines in _background(judge, builder_for).items() if op not in ops]
+    opset = failing[0][0].opset
+    others = [_background(judge, op, opset, builder_for(op)) for op in _OTHER_OPS if op not in ops]
     shared = collections.Counter(line for lines in others for line in lines & first)
     names = {line: _function_at(judge, *line) for line in first}
     entered = collections.Counter[tuple[str, str]]()
@@ -104,12 +106,9 @@ def located(
     def suspicion(line: Line) -> float:
         ochiai = fails[line] / math.sqrt(len(traces) * (fails[line] + passes[line]))
         raised = 1 + 2 / (1 + frames.index(line) / 4) if line in frames else 1
-        return (
-            ochiai
-            * (fails[line] / len(traces)) ** 2
-            * raised
-            / (1 + max(shared[line], common[line] / 4))
-        )
+        raised /= 4 if line not in frames and _INFERENCE.search(line[0]) else 1
+        ordinary = 1 + max(shared[line], common[line] / 4)
+        return ochiai * (fails[line] / len(traces)) ** 2 * raised / ordinary
 
     likely = sorted(first, key=lambda line: (-suspicion(line), line))[:300]
     functions = collections.defaultdict(list)

@@ -11,7 +11,14 @@ from convfuzz.triage.profiles import Profile
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Test, Verdict
 from convfuzz_strategies.drawing.operands import MAX_RANK
-from convfuzz_strategies.traits.nodes import DTYPE, GREATEST_RANK, RUN_TIME_INPUT, VERSION
+from convfuzz_strategies.traits.nodes import (
+    ANY,
+    DTYPE,
+    GREATEST_RANK,
+    NAMED_OUTPUTS,
+    RUN_TIME_INPUT,
+    VERSION,
+)
 from convfuzz_strategies.traits.predicates import NO, YES, Trait, Traits
 from convfuzz_strategies.traits.predicates import Predicate as P
 
@@ -24,7 +31,7 @@ _SYMPTOMS = {
     Kind.TIMEOUT: "hangs",
     Kind.UNSUPPORTED: "is unsupported",
 }
-_MOST_DTYPES = 5
+_MOST_DTYPES, _MOST_VALUES = 5, 3
 _LONGEST_GIST = 80
 _DENIALS = {P.OMITTED: "{0} is given", P.SEVERAL_ELEMENTS: "{0} has one element"}
 _MEASURES = {
@@ -62,17 +69,24 @@ def heading(profile: Profile, test: Test, verdict: Verdict, any_op: bool = False
     return f"{subject}: {symptom}"
 
 
-def needs(conditions: Mapping[Trait, Condition], traits: Traits, passing: Sequence[Traits]) -> str:
-    """What follows the heading of a shrunk case."""
-    words = phrases(conditions, traits, passing)
-    return f" when {_listed(words, 'and')}" if words else " on its smallest case"
+def needs(
+    conditions: Mapping[Trait, Condition], traits: Traits, passing: Sequence[Traits], detail: str
+) -> str:
+    """What follows the heading of a shrunk case. `detail` is its error, if it raises one."""
+    if words := phrases(conditions, traits, passing):
+        return f" when {_listed(words, 'and')}"
+    return f": {_gist(detail)}" if detail else " on its smallest case"
 
 
 def told_apart(finding: Finding, taken: Collection[str]) -> str:
     """Its title, with more if another fault has that already."""
-    gist = textwrap.shorten(finding.detail, _LONGEST_GIST, placeholder="...")
-    titles = (finding.title, f"{finding.title}: {gist}")
+    titles = (finding.title, f"{finding.title}: {_gist(finding.detail)}")
     return next((title for title in titles if title not in taken), f"{titles[1]} [{finding.id}]")
+
+
+def _gist(detail: str) -> str:
+    message = detail.partition("\n")[0].split(": ", 1)[-1]
+    return textwrap.shorten(message, _LONGEST_GIST, placeholder="...")
 
 
 def phrases(
@@ -81,11 +95,8 @@ def phrases(
     def implied(trait: Trait) -> bool:
         """Whatever has a value is given."""
         others = (other.subject for other in conditions if other != trait)
-        return (
-            trait.predicate is P.OMITTED
-            and YES not in conditions[trait]
-            and trait.subject in others
-        )
+        given = trait.predicate is P.OMITTED and YES not in conditions[trait]
+        return given and trait.subject in others
 
     shown = [trait for trait in conditions if trait != VERSION and not implied(trait)]
     shown = [trait for trait in shown if not _is_incidental(trait, conditions[trait])] or shown
@@ -97,6 +108,10 @@ def phrases(
 
 def _exception(trait: Trait, values: Condition, passing: Sequence[Traits]) -> str:
     """If several values of a setting fail and just one passes, it says more to name that one."""
+    if trait.predicate is P.NON_ZERO and YES in values:
+        omitted = P.OMITTED.of(trait.subject)
+        lacking = [traits.get(omitted) for traits in passing if traits.get(trait) != YES]
+        return f"{trait.subject} is given" if {*lacking} == {YES} else ""
     if trait.predicate is not P.VALUE or isinstance(values, Bounds) or len(values) < 2:
         return ""
     others = (t for t in passing if trait in t and t[trait] not in values)
@@ -111,12 +126,15 @@ def _is_rank(trait: Trait) -> bool:
 
 
 def _is_incidental(trait: Trait, values: Condition) -> bool:
-    """Most dtypes, or ranks with gaps between them, are where a fault shows, and not its cause."""
+    """Most of a trait's values, or ranks with gaps, are where a fault shows, and not its cause."""
     if isinstance(values, Bounds):
         return False
-    if trait == DTYPE:
-        return len(values) > _MOST_DTYPES
-    return _is_rank(trait) and len(values) > 2 and len(_ranges(values)) > 1
+    if _is_rank(trait):
+        return len(values) > 2 and len(_ranges(values)) > 1
+    if trait.predicate is P.FORM:
+        return len(values) > 1 and RUN_TIME_INPUT in values
+    most = _MOST_DTYPES if trait == DTYPE or trait.predicate is P.DTYPE else _MOST_VALUES
+    return len(values) > most or trait == P.POSITIVE_VALUE.of(ANY)
 
 
 def described(conditions: Conditions) -> dict[str, list[str]]:
@@ -134,6 +152,10 @@ def _phrase(trait: Trait, values: Condition, traits: Traits) -> str:
         image = (predicate, argument) == (P.SIZE, "1") and rank in ("3", "4", "5")
         words = "{0} has {n} channels" if image else _MEASURES[predicate]
         return words.format(subject, argument, n=_amount(values))
+    if predicate is P.COUNT:
+        return f"its number of operands is {_listed(_ranges(values), 'or')}"
+    if trait == NAMED_OUTPUTS:
+        return f"it has outputs {_listed([v.replace('+', ' and ') for v in values], 'or')}"
     if predicate is P.FORM:
         constant = len(values) > 1 and RUN_TIME_INPUT not in values
         return f"{subject} is {'a constant' if constant else _listed(values, 'or')}"
@@ -160,6 +182,8 @@ def _amount(bounds: Bounds) -> str:
 
 def _ranges(values: Sequence[str]) -> list[str]:
     """Three or more consecutive numbers as "2 to 5"."""
+    if list(values[-2:]) == ["2", "3 or more"]:
+        return [*values[:-2], "2 or more"]
     if len(values) < 3 or not all(value.isdigit() for value in values):
         return list(values)
     numbers = sorted(map(int, values))

@@ -24,7 +24,7 @@ def shrunk(op, fails, seed):
     ("op", "fails", "words"),
     [
         ("Transpose", lambda node: "perm" not in node.attributes, ["perm is omitted"]),
-        ("Sum", lambda node: len(node.inputs) > 2, ["number of data_0 is 3 or more"]),
+        ("Sum", lambda node: len(node.inputs) > 2, ["its number of operands is 3 or more"]),
         ("Gemm", lambda node: node.get("alpha") != 1, ["alpha is not 1"]),
         ("Softmax", lambda node: node.x.ndim == 3, ["greatest rank is 3"]),
     ],

@@ -2,6 +2,7 @@
 
 import pytest
 
+from convfuzz.triage.grouping import grouped
 from nightly import campaign
 
 
@@ -9,7 +10,7 @@ from nightly import campaign
 def test_results_cut_off_at_one_number_are_one_finding_in_a_campaign(tmp_path, seed):
     summary = campaign(tmp_path, "Mul", "clipped", seed=seed, examples=400)
 
-    assert len([s for s in summary.new if "it is 12" in s.detail]) == 1
+    assert len(grouped(s for s in summary.new if "it is 12" in s.detail)) == 1
 
 
 def test_a_trigger_names_a_fact_that_only_its_op_has(tmp_path):

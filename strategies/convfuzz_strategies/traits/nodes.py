@@ -29,6 +29,7 @@ from convfuzz_strategies.traits.view import NodeView, Tensor
 ANY = "an operand"
 VERSION = Trait("version")
 DTYPE = Trait("dtype")
+NAMED_OUTPUTS = Trait("set of outputs")
 GREATEST_RANK = Trait("greatest rank")
 BROADCASTING = Trait("broadcasting")
 NAMING = Trait("naming")
@@ -114,7 +115,7 @@ def node_traits(node: NodeView) -> Traits:
                     traits[P.FRACTION.of(slot.name)] = YES
     if len(node.schema.outputs) > 1 or node.schema.outputs[0].variadic:
         named = [str(i) for i, name in enumerate(node.outputs) if name]
-        traits[Trait("set of outputs")] = "+".join(named)
+        traits[NAMED_OUTPUTS] = "+".join(named)
         traits[P.EXACT_COUNT.of("outputs")] = len(named)
     data = [tensor for tensor in (*node.inputs, *node.extras) if tensor and not tensor.parameter]
     facts = {tensor.name: _value_facts(tensor.array) for tensor in data}
