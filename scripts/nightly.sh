@@ -38,7 +38,7 @@ fuzz() {
     fi
     # Only the merged summary goes to the job's page.
     GITHUB_STEP_SUMMARY='' convfuzz run "${target[@]}" "${flags[@]}" --seed "$seed" \
-        --shard "$shard/$shards" --out "$out/shards/$seed-$suite-$shard" || status=$?
+        --shard "$shard/$shards" --out "$out/shards/$suite-$shard" || status=$?
     [ "$status" -le 1 ] || return "$status"
 }
 
@@ -46,10 +46,10 @@ merge() {
     local suite stores merged status=0
     shopt -s nullglob
     for suite in "${suites[@]}"; do
-        stores=("$out/shards/$seed-$suite"-[0-9]*)
+        stores=("$out/shards/$suite"-[0-9]*)
         merged=$out/merged/$suite
         if [ ${#stores[@]} = 0 ]; then
-            echo "error: no shard of $suite with seed $seed is in $out/shards" >&2
+            echo "error: no shard of $suite is in $out/shards" >&2
             status=3
             continue
         fi

@@ -28,16 +28,29 @@ jobs:
       matrix:
         suite: [builtin-eager, builtin-export, builtin-source, builtin-source-export, x2paddle]
         shard: [1, 2, 3, 4] # Up to NIGHTLY_SHARDS.
+    env:
+      STORE: store-${{ matrix.suite }}-${{ matrix.shard }}-
     steps:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
+          fetch-depth: 0 # For the accepted converter, and for bisecting.
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
           cache: pip
       - run: pip install .
+      - uses: actions/cache/restore@v4
+        with:
+          path: reports/nightly/shards
+          key: ${{ env.STORE }}${{ github.run_id }}
+          restore-keys: ${{ env.STORE }}
       - run: scripts/nightly.sh fuzz ${{ matrix.suite }} ${{ matrix.shard }}
+      - uses: actions/cache/save@v4
+        if: always()
+        with:
+          path: reports/nightly/shards
+          key: ${{ env.STORE }}${{ github.run_id }}
       - uses: actions/upload-artifact@v4
         if: always()
         with:
