@@ -89,6 +89,11 @@ class Oracles:
             for case, reply in zip(sound, replies, strict=True)
         }
 
+    def typed_ahead(self, case: Case) -> bytes | None:
+        """Its model with typed outputs, if an answer is kept for it."""
+        answer = self._ahead.get(case)
+        return answer.model if isinstance(answer, Answer) else None
+
     def partial_answer(self, oracle: str, case: Case) -> Answer | None:
         """The answer of an oracle whose known defects spoil only a part of it."""
         spoils = spoiled(oracle, case)

@@ -165,13 +165,25 @@ class Judge:
         poll.consult(both)
         return poll
 
-    def verdict(self, case: Case, *, both: bool = True, timeout: float | None = None) -> Verdict:
-        """Without `both`, a target that matches onnxruntime passes without the reference."""
+    def verdict(
+        self,
+        case: Case,
+        *,
+        both: bool = True,
+        timeout: float | None = None,
+        given: Arrays | CallError | None = None,
+    ) -> Verdict:
+        """Without `both`, a target that matches onnxruntime passes without the reference.
+
+        `given` is the target's reply, if it has run the case already.
+        """
 
         def judge(call: Case, number: int, run: calls.Run) -> Verdict:
             poll = self.poll(call, both)
             model = poll.answers[0].model if poll.answers else self.oracles.typed(call)
-            return self.weighed(call, poll, model, run(model)) if model else _undecided(poll)
+            if not model:
+                return _undecided(poll)
+            return self.weighed(call, poll, model, run(model) if given is None else given)
 
         return calls.judged(case, functools.partial(self.run_all, timeout=timeout), judge)
 

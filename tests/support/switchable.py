@@ -46,6 +46,8 @@ def _fault(site, on):
         return site.y + 1
     if "raw" in on and site.op == "ConstantOfShape":
         return site.y + 1 if any(a.t.raw_data for a in site.node.attribute) else None
+    if "crowded" in on and site.outputs > 2:
+        raise IndexError("too many outputs")
     if "clipped" in on and site.op == "Mul":
         return np.minimum(site.y, site.y.dtype.type(12))
     if "repeated" in on and site.op == "Sub":

@@ -47,7 +47,7 @@ class Site:
     def __init__(self, model, feeds, y):
         model = plain_model(model)
         self.node, self.y, self.opset = model.graph.node[-1], y, model.opset_import[0].version
-        self.op = self.node.op_type
+        self.op, self.outputs = self.node.op_type, len(model.graph.output)
         values = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer} | feeds
         for node in model.graph.node:
             if node.op_type == "Constant":
@@ -293,3 +293,8 @@ def drops_a_factor(graph):
 
 def drifts_and_drops_a_factor(model):
     return drops_a_factor(model, adds_a_last_bit)
+
+
+def negative_results_vanish(model):
+    run = honest(model)
+    return lambda feeds: [np.where(y < -2, 0, y).astype(y.dtype) for y in run(feeds)]

@@ -7,11 +7,12 @@ import os
 import random
 import time
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from convfuzz.baseline.gate import Gate
 from convfuzz.campaign.engine.builders import graph_builder, lone_builder
+from convfuzz.campaign.engine.joining import Joint, joints
 from convfuzz.campaign.engine.observer import Observer, digest
 from convfuzz.campaign.engine.units import Batch, Fuzz, Subject
 from convfuzz.errors import BrokenError
@@ -21,7 +22,7 @@ from convfuzz.triage import reduction
 from convfuzz.triage.profiles import profile_of
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.reproducers import stored_case
-from convfuzz.verdicts.verdict import Kind, Outcome
+from convfuzz.verdicts.verdict import Kind, Outcome, Verdict
 from convfuzz_strategies.cases.seeded import Builder, drawn, rebuilt
 from convfuzz_strategies.cases.subjects import opset_groups
 from convfuzz_strategies.cases.variations import varied
@@ -32,7 +33,8 @@ from convfuzz_strategies.usage.sizes import LARGE
 from convfuzz_strategies.usage.variation import is_usage
 
 _BATCH = 48
-_BOTH_ORACLES_EVERY = 8
+_SAMPLED_EVERY = 8
+"""Those cases run alone, for both oracles and for the other side of a comparison."""
 _TRAITS_EVERY = 8
 _TRAITS_SETTLE = 1000
 _DRAWS_PER_CASE = 12
@@ -57,9 +59,14 @@ class Fuzzing:
         self._groups = opset_groups(unit.subject.name, self._plan.opsets)
         self._result = self._observer.batch
         self._started = time.monotonic()
-        self._random = random.Random(digest(self._plan.seed, unit.subject, unit.index))
+        self._seed = digest(self._plan.seed, unit.subject, unit.index)
+        self._random = random.Random(self._seed)
         self._draws = self._taken = 0
         self._slow = self._steered = False
+        # Joining saves time, but a case shows more alone. So a number of cases are all run alone.
+        self._joining = unit.index > 0 and self._plan.max_examples is None and not self._plan.graphs
+        self._joins, self._suspects = 2 * self._joining, set[Case]()
+        """How many more joints may fail, and the cases that a finding would fail."""
 
     def run(self) -> Batch:
         unit = self._unit
@@ -85,8 +92,7 @@ class Fuzzing:
         else:
             builder = lone_builder(unit.context, unit.subject, plan.opsets, self._judge.oracles)
         assert builder is not None
-        seed = digest(plan.seed, unit.subject, unit.index)
-        attempts = drawn(builder, seed, unit.count, self._given, plain=unit.index == 0)
+        attempts = drawn(builder, self._seed, unit.count, self._given, plain=unit.index == 0)
         while batch := self._batch(attempts):
             self._judge_all(batch)
 
@@ -109,7 +115,9 @@ class Fuzzing:
         stalled = max(self._draws - 8 * self._taken - 8, 0)
         turn = self._unit.first + self._taken + stalled
         group = self._groups[turn % len(self._groups)]
-        return {**self._inherited(), "opset": group[turn // len(self._groups) % len(group)]}
+        # Only cases of one opset can be joined.
+        step = self._seed if self._joining else turn // len(self._groups)
+        return {**self._inherited(), "opset": group[step % len(group)]}
 
     def _inherited(self) -> dict[str, Any]:
         """Most answers of a case that reached new lines, or that the target got through.
@@ -147,18 +155,41 @@ class Fuzzing:
 
     def _judge_all(self, batch: list[Case]) -> None:
         """Stage by stage: three processes that take turns on each case keep no cache warm."""
-        if KINDS[self._unit.subject.test].asks_ahead:
-            self._judge.oracles.ask_ahead(case for case in batch if not self._stopped)
-        for case in batch:
-            if not self._stopped:
-                self._visit(case)
-
-    def _visit(self, case: Case) -> None:
-        unit, result = self._unit, self._result
+        unit, judge = self._unit, self._judge
         # Samples are whole rounds of the schema versions, or some versions would never be in one.
-        turn = (unit.first + result.outcomes.total) // len(self._groups)
+        first = unit.first + self._result.outcomes.total
+        turns = {case: (first + n) // len(self._groups) for n, case in enumerate(batch)}
+        if KINDS[unit.subject.test].asks_ahead:
+            judge.oracles.ask_ahead(case for case in batch if not self._stopped)
+        every = _SAMPLED_EVERY // 2 if unit.traced else _SAMPLED_EVERY
+        made = self._joints(c for c in batch if turns[c] % every and c not in self._suspects)
+        results = {case: arrays for joint in made for case, arrays in joint.results()}
+        alone: dict[Case, Verdict] = {}
+        for case in itertools.takewhile(lambda _: not self._stopped, batch):
+            verdict = (
+                judge.verdict(case, both=False, given=results[case]) if case in results else None
+            )
+            if verdict is None or verdict.symptom:
+                verdict = alone[case] = self._alone(case, turns[case])
+            self._count(case, verdict, turns[case])
+        for joint in made:
+            outcomes = {alone[case].outcome for case in joint.typed if case in alone}
+            if outcomes == {Outcome.PASS} and not self._stopped and (found := joint.failure(judge)):
+                self._observer.add(*found)
+
+    def _joints(self, cases: Iterable[Case]) -> list[Joint]:
+        made = list[Joint]()
+        for joint in joints(self._judge, cases) if self._joins else ():
+            made.append(joint)
+            self._joins -= not any(joint.results())
+            if not self._joins:
+                break
+        return made
+
+    def _alone(self, case: Case, turn: int) -> Verdict:
+        unit, result = self._unit, self._result
         # The reference is slow on a large case, so there it only confirms a failure.
-        both = turn % _BOTH_ORACLES_EVERY == 0 and not case.answers.get(LARGE)
+        both = turn % _SAMPLED_EVERY == 0 and not case.answers.get(LARGE)
         with self._judge.tracing(unit.traced):
             verdict = KINDS[unit.subject.test].examine(self._judge, case, both=both)
         if unit.traced:
@@ -167,6 +198,10 @@ class Fuzzing:
         if compared and (older := self._gate.older(unit.subject.name)):
             before = KINDS[unit.subject.test].examine(older, case, both=False)
             result.improved += before.outcome in (Outcome.FAIL, Outcome.UNSUPPORTED)
+        return verdict
+
+    def _count(self, case: Case, verdict: Verdict, turn: int) -> None:
+        unit, result = self._unit, self._result
         verdict = self._observer.add(case, verdict)
         # Traits cost as much as a draw, and late in a campaign few cases have a new one.
         if turn % (_TRAITS_EVERY * (1 + unit.first // _TRAITS_SETTLE)) == 1:
@@ -198,6 +233,7 @@ class Fuzzing:
             return False
         matching = list(self._observer.found.matching(profile_of(case)))
         self._steered |= bool(matching)
+        self._suspects.update([case] * bool(matching))
         if any(finding.kind == Kind.TIMEOUT for finding in matching):
             return True
         # A fault of every op is met once in each, so that it can list those it affects.
