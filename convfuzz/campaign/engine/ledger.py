@@ -65,10 +65,9 @@ class Ledger:
             self.seen(name, finding.seen)
             return self.findings[name]
         named = replace(finding, id=name)
+        alike = (f for f in self.findings.values() if f.title.startswith(finding.title))
         taken = {
-            f.title
-            for f in self.findings.values()
-            if f.title.startswith(finding.title) and not same_fault(f, named)
+            f.title for f in alike if f.standing == named.standing and not same_fault(f, named)
         }
         return self._write(replace(named, title=other.title if other else told_apart(named, taken)))
 
