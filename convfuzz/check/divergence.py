@@ -15,13 +15,15 @@ from convfuzz.check.nans import first_nan, has_new_nans, is_all_nan
 from convfuzz.check.pieces import Pieces, described
 from convfuzz.converter.frontend.graphs import copy_of
 from convfuzz.oracles.client import Answer
+from convfuzz.reporting import words
 from convfuzz.sandbox.process import CallError
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.rounding import second_look
-from convfuzz.verdicts.verdict import Kind, Outcome, Verdict
+from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Verdict
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.drawing.schemas import schema
+from convfuzz_strategies.exclusions.table import excluded
 from convfuzz_strategies.registry import free_result
 
 _RIGHT = "every node is right on the oracle's inputs"
@@ -71,7 +73,8 @@ class Divergence:
 
     def _of_nodes(self, pieces: Pieces, nan: int | None) -> Explanation:
         wrong = self._wrong_nodes(pieces)
-        if not wrong and is_all_nan(self._failed):
+        is_open = nan is not None and any(map(excluded, pieces.views(nan)))
+        if not wrong and is_all_nan(self._failed) and not is_open:
             nodes = [index for index in pieces.testable if nan is None or index <= nan]
             several = self._of_several(pieces, nodes, self._whole, self._failed, self._with_nans)
             return replace(several, message=f"{_RIGHT}, but {several.message}")
@@ -122,17 +125,21 @@ class Divergence:
         return self._of_several(pieces, rest, case, verdict)
 
     def _with_right_nodes(self, pieces: Pieces) -> Explanation:
-        failed = self._failed
-        assert failed.symptom is not None
-        if failed.actual is not None and failed.symptom.kind != Kind.DTYPE:
+        # From here on, the outputs that the spec leaves open do not count.
+        failed = self._failed = self._judge.with_exclusions(self._whole, self._failed)
+        if failed.outcome == Outcome.UNDECIDED:
+            return Explanation(failed.outcome, f"no node is wrong, and {failed.detail}")
+        if failed.actual is not None and failed.symptom != Symptom(Kind.DTYPE):
             if any(free_result(node) for node in self._whole.nodes) and not self._repeatable():
                 return Explanation(Outcome.UNDECIDED, f"{_RIGHT}, but the model is random")
             if self._unsure:
                 return Explanation(
                     Outcome.UNDECIDED, f"no node is wrong, but none can judge {self._unsure[0]}"
                 )
-            if self._judge.with_exclusions(self._whole, failed).outcome == Outcome.PASS:
-                return Explanation(Outcome.PASS, f"the spec leaves that output open, and {_RIGHT}")
+            if failed.outcome == Outcome.PASS and failed.tolerance:
+                outputs = self._whole.model.graph.output
+                names = words.names(outputs[place].name for place in failed.tolerance.unjudged)
+                return Explanation(Outcome.PASS, f"that is in {names}, which the spec leaves open")
             if why := self._between_roundings(pieces) or self._as_rounding(pieces):
                 return why
         several = self._of_several(pieces, pieces.testable, self._whole, failed)

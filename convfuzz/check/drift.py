@@ -115,7 +115,8 @@ def _moves_as_far(
         for output, (got, right) in enumerate(zip(actual, want, strict=True)):
             own = np.max([distance(run[output], right) for run in runs], axis=0) * is_float(right)
             errors, allowed = distance(got, right), tolerance.allowed(right)
-            if not comparable(errors, np.nan_to_num(own, posinf=0), allowed, _MARGIN):
+            close = comparable(errors, np.nan_to_num(own, posinf=0), allowed, _MARGIN)
+            if not close and output not in tolerance.unjudged:
                 return False
         return True
 

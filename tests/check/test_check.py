@@ -256,6 +256,15 @@ def test_a_result_of_nothing_but_nan_fails_though_every_node_is_right(tmp_path):
     assert [finding["nodes"] for finding in run.json["findings"]] == [3]
 
 
+def test_an_output_that_the_spec_leaves_open_blames_no_converter(tmp_path):
+    graph = "(float[4] x) => (float[4] y, float[4] mask) { r = Relu(x)  y, mask = Dropout(r) }"
+
+    run = check(tmp_path, saved(tmp_path, graph, opset=7), None)
+
+    assert run.status == 0
+    assert run.json["check"]["message"].endswith("that is in mask, which the spec leaves open")
+
+
 def test_a_check_says_what_it_made_up_and_when_it_proves_little(tmp_path):
     graph = """(float[4] x, float[4] bias) => (float[4] y) <float tiny = {1e-8}> {
         a = Add(x, bias)  y = Mul(a, tiny) }"""
