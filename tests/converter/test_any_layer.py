@@ -27,6 +27,7 @@ class Plain(nn.Layer):
         super().__init__()
         self.conv, self.norm = nn.Conv2D(4, 16, 1), nn.BatchNorm2D(16)
         self.depthwise, self.linear = nn.Conv2D(16, 16, 3, groups=16), nn.Linear(6, 2)
+        self.by_size = lambda x: x * x.shape[0]
         self.unregistered = [paddle.rand([8])]
 
     def forward(self, image):
@@ -37,6 +38,7 @@ class Plain(nn.Layer):
             "reshaped": y.reshape([0, -1, 8]).transpose([0, 2, 1]),
             "double": (image.astype("float64") * 0.1 + 0.1 - 0.2) % 1e-3 * 1e3,
             "long": (image > 0).astype("int64") + (2**24 + 1) - 2**24,
+            "by_size": self.by_size(image),
             "larger": F.interpolate(y, scale_factor=3),
             "pooled": F.adaptive_avg_pool2d(y, 4),
             "masked": paddle.where(image > 0, self.unregistered[0], paddle.full([1], np.nan)),

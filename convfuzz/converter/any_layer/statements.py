@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copy
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -35,6 +36,7 @@ from convfuzz.converter.tensor.symbols import require, scalar
 Names = Sequence[str] | None
 _VALUE = ""
 """Stands among the variables for the value of `a if condition else b`."""
+_DECLARED_SHAPE = Value.shape
 _NUMBERS = {bool: paddle.bool, int: paddle.int64, float: paddle.float32}
 
 
@@ -50,6 +52,7 @@ def with_own_statements(needed: set[Variable]) -> Iterator[None]:
     translate = dy2static.DygraphToStaticAst.get_static_ast
     with (
         patch.multiple(dy2static, **own),
+        patch.object(Value, "shape", property(_shape_for_the_reader)),
         patch.object(
             dy2static.DygraphToStaticAst,
             "get_static_ast",
@@ -112,6 +115,13 @@ def _shape(x: Any) -> Any:
         return x.shape
     with joined():
         return [*map(_number, dims(x))]
+
+
+def _shape_for_the_reader(x: Value) -> Any:
+    """Paddle translates no lambda, and no code without a source file. They would read -1."""
+    reader = sys._getframe(1).f_globals.get("__name__", "")
+    is_a_library = reader.split(".")[0] in ("paddle", "convfuzz") or reader.endswith(".lowerings")
+    return _DECLARED_SHAPE.fget(x) if is_a_library else _shape(x)
 
 
 def _number(dim: Dim) -> Tensor | int:

@@ -14,6 +14,7 @@ from paddle import Tensor, _C_ops
 from paddle.jit.dy2static.convert_call_func import convert_call
 from paddle.jit.dy2static.parameter_recorder import _global_inplace_map, _global_parameter_recorder
 from paddle.jit.dy2static.utils import graph_tracing_guard
+from paddle.jit.pir_translated_layer import PirTranslatedLayer
 
 from convfuzz.converter.any_layer.plain_ops import standardise
 from convfuzz.converter.any_layer.statements import Variable, with_own_statements
@@ -28,6 +29,8 @@ from convfuzz.converter.tensor.mode import by_the_user, eagerly
 
 def tracer_of(layer: paddle.nn.Layer) -> Callable[[Sequence[Tensor]], list[tuple[str, Any]]]:
     """It gives the layer's outputs in eval mode, each with a name."""
+    if any(isinstance(p, PirTranslatedLayer) for p in layer.sublayers(include_self=True)):
+        raise UnsupportedError("a layer from paddle.jit.load is a program; export its original")
     # To the search for ranks, all of the layer's own code is one node.
     whole, needed = ir.Node("", "Layer", [], num_outputs=0), set[Variable]()
     return lambda inputs: watched(whole, lambda: _outputs(layer, inputs, needed))

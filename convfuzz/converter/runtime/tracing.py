@@ -35,7 +35,7 @@ def _spend_the_warning() -> None:
     with open(os.devnull, "wb") as nowhere, paddle.static.program_guard(program, program.clone()):
         try:
             os.dup2(nowhere.fileno(), 2)
-            paddle.concat([paddle.full([1], 0)])
+            paddle._C_ops.abs(paddle.full([1], 0), out=None)
         finally:
             os.dup2(stderr, 2)
             os.close(stderr)
