@@ -1,4 +1,4 @@
-"""A store that a release wrote opens whole. Each has one finding of a Neg that adds 1."""
+"""A store that a release wrote opens whole. Each has one finding, of a converter that adds 1."""
 
 import zipfile
 from pathlib import Path
@@ -23,7 +23,7 @@ def test_its_campaign_and_finding_are_all_there(tmp_path, release):
 
     assert (summary.state, summary.progress.outcomes.failed) == (State.DONE, 4)
     for finding in (listed, stored, folders.read(Path(listed.path))):
-        assert finding.title.startswith("Neg 13: wrong values")
+        assert finding.title == "Any op: wrong values on its smallest case"
         assert (finding.status, finding.target) == ("new", "plug:prepare")
         assert (finding.seen.affects, finding.seen.opsets) == (("Neg",), (13,))
         case = folders.with_cases(finding).reproducer
