@@ -27,6 +27,7 @@ def keep_from_aliases(ops: Iterable[Op]) -> None:
             result = op.result(0)
             if (
                 result.dtype not in WIDER
+                and -1 not in result.shape[1:]  # Paddle works in place only on equal sizes.
                 and (op.operand_source(0) if name == "cast" else result).dtype in _ITS_DTYPES
             ):
                 for reader in result.all_used_ops():

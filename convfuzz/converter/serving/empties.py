@@ -44,12 +44,10 @@ class _StandIn:
 
 
 def keep_from_empties(
-    ops: Iterable[Op], regular: Collection[Key], differentiable: bool
-) -> set[Key]:
-    """Returns the ids of the values of dynamic size that are never empty."""
-    filled: set[Key] = set()
+    ops: Iterable[Op], filled: set[Key], regular: Collection[Key], differentiable: bool
+) -> None:
+    """Adds to `filled`, the values that are never empty."""
     _Block(filled, regular, differentiable).rewrite(ops)
-    return filled
 
 
 class _Block:
@@ -63,7 +61,11 @@ class _Block:
         for op in list(ops):
             for block in op.blocks():
                 _Block(self._filled, self._regular, self._differentiable).rewrite(block.ops)
-            if op.num_results() and is_float32(result := op.result(0)):
+            if (
+                op.id() not in self._filled
+                and op.num_results()
+                and is_float32(result := op.result(0))
+            ):
                 read = [x for x in tensors_read(op) if is_float32(x)]
                 dynamic = [x for x in read if -1 in x.shape]
                 ranks = {x.ndim for x in dynamic if kind(op) != "reshape"} | {result.ndim}

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.serving import program
-from convfuzz.converter.serving.program import Op, is_float32, kind
+from convfuzz.converter.serving.program import Op, is_float32, kind, with_number
 
 
 def fold_activations(ops: Iterable[Op]) -> None:
@@ -21,12 +21,12 @@ def fold_activations(ops: Iterable[Op]) -> None:
 
 
 def _fold(op: Op, y: Tensor) -> None:
-    scores, divisor = _with_number(y, "divide")
+    scores, divisor = with_number(y, "divide")
     if (
         scores is not None
         and kind(scores.get_defining_op()) == "matmul"
         and divisor >= 1
-        and _feeds_a_softmax(y)
+        and program.feeds_a_softmax(y)
     ):
         # oneDNN does not divide, and nothing after a softmax hangs on the last bit of a score.
         return program.replace(op, lambda *_: _C_ops.scale(scores, 1 / divisor, 0.0, True))
@@ -41,18 +41,11 @@ def _fold(op: Op, y: Tensor) -> None:
             return program.replace(op, lambda *_, x=x: _C_ops.hardswish(x))
         if product is y and kind(gate.get_defining_op()) == "sigmoid" and _reads(gate, x):
             return program.replace(op, lambda *_, x=x: _C_ops.swish(x))
-    scaled, term = _with_number(y, "add")
-    x, factor = _with_number(scaled, "multiply") if scaled is not None else (None, 0.0)
+    scaled, term = with_number(y, "add")
+    x, factor = with_number(scaled, "multiply") if scaled is not None else (None, 0.0)
     if x is not None and _is_alone(scaled) and program.follows_a_convolution(x):
         program.replace(op, lambda *_: _C_ops.scale(x, factor, term, True))
     return None
-
-
-def _feeds_a_softmax(x: Tensor) -> bool:
-    readers = x.all_used_ops()
-    if [kind(op) for op in readers] == ["add"]:
-        readers = readers[0].result(0).all_used_ops()
-    return [kind(op) for op in readers] == ["softmax"]
 
 
 def _is_alone(x: Tensor) -> bool:
@@ -67,18 +60,8 @@ def _factors(y: Tensor) -> list[tuple[Tensor, Tensor]]:
     return [(a, b), (b, a)]
 
 
-def _with_number(y: Tensor | None, name: str) -> tuple[Tensor | None, float]:
-    """The tensor and the number that an op of this name made `y` from, if one did."""
-    if y is not None and kind(source := y.get_defining_op()) == name:
-        a, b = source.operands_source()
-        for x, other in [(a, b), (b, a)][: 1 if name == "divide" else 2]:
-            if (value := program.number(other)) is not None and other.ndim <= x.ndim:
-                return x, value
-    return None, 0.0
-
-
 def _operand(y: Tensor | None, name: str, number: float) -> Tensor | None:
-    x, value = _with_number(y, name)
+    x, value = with_number(y, name)
     return x if value == number else None
 
 

@@ -23,18 +23,14 @@ def bare_gelus(ops: Iterable[Op]) -> set[Key]:
     for op in reversed(ops):
         if kind(op) in ("add", "matmul"):
             y = op.result(0)
-            if all(_makes_rows_nan(reader, y, normed) for reader in _readers(y)):
+            if all(_makes_rows_nan(reader, y, normed) for reader in program.readers(y)):
                 normed.add(key(y))
         elif kind(op) == "gelu":
             y = _capped(op)
-            if all(_multiplies_rows(reader, y, normed) for reader in _readers(y)):
+            if all(_multiplies_rows(reader, y, normed) for reader in program.readers(y)):
                 y.replace_all_uses_with(op.result(0))
                 bare.add(key(op.result(0)))
     return bare
-
-
-def _readers(x: Tensor) -> list[Op]:
-    return [op for op in x.all_used_ops() if kind(op) not in ("shape64", "numel")]
 
 
 def _makes_rows_nan(reader: Op, x: Tensor, normed: set[Key]) -> bool:

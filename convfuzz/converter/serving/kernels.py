@@ -127,7 +127,7 @@ class _Chooser:
             return lambda x: _C_ops.trans_layout(x, op.attrs()["perm"])
         if name in ("max", "min"):  # oneDNN's pass over NaN.
             extreme, keep = _C_ops.amax if name == "max" else _C_ops.amin, op.attrs()["keepdim"]
-            return lambda x, axes: extreme(x, _integers(axes), keep)
+            return lambda x, axes: extreme(x, program.integers(axes), keep)
         if name == "maximum" and self._is_a_relu_in_layout(op):
             # It keeps NaN, unlike relu, and it keeps oneDNN's layout, unlike maximum.
             return lambda x, _: _C_ops.elu(x, 0.0)
@@ -140,7 +140,7 @@ class _Chooser:
             return lambda x, axes: _narrowed(_C_ops.sum(_widened(x), axes, paddle.float64, keep))
         if name == "round" and not self._differentiable:  # oneDNN's is a hundred times slower.
             return _C_ops.rint
-        return _softmax if name == "softmax" else None
+        return _softmax if name == "softmax" and key(op.result(0)) not in self._heedless else None
 
     def _ignores_the_sign_of_zero(self, reader: Op) -> bool:
         if (name := kind(reader)) in ("elu", "builtin.combine", "trans_layout", "unsqueeze_grad"):
@@ -229,11 +229,6 @@ def _settings(convolution: Op) -> list[object]:
     return [kind(convolution), *map(attributes.get, ("strides", "paddings", "dilations", "groups"))]
 
 
-def _integers(x: Tensor) -> list[int] | None:
-    source = x.get_defining_op()
-    return list(source.attrs()["value"]) if kind(source) == "full_int_array" else None
-
-
 def _joins(combine: Op) -> bool:
     return all(kind(op) == "concat" for op in combine.result(0).all_used_ops())
 
@@ -246,7 +241,7 @@ def _beside_a_transpose(reshape: Op) -> bool:
 
 
 def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
-    if _integers(shape) == [-1]:
+    if program.integers(shape) == [-1]:
         shape = _C_ops.unsqueeze(_C_ops.numel(x), [0])
     return program.resized(x, shape)
 

@@ -8,6 +8,8 @@ from typing import Any
 from paddle import pir
 
 from convfuzz.converter.serving.aliases import keep_from_aliases
+from convfuzz.converter.serving.attention import bare_softmaxes, fold_transposes
+from convfuzz.converter.serving.elements import filled_values
 from convfuzz.converter.serving.empties import keep_from_empties
 from convfuzz.converter.serving.fold_activations import fold_activations
 from convfuzz.converter.serving.fold_affine import fold_affine
@@ -15,14 +17,16 @@ from convfuzz.converter.serving.fusions import keep_from_fusions
 from convfuzz.converter.serving.gelus import bare_gelus
 from convfuzz.converter.serving.kernels import keep_from_kernels
 from convfuzz.converter.serving.layouts import keep_from_layouts
-from convfuzz.converter.serving.program import Op, prune
-from convfuzz.converter.serving.share_sizes import share_sizes
+from convfuzz.converter.serving.program import Key, Op, prune
+from convfuzz.converter.serving.sharing import share_values
 from convfuzz.converter.tensor.mode import Trace
 
 
 def for_an_export(block: Any, trace: Trace) -> list[str]:
     """Returns the names of the parameters that the program reads."""
-    share_sizes(block)
+    prune(block)
+    fold_transposes(block.ops)
+    share_values(block)
     prune(block)
     fold_affine(block.ops, trace.parameters)
     prune(block)
@@ -30,12 +34,17 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     trace.heedless |= bare_gelus(block.ops)
     prune(block)
     trace.made.clear()  # Some are pruned.
-    filled = keep_from_empties(block.ops, trace.regular, differentiable=False)
+    filled = filled_values(block.ops)
+    keep_from_empties(block.ops, filled, trace.regular, differentiable=False)
+    prune(block)
+    trace.heedless |= bare_softmaxes(block.ops, filled)
     prune(block)
     keep_from_kernels(block.ops, filled, trace, differentiable=False)
-    used = prune(block)
+    prune(block)
     keep_from_layouts(block.ops)
     keep_from_aliases(block.ops)
+    share_values(block)
+    used = prune(block)
     keep_from_fusions(block.ops, differentiable=False)
     return used
 
@@ -43,7 +52,8 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
 def for_a_layer(ops: Callable[[], list[Op]], trace: Trace) -> None:
     """For the ops that a layer has added to a program of `paddle.jit`, which may yet train."""
     end = pir.get_current_insertion_point()
-    filled = keep_from_empties(ops(), trace.regular, differentiable=True)
+    filled: set[Key] = set()
+    keep_from_empties(ops(), filled, trace.regular, differentiable=True)
     keep_from_kernels(ops(), filled, trace, differentiable=True)
     keep_from_layouts(ops())
     keep_from_aliases(ops())

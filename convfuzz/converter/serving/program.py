@@ -19,7 +19,7 @@ NEED_ELEMENTS = CONVOLUTIONS | frozenset(
     "stack".split()
 )
 """oneDNN's kernels for these raise or crash on an empty tensor."""
-_OTHERS = "abs elu exp gelu leaky_relu mish relu round sigmoid sqrt sum swish tanh".split()
+_OTHERS = "abs elu exp gelu leaky_relu mish relu round sigmoid softmax sqrt sum swish tanh".split()
 ONEDNN = ARITHMETIC | NEED_ELEMENTS | frozenset(_OTHERS)
 """The ops that oneDNN is left to run in float32."""
 _KEEP_THE_LAYOUT = frozenset(
@@ -27,7 +27,11 @@ _KEEP_THE_LAYOUT = frozenset(
 )
 _LONGEST_TAIL = 64
 """Without a limit, a long chain of sums would be walked once for each."""
-_VARYING = frozenset({"data", "uniform", "gaussian", "bernoulli", "randint", "create_array"})
+VARYING = frozenset(
+    """bernoulli binomial create_array data dirichlet dropout gaussian gumbel_softmax multinomial
+    poisson randint randperm rrelu standard_gamma truncated_gaussian_random uniform""".split()
+)
+"""The ops that may give another result each time, on the same operands."""
 
 
 def kind(op: Op | None) -> str:
@@ -78,6 +82,35 @@ def number(x: Tensor) -> float | None:
     return source.attrs()["value"] if single else None
 
 
+def integers(x: Tensor) -> list[int] | None:
+    """The value of an inline list of axes or sizes."""
+    source = x.get_defining_op()
+    return list(source.attrs()["value"]) if kind(source) == "full_int_array" else None
+
+
+def with_number(y: Tensor | None, name: str) -> tuple[Tensor | None, float]:
+    """The tensor and the number that an op of this name made `y` from, if one did."""
+    if y is not None and kind(source := y.get_defining_op()) == name:
+        a, b = source.operands_source()
+        for x, other in [(a, b), (b, a)][: 1 if name == "divide" else 2]:
+            if (value := number(other)) is not None and other.ndim <= x.ndim:
+                return x, value
+    return None, 0.0
+
+
+def readers(x: Tensor) -> list[Op]:
+    """Of its elements, not only of its shape."""
+    return [op for op in x.all_used_ops() if kind(op) not in ("shape64", "numel")]
+
+
+def feeds_a_softmax(x: Tensor) -> bool:
+    """And nothing else, directly or with a mask added."""
+    found = readers(x)
+    if [*map(kind, found)] == ["add"]:
+        found = readers(found[0].result(0))
+    return [*map(kind, found)] == ["softmax"]
+
+
 def feed(operand: Any, change: Callable[[Tensor], Tensor]) -> None:
     """Give an operand what `change` makes of its value."""
     pir.set_insertion_point(operand.owner())
@@ -121,7 +154,7 @@ def constant_ids(ops: Iterable[Op]) -> set[Key]:
     for op in walk(ops):
         sources = [x for x in op.operands_source() if x.initialized()]
         fixed = all(key(x) in found or is_parameter(x) for x in sources)
-        if fixed and kind(op) not in _VARYING and not op.num_regions():
+        if fixed and kind(op) not in VARYING and not op.num_regions():
             found.add(op.id())
     return found
 

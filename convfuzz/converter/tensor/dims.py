@@ -36,7 +36,7 @@ Ints: TypeAlias = Annotated[list[Dim], "ints"]
 Int: TypeAlias = Annotated[Dim, "int"]
 """Marks a lowering's argument that wants an integer attribute or input as one number."""
 
-_OF_THE_FIRST = frozenset(
+SHAPED_BY_THE_FIRST = frozenset(
     """abs acos acosh asin asinh assign atan atanh batch_norm bitwise_not cast ceil celu clip cos
     cosh elu erf exp expm1 floor gelu hardsigmoid hardswish isfinite isinf isnan layer_norm
     leaky_relu log log1p log2 logical_not mish prelu put_along_axis reciprocal relu round rsqrt
@@ -44,7 +44,7 @@ _OF_THE_FIRST = frozenset(
     tril triu""".split()
 )
 """The Paddle ops whose first result has the shape of their first operand."""
-_OF_ALL = frozenset(
+BROADCASTING = frozenset(
     """add bitwise_and bitwise_or bitwise_xor copysign divide elementwise_pow equal floor_divide
     fmax fmin greater_equal greater_than less_equal less_than logical_and logical_or logical_xor
     maximum minimum multiply not_equal remainder subtract trunc_divide where""".split()
@@ -73,9 +73,9 @@ def _shaping(x: Tensor) -> list[Tensor]:
     """The operands from whose shapes that of `x` follows, if it does."""
     op = x.get_defining_op()
     name = op.name().removeprefix("pd_op.") if op else ""
-    if name in _OF_THE_FIRST and op.result(0).is_same(x):
+    if name in SHAPED_BY_THE_FIRST and op.result(0).is_same(x):
         return op.operands_source()[:1]
-    return op.operands_source() if name in _OF_ALL else []
+    return op.operands_source() if name in BROADCASTING else []
 
 
 def run_time_dims(x: Tensor) -> list[Dim]:

@@ -8,10 +8,10 @@ import paddle
 from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
-from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, form_of
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, assume, equals, form_of
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant, like
-from convfuzz.converter.tensor.dims import broadcast, dims
+from convfuzz.converter.tensor.dims import broadcast, dims, is_empty
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.mode import regular
 from convfuzz.converter.tensor.symbols import require
@@ -45,8 +45,10 @@ def matmul(a: Tensor, b: Tensor, flip_a: bool = False, flip_b: bool = False) -> 
     left, right = dims(a), dims(b)
     *rows, inner = left[-2:][::-1] if flip_a else left[-2:]
     other, *columns = right[-2:][::-1] if flip_b else right[-2:]
-    require_product(inner, other)
     shape = [*broadcast(left[:-2], right[:-2]), *rows, *columns]
+    if min(a.ndim, b.ndim) > 1 and isinstance(inner == other, Sym) and not is_empty(left, right):
+        assume(inner == other)  # Paddle compares them.
+    require_product(inner, other)
     if any(equals(size, 0) for size in (inner, other, *shape)):
         return tensor_ops.full(shape, 0, a.dtype)
     if is_float(a):

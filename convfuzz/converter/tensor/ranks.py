@@ -10,7 +10,7 @@ from convfuzz.converter.errors import UnsupportedError
 OTHER_RANK = "the export was made for another rank than these inputs give"
 """How a running export refuses inputs for which the rank that it took is wrong."""
 
-EMPTY_INPUT = "the export takes no input that is empty along this axis"
+EMPTY_INPUT = "the export takes no empty batch, image or sequence"
 """How a running export refuses an empty batch or image."""
 
 ADVICE = "fix the model's sizes with `convfuzz convert --dim NAME=N`"

@@ -1,0 +1,95 @@
+"""Spares attention the copies of its keys, and the passes over its scores, that change nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+import paddle
+from paddle import Tensor, _C_ops
+
+from convfuzz.converter.serving import program
+from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind
+
+
+def fold_transposes(ops: Iterable[Op]) -> None:
+    """Two in a row become one, and a product reads its keys as they lie."""
+    for op in program.walk(ops):
+        if kind(op) == "transpose":
+            if kind(inner := op.operand_source(0).get_defining_op()) == "transpose":
+                order = [inner.attrs()["perm"][axis] for axis in op.attrs()["perm"]]
+                program.replace(op, lambda _, i=inner, o=order: _moved(i.operand_source(0), o))
+        elif kind(op) == "matmul" and is_float32(op.result(0)) and not op.attrs()["transpose_y"]:
+            _read_as_they_lie(op)
+
+
+def _moved(x: Tensor, order: list[int]) -> Tensor:
+    return x if order == sorted(order) else _C_ops.transpose(x, order)
+
+
+def _read_as_they_lie(product: Op) -> None:
+    keys, factor = program.with_number(product.operand_source(1), "multiply")
+    # Nothing after a softmax hangs on the last bit of a score, so the queries may take the factor.
+    if keys is None or not 2**-8 < factor <= 1 or not program.feeds_a_softmax(product.result(0)):
+        keys, factor = product.operand_source(1), 1
+    if kind(source := keys.get_defining_op()) != "transpose" or keys.ndim < 3:
+        return
+    *leading, rows, columns = source.attrs()["perm"]
+    if rows != keys.ndim - 1 or keys.shape[-2] < 2:
+        return
+
+    def build(queries: Tensor, _: Tensor) -> Tensor:
+        if factor != 1:
+            queries = _C_ops.multiply(queries, paddle.full([], factor, queries.dtype))
+        lying = _moved(source.operand_source(0), [*leading, columns, rows])
+        return _C_ops.matmul(queries, lying, product.attrs()["transpose_x"], True)
+
+    program.replace(product, build)
+
+
+def bare_softmaxes(ops: Iterable[Op], filled: Collection[Key]) -> set[Key]:
+    """Finds those whose kernel may be wrong on a row that is not finite, and returns them.
+
+    Such a row's weights go into one row of a product, which is shorter and is put right instead.
+    """
+    bare: set[Key] = set()
+    for op in [op for op in program.walk(ops) if kind(op) == "softmax"]:
+        x, y = op.operand_source(0), op.result(0)
+        if not is_float32(y) or (min(y.shape, default=0) < 1 and key(y) not in filled):
+            continue
+        weights = _without_nan(y)
+        readers = program.readers(weights)
+        if [*map(kind, readers)] != ["matmul"] or not _weighs_rows(readers[0], weights):
+            continue
+        if weights is not y:
+            program.feed(readers[0].operand(0), lambda _, y=y: _C_ops.relu(y))
+        program.follow(
+            readers[0].result(0),
+            lambda z, x=x, zero=weights is not y: _C_ops.divide(z, _divisors(x, zero)),
+        )
+        bare.add(key(y))
+    return bare
+
+
+def _weighs_rows(product: Op, weights: Tensor) -> bool:
+    left, right = product.operands_source()
+    plain = not product.attrs()["transpose_x"] and min(left.ndim, right.ndim) > 1
+    return plain and not right.is_same(weights)
+
+
+def _without_nan(y: Tensor) -> Tensor:
+    """`where(isnan(y), 0, y)` if nothing else reads `y`, as PyTorch writes it. Else `y`."""
+    readers = {kind(op): op for op in program.readers(y)}
+    if readers.keys() != {"isnan", "where"} or len(program.readers(y)) != 2:
+        return y
+    condition, zeros, kept = readers["where"].operands_source()
+    test = readers["isnan"].result(0)
+    fits = condition.is_same(test) and len(program.readers(test)) == 1 and kept.is_same(y)
+    source = zeros.get_defining_op()
+    is_zero = kind(source) == "expand" and program.number(source.operand_source(0)) == 0
+    return readers["where"].result(0) if fits and is_zero else y
+
+
+def _divisors(scores: Tensor, zero: bool) -> Tensor:
+    """1 for each row of finite weights. For any other NaN, or infinity if its weights are zero."""
+    finite = _C_ops.cast(_C_ops.isfinite(_C_ops.amax(scores, [-1], True)), paddle.float32)
+    return _C_ops.reciprocal(finite) if zero else _C_ops.divide(finite, finite)

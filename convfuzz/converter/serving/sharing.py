@@ -1,0 +1,48 @@
+"""Computes each value of a traced program once.
+
+A model with dynamic shapes repeats its sizes, masks and positions in every layer, and Paddle
+Inference loads a program in time that grows with the square of its length. Paddle's own pass for
+this comes after a dozen others, which would judge a value by too few of its readers.
+"""
+
+from __future__ import annotations
+
+from collections import ChainMap
+from collections.abc import Collection, Hashable
+from typing import Any
+
+from convfuzz.converter.serving import program
+from convfuzz.converter.serving.program import Op, kind
+
+_DISTINCT = program.VARYING | {"assign", "builtin.parameter", "fetch"}
+_NO_SETTINGS = ("op_callstack", "struct_name", "stop_gradient", "origin_id")
+
+
+def share_values(block: Any) -> None:
+    """The repeats are left without readers, for pruning."""
+    written = {
+        x.id for op in program.walk(block.ops) if _may_write(op) for x in program.tensors_read(op)
+    }
+    _share(block, ChainMap(), written)
+
+
+def _may_write(op: Op) -> bool:
+    return kind(op).endswith("_") or kind(op) in ("while", "cf.yield")
+
+
+def _share(block: Any, first: ChainMap[Hashable, Op], written: Collection[int]) -> None:
+    for op in block.ops:
+        for inner in op.blocks():
+            _share(inner, first.new_child(), written)
+        name, operands, results = kind(op), op.operands_source(), op.results()
+        if name in _DISTINCT or name.endswith("_") or op.num_regions() or not results:
+            continue
+        values = [x for x in (*operands, *results) if x.initialized()]
+        if any(x.id in written or x.is_dense_tensor_array_type() for x in values):
+            continue
+        settings = [item for item in op.attrs().items() if item[0] not in _NO_SETTINGS]
+        # Lowerings may have told two equal ops different shapes.
+        types = [str(y.type()) for y in results if y.initialized()]
+        key = name, repr(sorted(settings)), *types, *(x.initialized() and x.id for x in operands)
+        if (earlier := first.setdefault(key, op)) is not op:
+            op.replace_all_uses_with(earlier.results())
