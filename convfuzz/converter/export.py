@@ -28,14 +28,15 @@ from convfuzz.converter.overwriting import OF_AN_EXPORT, replacing_own_files
 from convfuzz.converter.run_script import is_the_users_own, run_script
 from convfuzz.converter.runtime.rank_search import with_needed_ranks
 from convfuzz.converter.runtime.static_values import StaticValue
-from convfuzz.converter.runtime.tracing import lowering, traced_into
+from convfuzz.converter.runtime.tracing import traced_into
 from convfuzz.converter.serving.passes import for_an_export
-from convfuzz.converter.sizes.arithmetic import product
 from convfuzz.converter.tensor import dtypes
-from convfuzz.converter.tensor.dims import run_time_dims
-from convfuzz.converter.tensor.symbols import require
+from convfuzz.converter.tensor.constants import constant
+from convfuzz.converter.tensor.dims import run_time_shape
+from convfuzz.converter.tensor.symbols import refuse_unless
 
 NAMES_FORMAT = 1
+_MOST_NAMED = 4
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,9 @@ def _export(model: _Traceable, directory: Path) -> None:
     def traced() -> tuple[Any, Any, list[str], list[str]]:
         program = paddle.static.Program()
         with traced_into(program) as trace:
-            outputs = model.run([*map(_feed, model.inputs, _distinct(given))])
+            inputs = [*map(_feed, model.inputs, _distinct(given))]
+            _require_declared_sizes(given, inputs)
+            outputs = model.run(inputs)
             names = [*given, *(name for name, _ in outputs)]
             saved = _distinct(names)
             for index, (name, result) in enumerate(outputs):
@@ -148,13 +151,26 @@ def _feed(value: ir.Value, name: str) -> Tensor:
     if value.shape is None:
         raise UnsupportedError(f"an export must know the rank of input {name!r}; declare its shape")
     shape = [size if isinstance(size, int) and size >= 0 else -1 for size in value.shape]
-    x = _C_ops.data(name, shape, dtypes.from_onnx(value.type.dtype), paddle.base.core.Place())
-    # A predictor checks no input, and the program has the declared sizes built in.
-    declared = {axis: size for axis, size in enumerate(shape) if size >= 0}
-    with lowering(f"input {name!r}"):
-        fits = product(run_time_dims(x)[axis] == size for axis, size in declared.items())
-        require(fits, f"its shape must be {shape}".replace("-1", "?"))
-    return x
+    return _C_ops.data(name, shape, dtypes.from_onnx(value.type.dtype), paddle.base.core.Place())
+
+
+def _require_declared_sizes(names: Sequence[str], inputs: Sequence[Tensor]) -> None:
+    """A predictor checks no input, and the program has the declared sizes built in.
+
+    Inputs of one shape are checked together, since a decoder has dozens.
+    """
+    alike: dict[tuple[int, ...], list[tuple[str, Tensor]]] = {}
+    for name, x in zip(names, inputs, strict=True):
+        if max(x.shape, default=-1) >= 0:
+            alike.setdefault(tuple(x.shape), []).append((name, x))
+    for shape, members in alike.items():
+        found = _C_ops.concat([run_time_shape(x) for _, x in members], 0)
+        declared = constant([*shape] * len(members))
+        fits = _C_ops.logical_or(found == declared, declared < constant(0))
+        place = "input " + " or ".join(repr(name) for name, _ in members[:_MOST_NAMED])
+        place += " or one like them" * (len(members) > _MOST_NAMED)
+        problem = f"its shape must be {[*shape]}".replace("-1", "?")
+        refuse_unless(_C_ops.all(fits, [], False), place, problem)
 
 
 def _fetch(result: Any, shown: str, name: str, index: int) -> None:

@@ -12,7 +12,16 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.sizes.arithmetic import Dim, equals, fixed, greatest, pick
+from convfuzz.converter.sizes.arithmetic import (
+    Dim,
+    Sym,
+    equals,
+    fixed,
+    greatest,
+    pick,
+    product,
+    same,
+)
 from convfuzz.converter.tensor import dtypes, tensor_ops
 from convfuzz.converter.tensor.constants import constant, known, like
 from convfuzz.converter.tensor.dims import Ints, checked_axes, dims, is_empty, require_shape
@@ -240,29 +249,64 @@ def _resized(x: Tensor, plan: list[_Axis], method: _Method, roi: Tensor | None =
 
 
 def _bilinear(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
-    """Paddle's bilinear kernel, which takes its scales from the sizes and has them in float32."""
+    """Paddle's linear kernel, which takes its scales from the sizes and has them in float32.
+
+    Along two axes in turn it is twice as fast as the bilinear one.
+    """
     transforms = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
     if x.ndim != 4 or x.dtype != paddle.float32 or method.transform not in transforms:
         return None
     if method.mode != "linear" or method.antialias:
         return None
-    shape = dims(x)
-    for axis in plan:
-        if axis.known_scale == 1:
-            continue
-        if axis.index < 2 or not isinstance(axis.old, int) or not isinstance(axis.new, int):
-            return None
-        if axis.new == 1 or axis.old == 0 or axis.known_scale != axis.new / axis.old:
-            return None
-        shape[axis.index] = axis.new
-    sizes = fixed(shape[2:])
-    if sizes is None or sizes == list(x.shape[2:]):
+    axes = [axis for axis in plan if axis.known_scale != 1 and not _is_kept(axis)]
+    sizes = fixed(size for axis in axes for size in (axis.old, axis.new))
+    if not all(map(_follows_from_sizes, axes)) or (sizes is None and not exporting()):
         return None
-    corners, shift = method.transform == "align_corners", int(method.transform == "asymmetric")
-    y = paddle.nn.functional.interpolate(
-        x, sizes, mode="bilinear", align_corners=corners, align_mode=shift
+    for axis in sorted(axes, key=lambda axis: -axis.index):
+        x = _linear(x, axis, method.transform)
+    return x
+
+
+def _is_kept(axis: _Axis) -> bool:
+    return isinstance(axis.numerator, int | Sym) and same(axis.numerator, axis.denominator)
+
+
+def _follows_from_sizes(axis: _Axis) -> bool:
+    """Whether the axis is spatial, and its scale is its new size over its old one."""
+    scale = axis.numerator
+    if axis.index < 2 or not isinstance(scale, int | float | Sym):
+        return False
+    if not isinstance(scale, float):
+        return same(scale, axis.new) and same(axis.denominator, axis.old)
+    known = isinstance(axis.old, int) and isinstance(axis.new, int)
+    return scale.is_integer() or (known and bool(axis.new == scale * axis.old))
+
+
+def _linear(x: Tensor, axis: _Axis, transform: str) -> Tensor:
+    shape, length = dims(x), axis.new
+    # The kernel needs a length, and for 1 takes the first pixel. The middle one of 3 is right.
+    multiple = isinstance(axis.numerator, float) and axis.numerator > 1
+    lone = 0 if multiple or transform != "half_pixel" else length == 1
+    wanted = scalar(greatest(length, 1) + 2 * lone, paddle.int32)
+    before, old, after = product(shape[: axis.index]), axis.old, shape[-1]
+    last = axis.index == x.ndim - 1
+    rows = tensor_ops.reshape(x, [1, before, old] if last else [before, old, after])
+    layout = "NCHW" if last else "NHWC"
+    settings = (
+        -1,
+        -1,
+        -1,
+        [],
+        "linear",
+        transform == "align_corners",
+        int(transform == "asymmetric"),
     )
-    return tensor_ops.shaped(y, shape)
+    y = _C_ops.linear_interp(rows, tensor_ops.reshape(wanted, [1]), None, None, layout, *settings)
+    # A multiple is 0 only for an empty input, whose result an export makes empty again.
+    made = length if multiple else pick(old > 0, greatest(length, 1) + 2 * lone, 0)
+    y = tensor_ops.shaped(y, [1, before, made] if last else [before, made, after])
+    shape[axis.index] = length
+    return tensor_ops.reshape(tensor_ops.narrow(y, 1 + last, lone, length), shape)
 
 
 def _repeated(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
@@ -359,11 +403,11 @@ def _filtered(x: Tensor, source: Tensor, axis: _Axis, method: _Method) -> Tensor
 
     shape = dims(x)
     shape[axis.index] = axis.new
-    flat = tensor_ops.as_3d(x, axis.index)
-    before, _, after = dims(flat)
+    before, after = product(shape[: axis.index]), product(shape[axis.index + 1 :])
     index = tensor_ops.reshape(pixel_index(taps, axis.old), [2 * reach * axis.new])
-    pixels = tensor_ops.reshape(
-        tensor_ops.take(flat, index, 1), [before, 2 * reach, axis.new, after]
-    )
-    terms = pixels * tensor_ops.reshape(like(x, weights), [2 * reach, axis.new, 1])
-    return tensor_ops.reshape(paddle.sum(terms, 1), shape)
+    # oneDNN broadcasts fast only along whole rows or whole channels.
+    inner = [] if equals(after, 1) else [after]
+    pixels = tensor_ops.take(tensor_ops.reshape(x, [before, axis.old, *inner]), index, 1)
+    terms = pixels * tensor_ops.reshape(like(x, weights), [*dims(index), *[1] * len(inner)])
+    terms = tensor_ops.reshape(terms, [before, 2 * reach, axis.new * after])
+    return tensor_ops.reshape(_C_ops.sum(terms, [1], x.dtype, False), shape)

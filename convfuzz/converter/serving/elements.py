@@ -17,14 +17,16 @@ from paddle import Tensor, _C_ops, pir
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, key, kind, tensors_read
 from convfuzz.converter.tensor.dims import BROADCASTING, SHAPED_BY_THE_FIRST
-from convfuzz.converter.tensor.mode import apart
+from convfuzz.converter.tensor.mode import apart, nested
 from convfuzz.converter.tensor.ranks import EMPTY_INPUT
-from convfuzz.converter.tensor.symbols import refuse_zero
+from convfuzz.converter.tensor.symbols import refuse_unless
 
 LONGEST_KEPT = 8
 """Of the rows of convolutions, products and norms that an empty input may pass through."""
 
-_HEAVY = CONVOLUTIONS | {"batch_norm", "layer_norm", "matmul", "pool2d", "softmax"}
+_HEAVY = CONVOLUTIONS | frozenset(
+    "batch_norm layer_norm linear_interp matmul pool2d softmax".split()
+)
 _AS_THEIR_OPERANDS = BROADCASTING | frozenset(
     "cumsum flatten pixel_shuffle reshape squeeze transpose unsqueeze".split()
 )
@@ -43,7 +45,8 @@ def filled_values(ops: Iterable[Op]) -> set[Key]:
     ops = list(ops)
     everything = list(program.walk(ops))
     filled: set[Key] = set()
-    _fill(ops, set(), filled, _in_long_rows(everything), _sized_by_data(everything))
+    with apart():
+        _fill(ops, set(), filled, _in_long_rows(everything), _sized_by_data(everything))
     return filled
 
 
@@ -57,15 +60,13 @@ def _fill(
 
     for op in ops:
         for block in op.blocks():
-            _fill(block.ops, set(known), filled, long, measured)
+            with nested():
+                _fill(block.ops, set(known), filled, long, measured)
         for x in _deciding(op) if op.id() in long else ():
             if not has_elements(x) and x.id not in measured and 0 not in x.shape:
                 pir.set_insertion_point(op)
-                with apart():
-                    count = _C_ops.cast(_C_ops.numel(x), paddle.float64)
-                    refuse_zero(
-                        count, f"a tensor of shape {x.shape}".replace("-1", "?"), EMPTY_INPUT
-                    )
+                place = f"a tensor of shape {x.shape}".replace("-1", "?")
+                refuse_unless(_C_ops.cast(_C_ops.numel(x), paddle.bool), place, EMPTY_INPUT)
                 _learn(x, known)
         enough = any if kind(op) == "concat" else all
         deciding = tensors_read(op)[:-1] if kind(op) == "concat" else _deciding(op)

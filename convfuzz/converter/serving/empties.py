@@ -162,9 +162,14 @@ def _needs_elements(op: Op) -> bool:
     name, shape = kind(op), tensors_read(op)[0].shape
     if name == "layer_norm":
         return -1 not in shape[op.attrs()["begin_norm_axis"] :]
-    return name in ("batch_norm", "nearest_interp", "pixel_shuffle", "pool2d", "softmax") or (
-        name in program.CONVOLUTIONS and shape[1] != -1
-    )
+    return name in (
+        "batch_norm",
+        "linear_interp",
+        "nearest_interp",
+        "pixel_shuffle",
+        "pool2d",
+        "softmax",
+    ) or (name in program.CONVOLUTIONS and shape[1] != -1)
 
 
 def _ends(sizes: Tensor) -> Tensor:

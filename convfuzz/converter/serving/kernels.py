@@ -89,7 +89,7 @@ class _Chooser:
         elif (
             name == "reshape"
             and not self._differentiable
-            and (may_be_empty or deep or _beside_a_transpose(op))
+            and (may_be_empty or deep or not program.follows_a_convolution(read[0]))
         ):
             replace(op, _reshaped)
         elif name == "nearest_interp" and not may_be_empty:
@@ -233,13 +233,6 @@ def _joins(combine: Op) -> bool:
     return all(kind(op) == "concat" for op in combine.result(0).all_used_ops())
 
 
-def _beside_a_transpose(reshape: Op) -> bool:
-    """That needs the plain layout, so oneDNN's reshape would only add a copy."""
-    readers = reshape.result(0).all_used_ops()
-    after = kind(reshape.operand_source(0).get_defining_op()) == "transpose"
-    return after or any(kind(op) == "trans_layout" for op in readers)
-
-
 def _reshaped(x: Tensor, shape: Tensor) -> Tensor:
     if program.integers(shape) == [-1]:
         shape = _C_ops.unsqueeze(_C_ops.numel(x), [0])
@@ -292,14 +285,14 @@ def _narrowed(x: Tensor) -> Tensor:
     return _C_ops.cast(x, paddle.float32)
 
 
-def in_float64(op: Op) -> None:
+def in_float64(op: Op, widened: Callable[[Tensor], Tensor] = _widened) -> None:
     pir.set_insertion_point(op)
     for operand in op.operands():
         if is_float32(x := operand.source()):
-            wide = _widened(x)
+            wide = widened(x)
             operand.set_source(wide)
         elif x.initialized() and kind(x.get_defining_op()) == "builtin.combine":
-            parts = [_widened(part) for part in program.parts_of(x)]
+            parts = [widened(part) for part in program.parts_of(x)]
             operand.set_source(_C_ops.builtin_combine(parts))
             wide = parts[0]
     for result in filter(is_float32, op.results()):

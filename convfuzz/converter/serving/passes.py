@@ -9,6 +9,7 @@ from paddle import pir
 
 from convfuzz.converter.serving.aliases import keep_from_aliases
 from convfuzz.converter.serving.attention import bare_softmaxes, fold_transposes
+from convfuzz.converter.serving.decoders import spare_decoders
 from convfuzz.converter.serving.elements import filled_values
 from convfuzz.converter.serving.empties import keep_from_empties
 from convfuzz.converter.serving.fold_activations import fold_activations
@@ -18,7 +19,7 @@ from convfuzz.converter.serving.gelus import bare_gelus
 from convfuzz.converter.serving.kernels import keep_from_kernels
 from convfuzz.converter.serving.layouts import keep_from_layouts
 from convfuzz.converter.serving.program import Key, Op, prune
-from convfuzz.converter.serving.sharing import share_values
+from convfuzz.converter.serving.sharing import join_checks, share_values
 from convfuzz.converter.tensor.mode import Trace
 
 
@@ -39,11 +40,14 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     prune(block)
     trace.heedless |= bare_softmaxes(block.ops, filled)
     prune(block)
+    spare_decoders(block, filled)
+    prune(block)
     keep_from_kernels(block.ops, filled, trace, differentiable=False)
     prune(block)
     keep_from_layouts(block.ops)
     keep_from_aliases(block.ops)
     share_values(block)
+    join_checks(block)
     used = prune(block)
     keep_from_fusions(block.ops, differentiable=False)
     return used

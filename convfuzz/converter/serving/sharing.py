@@ -11,6 +11,8 @@ from collections import ChainMap
 from collections.abc import Collection, Hashable
 from typing import Any
 
+from paddle import _C_ops
+
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import Op, kind
 
@@ -24,6 +26,20 @@ def share_values(block: Any) -> None:
         x.id for op in program.walk(block.ops) if _may_write(op) for x in program.tensors_read(op)
     }
     _share(block, ChainMap(), written)
+
+
+def join_checks(block: Any) -> None:
+    """One assert keeps all the checks of a block from being pruned. Each stays in its place."""
+    for op in block.ops:
+        for inner in op.blocks():
+            join_checks(inner)
+    asserts = [op for op in block.ops if kind(op) == "assert"]
+    asserts = [op for op in asserts if program.number(op.operand_source(0)) == 1]
+    if asserts:
+        counts = [x for op in asserts for x in program.parts_of(op.operand_source(1))]
+        program.feed(asserts[-1].operand(1), lambda _: _C_ops.builtin_combine(counts))
+    for op in asserts[:-1]:
+        block.remove_op(op)
 
 
 def _may_write(op: Op) -> bool:

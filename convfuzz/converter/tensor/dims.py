@@ -63,7 +63,7 @@ def dims(x: Tensor) -> list[Dim]:
         if unseen := [o for o in operands if -1 in o.shape and (dims, o.id) not in known]:
             pending.append(unseen[0])
             continue
-        sizes = broadcast(*map(dims, operands)) if operands else run_time_dims(y)
+        sizes = broadcast(*map(dims, operands)) if operands else _read_dims(y)
         pairs = zip(y.shape, sizes, strict=True)
         remember_dims(pending.pop(), [found if size == -1 else size for size, found in pairs])
     return list(known[dims, x.id])
@@ -78,16 +78,18 @@ def _shaping(x: Tensor) -> list[Tensor]:
     return op.operands_source() if name in BROADCASTING else []
 
 
-def run_time_dims(x: Tensor) -> list[Dim]:
+def run_time_shape(x: Tensor) -> Tensor:
     """In an export, the sizes that `x` has when it runs, whichever it is declared with."""
-    if (key := (run_time_dims, x.id)) not in remembered():
-        sizes, source = (
-            _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x),
-            x.get_defining_op(),
-        )
-        given = bool(source) and source.name() == "pd_op.data"
-        remembered()[key] = [symbol(_element(sizes, axis), SIZE, given) for axis in range(x.ndim)]
-    return list(remembered()[key])
+    return _C_ops.shape64(widened(x) if x.dtype == paddle.int16 else x)
+
+
+def _read_dims(x: Tensor) -> list[Dim]:
+    sizes, source = run_time_shape(x), x.get_defining_op()
+    given = bool(source) and source.name() == "pd_op.data"
+    return [
+        symbol(_element(sizes, axis), SIZE, given) if size == -1 else size
+        for axis, size in enumerate(x.shape)
+    ]
 
 
 def remember_dims(x: Tensor, shape: Sequence[Dim]) -> None:

@@ -154,16 +154,3 @@ def regular(result: Tensor) -> Tensor:
 def traced_node() -> str:
     trace = current_trace.get()
     return "" if trace is None else trace.node
-
-
-@contextmanager
-def apart() -> Iterator[None]:
-    """For adding ops amid a finished program, where what was worked out may come only later."""
-    trace = current_trace.get()
-    assert trace is not None
-    maps, made = trace.scope.maps, trace.made
-    trace.scope.maps, trace.made = [{}], {}
-    try:
-        yield
-    finally:
-        trace.scope.maps, trace.made = maps, made

@@ -130,16 +130,20 @@ def require(condition: Dim, problem: str) -> None:
     What follows may rely on it, and it is not checked again.
     """
     if isinstance(condition, Sym) and isinstance(condition := settled(condition), Sym):
-        refuse_zero(scalar(condition, paddle.float64), traced_node(), problem)
+        refuse_unless(scalar(condition, paddle.bool), traced_node(), problem)
         assume(condition)
     elif not condition:
         raise ModelError(problem)
 
 
-def refuse_zero(x: Tensor, place: str, problem: str) -> None:
-    """Make the running program fail if the float64 `x` is 0."""
+def refuse_unless(condition: Tensor, place: str, problem: str) -> None:
+    """Make the running program fail unless this scalar is true."""
+    known = remembered()
+    if refuse_unless not in known:
+        known[refuse_unless] = _C_ops.divide(unforeseeable(), constant(0, paddle.float64))
     # Only this op's error quotes a text. The assert keeps it from being pruned.
-    counts, _ = _C_ops.check_numerics(_C_ops.divide(unforeseeable(), x), place, problem, 0, -1, "")
+    tested = _C_ops.where(condition, unforeseeable(), known[refuse_unless])
+    counts, _ = _C_ops.check_numerics(tested, place, problem, 0, -1, "")
     pir.build_assert_op(constant([True], paddle.bool), [counts], -1)
 
 

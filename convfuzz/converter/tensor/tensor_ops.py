@@ -31,7 +31,7 @@ from convfuzz.converter.tensor.constants import constant, constant_array, stored
 from convfuzz.converter.tensor.dims import broadcast, dims, remember_dims, same_shape
 from convfuzz.converter.tensor.dtypes import MAX_RANK, DType, cast, widened
 from convfuzz.converter.tensor.mode import exporting, place, regular, tracing
-from convfuzz.converter.tensor.symbols import int_array, scalar
+from convfuzz.converter.tensor.symbols import int_array, scalar, vector
 
 _SLICE_RANK = 6
 _EXPAND_RANK = 8
@@ -74,8 +74,31 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         return full(shape, 0, x.dtype)
     elif _has_shape(x, shape):
         return x
+    if exporting() and (y := _without_sizes(x, shape)) is not None:
+        return shaped(y, shape)
     y = shaped(_C_ops.reshape(x, int_array(shape)), shape)
     return regular(y) if sizes is None and _symbols(dims(x)) == _symbols(shape) else y
+
+
+def _without_sizes(x: Tensor, shape: Sequence[Dim]) -> Tensor | None:
+    """A reshape as an op that needs no run-time size, if it is one of two that decoders have."""
+    old, source = dims(x), x.get_defining_op()
+    if -1 not in x.shape or len(shape) > _SLICE_RANK:
+        return None
+    for axis, size in enumerate(shape):
+        if equals(size, 1) and _has_shape(x, [*shape[:axis], *shape[axis + 1 :]]):
+            return _C_ops.unsqueeze(x, [axis])
+    # Each head of a cache is repeated.
+    inner = source.operand_source(0) if source and source.name() == "pd_op.tile" else None
+    if inner is None or inner.get_defining_op() is None or x.ndim != 5 or len(shape) != 4:
+        return None
+    heads, made = fixed(old[1:3]), inner.get_defining_op()
+    if heads and made.name() == "pd_op.unsqueeze" and all(map(same, shape[2:], old[3:])):
+        cache, order = made.operand_source(0), [n // heads[1] for n in range(math.prod(heads))]
+        fits = _has_shape(cache, [shape[0], heads[0], *shape[2:]]) and equals(shape[1], len(order))
+        if fits and order and _has_shape(inner, [*old[:2], 1, *old[3:]]):
+            return _C_ops.index_select(cache, constant(order), 1)
+    return None
 
 
 def _stored_bias(x: Tensor) -> Any:
@@ -123,7 +146,9 @@ def full(shape: Sequence[Dim], value: float, dtype: DType) -> Tensor:
     if value != 0:
         return expand(constant(value, dtype), shape)
     _check_limits(shape)
-    return shaped(paddle.zeros(int_array(shape), dtype), shape)
+    if (sizes := fixed(shape)) is not None:
+        return _C_ops.full(sizes, 0.0, dtype, place())
+    return shaped(_C_ops.full_with_tensor(constant(0, paddle.float32), vector(shape), dtype), shape)
 
 
 def arange(count: Dim, dtype: DType = paddle.int64) -> Tensor:
