@@ -37,11 +37,15 @@ def load():
     config = paddle.inference.Config(
         str(folder / "model.json"), str(weights) if weights.exists() else ""
     )
+    config.disable_gpu()
     config.disable_glog_info()
+    # oneDNN would keep kernels for every size that it meets.
+    config.set_mkldnn_cache_capacity(1)
     predictor = paddle.inference.create_predictor(config)
 
     def run(feeds):
-        tensors = [paddle.to_tensor(np.asarray(feeds[name], INPUTS[name][0])) for name in INPUTS]
+        arrays = [np.asarray(feeds[name], INPUTS[name][0]) for name in INPUTS]
+        tensors = [paddle.to_tensor(array, place=paddle.CPUPlace()) for array in arrays]
         return [output.numpy() for output in predictor.run(tensors)]
 
     return run

@@ -14,7 +14,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.ops import shape
 from convfuzz.converter.serving import program
-from convfuzz.converter.serving.kernels import in_float64
+from convfuzz.converter.serving.onednn.placement import in_float64
 from convfuzz.converter.serving.program import Op, is_float32, kind, replace
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import at_the_start, constant_array

@@ -12,14 +12,14 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.errors import ModelError
 from convfuzz.converter.ops.quantization import quantized
 from convfuzz.converter.registry import lowers
-from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, fixed, greatest, product
+from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, fixed, greatest, product, same
 from convfuzz.converter.tensor import sliding, tensor_ops
 from convfuzz.converter.tensor.constants import like, stored
 from convfuzz.converter.tensor.dims import Ints, dims, is_empty, require_broadcast
 from convfuzz.converter.tensor.dtypes import cast, widened
 from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.sliding import Axis, check_shape, image_attribute
-from convfuzz.converter.tensor.symbols import scalar
+from convfuzz.converter.tensor.symbols import scalar, static
 
 _FAR = 2**31
 """A shift that leaves any image, and still fits an integer index."""
@@ -200,6 +200,10 @@ def _transposed(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tenso
     # Paddle's pads can be neither negative nor run-time values, so the whole result is cropped.
     if exporting() and group == 1 and dilations == [1, 1] and kernel == strides == strides[::-1]:
         y = _shuffled(x, w, strides[0])
+    elif all(map(_only_upsamples, axes)):
+        pads = image_attribute([static(axis.before, "the pads") for axis in axes], 0)
+        y = op(x, w, strides, pads, [], [], "EXPLICIT", group, dilations, layout)
+        return sliding.from_image(y, [batch, maps * group, *sizes])
     else:
         y = op(x, w, strides, [0] * len(strides), [], [], "EXPLICIT", group, dilations, layout)
     whole = [axis.size + (axis.before + axis.after) for axis in axes]
@@ -209,6 +213,13 @@ def _transposed(x: Tensor, w: Tensor, axes: Sequence[Axis], group: int) -> Tenso
             y = sliding.padded(y, index, 0, greatest(-axis.after, 0))
             y = tensor_ops.narrow(y, index, axis.before, axis.size)
     return y
+
+
+def _only_upsamples(axis: Axis) -> bool:
+    """Whether equal pads at both ends leave a multiple of the input's size, as in a vocoder."""
+    ends = fixed([axis.before, axis.after])
+    even = ends is not None and ends[0] == ends[1] >= 0
+    return even and same(axis.size, axis.count * axis.stride)
 
 
 def _shuffled(x: Tensor, w: Tensor, stride: int) -> Tensor:

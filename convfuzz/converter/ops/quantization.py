@@ -17,7 +17,7 @@ from convfuzz.converter.tensor.constants import constant, like
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import DType, cast, widened
 from convfuzz.converter.tensor.elementwise import equal, known_number
-from convfuzz.converter.tensor.mode import heedless_of_nan
+from convfuzz.converter.tensor.mode import dropping_nan
 from convfuzz.converter.tensor.symbols import scalar
 
 
@@ -90,7 +90,7 @@ def quantized(steps: Tensor, zero_point: Tensor | None, dtype: DType) -> Tensor:
     limits, y = np.iinfo(dtypes.to_numpy(dtype)), _C_ops.round(steps, 0)
     # Even 0 is added, since the integers may stay floats and must not be -0.0.
     y = tensor_ops.shaped(y + like(y, 0 if zero_point is None else zero_point), dims(steps))
-    y = heedless_of_nan(_C_ops.clip(y, float(limits.min), float(limits.max)))
+    y = dropping_nan(_C_ops.clip(y, float(limits.min), float(limits.max)))
     return dtypes.exact_cast(tensor_ops.shaped(y, dims(steps)), dtype)
 
 

@@ -44,7 +44,9 @@ def _softmax(x: Tensor, axis: int) -> Tensor:
     # Paddle's kernel clamps the shifted input at -64, so a masked score never gets weight 0, and
     # in a long row it turns NaN and infinity into ordinary probabilities.
     if exporting() and x.dtype == paddle.float32 and axis == x.ndim - 1 < _KERNEL_RANK:
-        return tensor_ops.shaped(_C_ops.softmax(x, -1), dims(x))  # serving/kernels.py replaces it.
+        return tensor_ops.shaped(
+            _C_ops.softmax(x, -1), dims(x)
+        )  # The serving passes make it right.
     if x.shape[axis] == -1:
         return _softmax_of_any_length(x, axis)
     return _normalised(_shifted(x, axis), axis)

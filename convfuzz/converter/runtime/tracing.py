@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -12,6 +13,9 @@ from typing import Any
 import paddle
 
 from convfuzz.converter.tensor.mode import Trace, current_trace, switched
+
+_one_at_a_time = threading.RLock()
+"""Paddle's current program belongs to the process, and so does `sys.tracebacklimit`."""
 
 
 @contextmanager
@@ -46,6 +50,7 @@ def traced_into(program: Any, earlier: Trace | None = None) -> Iterator[Trace]:
     """Within this block, Paddle calls add ops to the static `program`."""
     trace = earlier or Trace()
     with (
+        _one_at_a_time,
         switched(trace),
         _without_call_stacks(),
         paddle.static.program_guard(program, paddle.static.Program()),

@@ -68,7 +68,7 @@ def _fill(
                 place = f"a tensor of shape {x.shape}".replace("-1", "?")
                 refuse_unless(_C_ops.cast(_C_ops.numel(x), paddle.bool), place, EMPTY_INPUT)
                 _learn(x, known)
-        enough = any if kind(op) == "concat" else all
+        enough = any if kind(op) in ("concat", "where") else all
         deciding = tensors_read(op)[:-1] if kind(op) == "concat" else _deciding(op)
         if deciding and enough(map(has_elements, deciding)):
             known.add(op.result(0).id)

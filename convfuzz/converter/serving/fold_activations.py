@@ -20,6 +20,34 @@ def fold_activations(ops: Iterable[Op]) -> None:
             _fold(op, y)
 
 
+def bare_pools(ops: Iterable[Op]) -> None:
+    """After a Relu, a MaxPool needs no care for the least numbers, and oneDNN's passes over NaN."""
+    for op in [op for op in program.walk(ops) if kind(op) == "multiply"]:
+        pooled = _operand(op.result(0), "multiply", 2)
+        if pooled is None or kind(pool := pooled.get_defining_op()) != "pool2d":
+            continue
+        floored = _operand(pool.operand_source(0), "multiply", 0.5)
+        if floored is None or kind(floor := floored.get_defining_op()) != "fmax":
+            continue
+        x, lowest = floor.operands_source()
+        plain = pool.attrs()["pooling_type"] == "max" and _is_alone(pooled) and _is_rectified(x)
+        if plain and _is_minus_infinity(lowest) and program.follows_a_convolution(x):
+            pool.operand(0).set_source(x)
+            # A window of nothing but NaN gives the least float, which doubles to -inf.
+            program.replace(op, lambda *_, y=pooled: _C_ops.leaky_relu(y, 2.0))
+
+
+def _is_minus_infinity(x: Tensor) -> bool:
+    array = program.stored(x)
+    return array is not None and array.shape == () and array == -math.inf
+
+
+def _is_rectified(x: Tensor) -> bool:
+    if kind(source := x.get_defining_op()) == "concat":
+        return all(map(_is_rectified, program.parts_of(source.operand_source(0))))
+    return _operand(x, "maximum", 0) is not None
+
+
 def _fold(op: Op, y: Tensor) -> None:
     scores, divisor = with_number(y, "divide")
     if (
@@ -49,7 +77,7 @@ def _fold(op: Op, y: Tensor) -> None:
 
 
 def _is_alone(x: Tensor) -> bool:
-    return len(x.all_used_ops()) == 1
+    return len(program.readers(x)) == 1
 
 
 def _factors(y: Tensor) -> list[tuple[Tensor, Tensor]]:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
-from paddle import Tensor, _C_ops, pir
+from paddle import _C_ops, pir
 
 from convfuzz.converter.serving import program
-from convfuzz.converter.serving.program import Op, is_float32, is_parameter, kind
+from convfuzz.converter.serving.program import Op, is_float32, kind
 from convfuzz.converter.tensor.constants import parameter
 
 Affine = tuple[np.ndarray, np.ndarray]
@@ -17,21 +17,16 @@ Affine = tuple[np.ndarray, np.ndarray]
 _MODERATE = 1e12
 
 
-def fold_affine(ops: Iterable[Op], parameters: Mapping[str, np.ndarray]) -> None:
-    def array(x: Tensor) -> np.ndarray | None:
-        if is_parameter(x):
-            return parameters[x.get_defining_op().attrs()["parameter_name"]]
-        return None if (value := program.number(x)) is None else np.full(x.shape, value, "float32")
-
+def fold_affine(ops: Iterable[Op]) -> None:
     for op in [op for op in program.walk(ops) if kind(op) == "conv2d" and is_float32(op.result(0))]:
-        weight, y, steps = array(op.operand_source(1)), op.result(0), 0
+        weight, y, steps = program.stored(op.operand_source(1)), op.result(0), 0
         factor, term = np.ones(y.shape[1]), np.zeros(y.shape[1])
         shuffle = None
         while len(readers := y.all_used_ops()) == 1:
             if kind(readers[0]) == "pixel_shuffle" and shuffle is None:
                 shuffle, y = readers[0], readers[0].result(0)
                 continue
-            others = [array(x) for x in readers[0].operands_source() if not x.is_same(y)]
+            others = [program.stored(x) for x in readers[0].operands_source() if not x.is_same(y)]
             if not (step := _affine(readers[0], others, y.shape[1])):
                 break
             if weight is None and (step[0] != 1).any():

@@ -1,6 +1,6 @@
 """Finds the Gelus that need no care for infinities, so that Paddle can fuse them into a product.
 
-In a transformer, a Gelu goes through a product and some sums into a layer norm. That makes the
+In a transformer, a Gelu goes through a product, sums and factors into a layer norm. That makes the
 row NaN whether the Gelu gave NaN or an infinity, and overflows long before the Gelu does.
 """
 
@@ -21,7 +21,7 @@ def bare_gelus(ops: Iterable[Op]) -> set[Key]:
     """The values of which one element that is not finite only ever makes its row NaN."""
     bare: set[Key] = set()
     for op in reversed(ops):
-        if kind(op) in ("add", "matmul"):
+        if kind(op) in ("add", "matmul", "multiply"):
             y = op.result(0)
             if all(_makes_rows_nan(reader, y, normed) for reader in program.readers(y)):
                 normed.add(key(y))
@@ -37,7 +37,7 @@ def _makes_rows_nan(reader: Op, x: Tensor, normed: set[Key]) -> bool:
     if kind(reader) == "layer_norm":
         first, *others = reader.operands_source()
         return first.is_same(x) and not any(other.is_same(x) for other in others)
-    return kind(reader) == "add" and key(reader.result(0)) in normed
+    return kind(reader) in ("add", "multiply") and key(reader.result(0)) in normed
 
 
 def _multiplies_rows(reader: Op, x: Tensor, normed: set[Key]) -> bool:

@@ -5,25 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
+import numpy as np
 import paddle
-from paddle import Tensor, _C_ops, pir
+from paddle import Tensor, pir
 from paddle.base.libpaddle.pir import create_shaped_type
+
+from convfuzz.converter.tensor.mode import current_trace
 
 Op: TypeAlias = Any
 Key: TypeAlias = int | str
 
 CONVOLUTIONS = frozenset({"conv2d", "conv3d", "conv2d_transpose"})
-ARITHMETIC = frozenset({"add", "multiply", "subtract"})
-NEED_ELEMENTS = CONVOLUTIONS | frozenset(
-    "batch_norm clip concat hardswish layer_norm matmul pool2d reshape scale slice split squeeze "
-    "stack".split()
-)
-"""oneDNN's kernels for these raise or crash on an empty tensor."""
-_OTHERS = "abs elu exp gelu leaky_relu mish relu round sigmoid softmax sqrt sum swish tanh".split()
-ONEDNN = ARITHMETIC | NEED_ELEMENTS | frozenset(_OTHERS)
-"""The ops that oneDNN is left to run in float32."""
 _KEEP_THE_LAYOUT = frozenset(
-    "add batch_norm clip concat hardswish maximum multiply pool2d scale subtract swish".split()
+    """add batch_norm clip concat hardswish leaky_relu maximum multiply pool2d scale subtract
+    swish""".split()
 )
 _LONGEST_TAIL = 64
 """Without a limit, a long chain of sums would be walked once for each."""
@@ -82,6 +77,14 @@ def number(x: Tensor) -> float | None:
     return source.attrs()["value"] if single else None
 
 
+def stored(x: Tensor) -> np.ndarray | None:
+    """The value of a parameter of an export, or of an inline constant of one element."""
+    trace = current_trace.get()
+    if trace and is_parameter(x):
+        return trace.parameters.get(x.get_defining_op().attrs()["parameter_name"])
+    return None if (value := number(x)) is None else np.full(x.shape, value, "float32")
+
+
 def integers(x: Tensor) -> list[int] | None:
     """The value of an inline list of axes or sizes."""
     source = x.get_defining_op()
@@ -117,11 +120,11 @@ def feed(operand: Any, change: Callable[[Tensor], Tensor]) -> None:
     operand.set_source(change(operand.source()))
 
 
-def follow(result: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
+def follow(result: Tensor, change: Callable[[Tensor], Tensor], reshaped: bool = False) -> Tensor:
     """Give the readers of a result what `change` makes of it, which is returned."""
     uses = [o for op in result.all_used_ops() for o in op.operands() if o.source().is_same(result)]
     pir.set_insertion_point_after(result.get_defining_op())
-    new = with_shape(change(result), result.shape)
+    new = change(result) if reshaped else with_shape(change(result), result.shape)
     for operand in uses:
         operand.set_source(new)
     return new
@@ -138,14 +141,6 @@ def replace(op: Op, build: Callable[..., Tensor]) -> None:
 def with_shape(x: Tensor, shape: Iterable[int]) -> Tensor:
     x.set_type(create_shaped_type(x.type(), list(shape)))
     return x
-
-
-def resized(x: Tensor, shape: Tensor) -> Tensor:
-    """A reshape that stays off oneDNN, and may also drop all elements. It has no gradient.
-
-    The gradient of an unsqueeze is a copy in the shape of its first operand.
-    """
-    return _C_ops.unsqueeze_grad(_C_ops.empty(shape, x.dtype, paddle.CPUPlace()), x, [0])
 
 
 def constant_ids(ops: Iterable[Op]) -> set[Key]:

@@ -34,7 +34,7 @@ class Trace:
     """Makes the constants that are not inline, in a program of `paddle.jit`, at its start."""
     training: bool = False
     """Whether Paddle will derive a backward pass from the program."""
-    heedless: set[int | str] = field(default_factory=set)
+    may_drop_nan: set[int | str] = field(default_factory=set)
     """The ids of the ops that need not keep a NaN."""
     regular: set[int] = field(default_factory=set)
     """The ids of the reshapes and products that have each dynamic size of their operands."""
@@ -137,10 +137,10 @@ def apart() -> Iterator[None]:
         trace.scope.maps, trace.made = maps, made
 
 
-def heedless_of_nan(result: Tensor) -> Tensor:
+def dropping_nan(result: Tensor) -> Tensor:
     """Marks the result of a clip, which may then take a kernel that drops NaN."""
     if (trace := current_trace.get()) is not None:
-        trace.heedless.add(result.get_defining_op().id())
+        trace.may_drop_nan.add(result.get_defining_op().id())
     return result
 
 

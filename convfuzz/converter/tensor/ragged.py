@@ -18,8 +18,9 @@ from convfuzz.converter.errors import ModelError, UnsupportedError
 from convfuzz.converter.sizes.arithmetic import Dim, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import constant
-from convfuzz.converter.tensor.dims import dims, ints_of
+from convfuzz.converter.tensor.dims import dims, ints_of, run_time_shape
 from convfuzz.converter.tensor.dtypes import WIDER, DType, cast, to_numpy, widened
+from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.ranks import ADVICE
 from convfuzz.converter.tensor.symbols import symbol, vector
 
@@ -210,11 +211,10 @@ def _never_empty(x: Tensor) -> list[Tensor]:
 
     Paddle's `if` and `while` do not pass an empty tensor on: its place keeps the value before.
     """
-    shape, wide = dims(x), widened(x)
-    flat = tensor_ops.concat(
-        [tensor_ops.reshape(wide, [product(shape)]), constant([0], wide.dtype)], 0
-    )
-    return [tensor_ops.shaped(flat, [-1]), _C_ops.assign(vector(shape))]
+    wide = widened(x)
+    flat = tensor_ops.reshape(wide, [symbol(_C_ops.numel(wide))])
+    spare = _C_ops.concat([flat, constant([0], wide.dtype)], 0)
+    return [tensor_ops.shaped(spare, [-1]), _C_ops.assign(run_time_shape(wide))]
 
 
 def refined(shape: Sequence[int], sizes: Sequence[Dim]) -> list[Dim]:
@@ -227,7 +227,10 @@ def restored(tensors: Iterator[Tensor], kind: ValueType) -> Any:
     if isinstance(kind, TensorType):
         if not kind.may_be_empty:
             return next(tensors)
-        flat, shape = next(tensors), refined(kind.shape, ints_of(next(tensors)))
+        flat, sizes = next(tensors), next(tensors)
+        if exporting():
+            return cast(tensor_ops.shaped(tensor_ops.resized(flat, sizes), kind.shape), kind.dtype)
+        shape = refined(kind.shape, ints_of(sizes))
         return cast(
             tensor_ops.reshape(tensor_ops.narrow(flat, 0, 0, product(shape)), shape), kind.dtype
         )

@@ -273,7 +273,7 @@ def folded(columns: Tensor, batch: Dim, channels: Dim, axes: Sequence[Axis]) -> 
 
 def as_image(x: Tensor) -> Tensor:
     """A 1-d signal as one row of an image, since Paddle has no 1-d kernels."""
-    return paddle.unsqueeze(x, 2) if x.ndim == 3 else x
+    return _C_ops.unsqueeze(x, [2]) if x.ndim == 3 else x
 
 
 def image_attribute(values: Sequence[int], plain: int) -> list[int]:

@@ -80,6 +80,14 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     return regular(y) if sizes is None and _symbols(dims(x)) == _symbols(shape) else y
 
 
+def resized(x: Tensor, shape: Tensor) -> Tensor:
+    """In an export, the first elements of `x` in this shape, unchecked. It has no gradient.
+
+    The gradient of an unsqueeze is a copy in the shape of its first operand.
+    """
+    return _C_ops.unsqueeze_grad(_C_ops.empty(shape, x.dtype, paddle.CPUPlace()), x, [0])
+
+
 def _without_sizes(x: Tensor, shape: Sequence[Dim]) -> Tensor | None:
     """A reshape as an op that needs no run-time size, if it is one of two that decoders have."""
     old, source = dims(x), x.get_defining_op()

@@ -27,6 +27,7 @@ from convfuzz.converter.serving.program import (
 )
 from convfuzz.converter.tensor.constants import at_the_start, constant
 from convfuzz.converter.tensor.dtypes import DType
+from convfuzz.converter.tensor.tensor_ops import resized
 
 _ALL = 2**30
 _SLICE_RANK = 6
@@ -154,7 +155,7 @@ class _Block:
     def _true(self, y: Tensor, ends: Tensor) -> Tensor:
         if self._differentiable:
             return _C_ops.slice(y, list(range(y.ndim)), [0] * y.ndim, ends, [-1] * y.ndim, [])
-        return program.resized(y, _C_ops.minimum(_C_ops.shape64(y), ends))
+        return resized(y, _C_ops.minimum(_C_ops.shape64(y), ends))
 
 
 def _needs_elements(op: Op) -> bool:

@@ -57,7 +57,8 @@ def _first_stage(op: Op, constants: Collection[Key]) -> str:
     if kind(op) == "conv2d":
         return "convolution"
     plain = not (op.attrs()["transpose_x"] or op.attrs()["transpose_y"])
-    return "product" if plain and weight.ndim == 2 and x.ndim in (2, 3) and x.shape[-1] > 0 else ""
+    # The fused op would make and keep a copy of the weight for each size that it meets.
+    return "product" if plain and weight.ndim == 2 and x.ndim in (2, 3) and min(x.shape) > 0 else ""
 
 
 def _next_stage(

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from paddle import _C_ops
 
 from convfuzz.converter.serving import program
+from convfuzz.converter.serving.onednn.placement import ARITHMETIC
 from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind
 
 _GIVE_THE_PLAIN_LAYOUT = (
@@ -33,7 +34,7 @@ def keep_from_layouts(ops: Iterable[Op]) -> None:
         if (
             name in program.CONVOLUTIONS
             or (doubtful and name not in _GIVE_THE_PLAIN_LAYOUT)
-            or (name in program.ARITHMETIC and _may_reorder_its_axes(op))
+            or (name in ARITHMETIC and _may_reorder_its_axes(op))
         ):
             laid_out.add(op.id())
 

@@ -12,7 +12,8 @@ import paddle
 from paddle import Tensor, _C_ops, pir
 
 from convfuzz.converter.serving import program
-from convfuzz.converter.serving.program import ONEDNN, Op, is_float32, kind
+from convfuzz.converter.serving.onednn.placement import ONEDNN
+from convfuzz.converter.serving.program import Op, is_float32, kind
 from convfuzz.converter.tensor.dtypes import WIDER
 
 _ITS_DTYPES = (paddle.float32, paddle.bfloat16)

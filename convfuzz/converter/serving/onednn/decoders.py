@@ -17,13 +17,12 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.elements import LONGEST_KEPT
-from convfuzz.converter.serving.kernels import in_float64
+from convfuzz.converter.serving.onednn.placement import in_float64
 from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind, tensors_read
 from convfuzz.converter.tensor.constants import parameter
 
-_BETWEEN_PRODUCTS = frozenset(
-    "add concat divide multiply rsqrt scale sigmoid slice subtract sum tanh".split()
-)
+_BETWEEN_PRODUCTS = frozenset("add concat multiply scale sigmoid slice subtract sum tanh".split())
+_ALREADY_OFF = ("cast", "divide", "rsqrt")
 _LARGEST_WIDENED = 1 << 16
 """Of the constants, in elements."""
 
@@ -39,7 +38,8 @@ def spare_decoders(block: Any, filled: Collection[Key]) -> None:
             _as_linear(op, zeros)
         program.prune(inner)
         for op in inner.ops:
-            if kind(op) in _BETWEEN_PRODUCTS and op.id() not in constants and op.id() not in caches:
+            wanted = kind(op) in _BETWEEN_PRODUCTS or _continues(op)
+            if wanted and op.id() not in constants and op.id() not in caches:
                 _widen(op)
 
 
@@ -83,26 +83,30 @@ def _as_linear(product: Op, zeros: dict[int, Tensor]) -> None:
     program.replace(last, lambda *_: _C_ops.linear_v2(*operands))
 
 
+def _continues(op: Op) -> bool:
+    """Whether it is cheaper to go on in float64 than to come back for it."""
+    if kind(op) not in _ALREADY_OFF or not is_float32(x := op.operand_source(0)):
+        return False
+    return _is_narrowed(x) and op.result(0).dtype in (paddle.float32, paddle.float64)
+
+
+def _is_narrowed(x: Tensor) -> bool:
+    source = x.get_defining_op()
+    return kind(source) == "cast" and source.operand_source(0).dtype == paddle.float64
+
+
 def _widen(op: Op) -> None:
     read = [x for x in tensors_read(op) if is_float32(x)]
     if not read or any(-1 not in x.shape and math.prod(x.shape) > _LARGEST_WIDENED for x in read):
         return
-    if kind(op) == "sum":
-        keep = op.attrs()["keepdim"]
-        program.replace(
-            op, lambda x, axes: _narrow(_C_ops.sum(_wide(x), axes, paddle.float64, keep))
-        )
+    if kind(op) == "cast":
+        program.replace(op, _wide)
     else:
         in_float64(op, _wide)
 
 
 def _wide(x: Tensor) -> Tensor:
     """It is not rounded on the way from one such op to the next."""
-    source = x.get_defining_op()
-    if kind(source) == "cast" and source.operand_source(0).dtype == paddle.float64:
-        return source.operand_source(0)
-    return _C_ops.cast(x, paddle.float64)
-
-
-def _narrow(x: Tensor) -> Tensor:
-    return _C_ops.cast(x, paddle.float32)
+    return (
+        x.get_defining_op().operand_source(0) if _is_narrowed(x) else _C_ops.cast(x, paddle.float64)
+    )

@@ -1,0 +1,1 @@
+"""What Paddle Inference gets wrong, or does slowly, when it gives ops to oneDNN."""
