@@ -32,6 +32,7 @@ _SETTINGS = {
     "OPENBLAS_NUM_THREADS": "1",
     "OMP_NUM_THREADS": "1",
     "PYTHONUTF8": "1",
+    "CUDA_VISIBLE_DEVICES": "",  # A GPU build of Paddle would otherwise run each case there.
     # oneDNN would reuse an earlier case's kernel, which may be right where this case's is wrong.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "0",
 }

@@ -39,8 +39,8 @@ class Prepared:
 @contextmanager
 def without_collections() -> Iterator[None]:
     """A conversion makes many objects and little garbage, and each collection walks them all."""
-    enabled = gc.isenabled()
-    gc.disable()
+    if enabled := gc.isenabled():  # If not, another thread may be about to enable it again.
+        gc.disable()
     try:
         yield
     finally:

@@ -328,14 +328,15 @@ def rotary_embedding(
         )
 
     cos, sin = factors("cos_cache", cos_cache), factors("sin_cache", sin_cache)
-    axis, pairs = (4, [half, 2]) if interleaved else (3, [2, half])
-    rotating = tensor_ops.reshape(tensor_ops.narrow(x, 3, 0, turned), [*leading, *pairs])
-    a, b = (
-        tensor_ops.reshape(tensor_ops.narrow(rotating, axis, i, 1), [*leading, half])
-        for i in (0, 1)
-    )
-    parts = [tensor_ops.unsqueeze(part, axis) for part in (cos * a - sin * b, sin * a + cos * b)]
-    y = tensor_ops.reshape(tensor_ops.concat(parts, axis), [*leading, turned])
+    rotating = tensor_ops.narrow(x, 3, 0, turned)
+    if interleaved:
+        pairs = tensor_ops.reshape(rotating, [*leading, half, 2])
+        a, b = (tensor_ops.narrow(pairs, 4, i, 1) for i in (0, 1))
+        cos, sin = (tensor_ops.unsqueeze(factor, 4) for factor in (cos, sin))
+    else:
+        a, b = (tensor_ops.narrow(rotating, 3, start, half) for start in (0, half))
+    parts = [tensor_ops.shaped(part, dims(a)) for part in (cos * a - sin * b, sin * a + cos * b)]
+    y = tensor_ops.reshape(tensor_ops.concat(parts, a.ndim - 1), [*leading, turned])
     if rotary_embedding_dim:
         y = tensor_ops.concat([y, tensor_ops.narrow(x, 3, turned, size - turned)], 3)
     return _packed(y) if packed else y

@@ -16,8 +16,15 @@ from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.mode import tracing
-from convfuzz.converter.tensor.positions import along, flat, positions, progression, require_within
-from convfuzz.converter.tensor.symbols import require, scalar, static
+from convfuzz.converter.tensor.positions import (
+    along,
+    flat,
+    positions,
+    progression,
+    require_within,
+    tuple_positions,
+)
+from convfuzz.converter.tensor.symbols import require, scalar, static, vector
 
 _REDUCTION_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
@@ -77,11 +84,16 @@ def _tuple_rows(shape: list[Dim], indices: Tensor, batch_dims: int, length: int)
     counts, rank = dims(indices)[:-1], batch_dims + length
     require(rank <= len(shape), f"the indices address {rank} axes of {len(shape)}")
     batches, each = product(counts[:batch_dims]), product(counts[batch_dims:])
-    tuples = tensor_ops.reshape(indices, [batches * each, length])
-    rows = flat(tensor_ops.expand(along(tensor_ops.arange(batches), 0, 2), [batches, each]))
-    for place, size in enumerate(shape[batch_dims:rank]):
-        rows = rows * scalar(size) + positions(flat(tensor_ops.narrow(tuples, 1, place, 1)), size)
-    return tensor_ops.shaped(rows, [batches * each])
+    rows = tensor_ops.full([batches * each], 0, paddle.int64)
+    if length:
+        tuples = tensor_ops.reshape(indices, [batches * each, length])
+        strides = vector([product(shape[axis + 1 : rank]) for axis in range(batch_dims, rank)])
+        offsets = _C_ops.multiply(tuple_positions(tuples, shape[batch_dims:rank]), strides)
+        rows = tensor_ops.shaped(_C_ops.sum(offsets, [1], paddle.int64, False), [batches * each])
+    if batch_dims:
+        firsts = along(progression(0, batches, product(shape[batch_dims:rank])), 0, 2)
+        rows = flat(tensor_ops.reshape(rows, [batches, each]) + firsts)
+    return rows
 
 
 def _table(x: Tensor, rank: int) -> Tensor:

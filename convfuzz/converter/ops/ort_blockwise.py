@@ -38,13 +38,15 @@ def _decoded(packed: Tensor, table: Sequence[Sequence[float]]) -> Tensor:
     return tensor_ops.reshape(values, [*leading, length * len(table[0])])
 
 
-def unpacked(packed: Tensor, bits: int, count: Dim | None = None) -> Tensor:
-    """The first `count` codes of each row of bytes, low bits first, as float32."""
+def unpacked(packed: Tensor, bits: int, count: Dim | None = None, centre: int = 0) -> Tensor:
+    """The first `count` codes of each row of bytes, low bits first, as float32 less `centre`."""
     if bits not in (2, 4, 8):
         raise ModelError(f"bits must be 2, 4 or 8, but is {bits}")
     if bits == 8:
-        return cast(packed, paddle.float32)
-    table = [[(byte >> shift) % 2**bits for shift in range(0, 8, bits)] for byte in range(256)]
+        codes = cast(packed, paddle.float32)
+        return _C_ops.subtract(codes, like(codes, centre)) if centre else codes
+    shifts = range(0, 8, bits)
+    table = [[(byte >> shift) % 2**bits - centre for shift in shifts] for byte in range(256)]
     codes = _decoded(packed, table)
     return codes if count is None else tensor_ops.narrow(codes, codes.ndim - 1, 0, count)
 
@@ -84,23 +86,23 @@ def matmul_nbits(
     def spread(values: Tensor) -> Tensor:
         """Older quantisers write a flat vector."""
         if g_idx is None:
-            return tensor_ops.reshape(values, [N, blocks, 1])
+            return tensor_ops.reshape(values, [1, N * blocks, 1])
         return tensor_ops.take(tensor_ops.reshape(values, [N, blocks]), groups, 1)
 
-    codes = unpacked(tensor_ops.reshape(b, [N, blocks, block_size * bits // 8]), bits)
+    # An export dequantises as it loads, where oneDNN is quick only to scale whole channels.
+    packed = tensor_ops.reshape(b, [1, N * blocks, block_size * bits // 8])
+    codes = unpacked(packed, bits, centre=2 ** (bits - 1) if zero_points is None else 0)
     if g_idx is not None:
         # It may have an entry for the padding of the last block too.
         groups = tensor_ops.narrow(flat(g_idx), 0, 0, K)
         require_within(groups, 0, blocks - 1, "group index")
         codes = tensor_ops.narrow(tensor_ops.reshape(codes, [N, blocks * block_size]), 1, 0, K)
-    if zero_points is None:
-        centres = like(codes, 2 ** (bits - 1))
-    elif is_float(zero_points):
-        centres = spread(zero_points)
-    else:
-        rows = tensor_ops.reshape(zero_points, [N, ceil_div(blocks * bits, 8)])
-        centres = spread(unpacked(rows, bits, blocks))
-    weights = _C_ops.multiply(_C_ops.subtract(codes, centres), spread(scales))
+    if zero_points is not None:
+        if not is_float(zero_points):
+            rows = tensor_ops.reshape(zero_points, [N, ceil_div(blocks * bits, 8)])
+            zero_points = unpacked(rows, bits, blocks)
+        codes = _C_ops.subtract(codes, spread(zero_points))
+    weights = _C_ops.multiply(codes, spread(scales))
     if g_idx is None:
         weights = tensor_ops.narrow(tensor_ops.reshape(weights, [N, blocks * block_size]), 1, 0, K)
     return biased(_by_rows(a, weights), bias)

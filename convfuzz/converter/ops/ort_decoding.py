@@ -26,6 +26,7 @@ from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.positions import flat, require_within
 from convfuzz.converter.tensor.products import differ, matmul, scaled
 from convfuzz.converter.tensor.reducing import along, peak_of
+from convfuzz.converter.tensor.sliding import padded
 from convfuzz.converter.tensor.symbols import require, scalar
 
 
@@ -38,20 +39,19 @@ def _cache(
     """
     batch, heads, length, size = dims(new)
     require_shape("a past key or value", past, [batch, heads, None, size])
+    # In this order no place hangs on the length of the past, so all layers share the places.
     parts = [new, tensor_ops.full([batch, heads, 1, size], 0, new.dtype)]
-    rows = tensor_ops.concat(parts if past is None else [past, *parts], 2)
+    rows = tensor_ops.concat(parts if past is None else [*parts, past], 2)
     count = dims(rows)[2]
     slot = tensor_ops.arange(capacity)
     if evicted is not None:
-        slot = tensor_ops.shaped(
-            slot + tensor_ops.reshape(evicted, [batch, 1, 1]), [batch, 1, capacity]
-        )
-    fresh = tensor_ops.shaped(slot - tensor_ops.reshape(kept, [batch, 1, 1]), [batch, 1, capacity])
-    later = _C_ops.minimum(fresh, scalar(length)) + scalar(count - length - 1)
-    places = tensor_ops.where(fresh < scalar(0), slot, later)
-    firsts = tensor_ops.reshape(tensor_ops.arange(batch * heads) * scalar(count), [batch, heads, 1])
-    places = tensor_ops.reshape(places + firsts, [batch * heads * capacity])
-    taken = tensor_ops.take(tensor_ops.reshape(rows, [batch * heads * count, size]), places, 0)
+        slot = slot + tensor_ops.reshape(evicted, [batch, 1, 1])
+    fresh = slot - tensor_ops.reshape(kept, [batch, 1, 1])
+    later = _C_ops.minimum(fresh, scalar(length))
+    places = tensor_ops.where(fresh < scalar(0), slot + scalar(length + 1), later)
+    firsts = tensor_ops.reshape(tensor_ops.arange(batch * heads), [batch, heads, 1]) * scalar(count)
+    rows = tensor_ops.reshape(rows, [batch * heads * count, size])
+    taken = tensor_ops.take(rows, flat(places + firsts), 0)
     return tensor_ops.reshape(taken, [batch, heads, capacity, size])
 
 
@@ -123,6 +123,7 @@ def group_query_attention(
         if not equals(added, 0):
             ids = tensor_ops.narrow(ids, 1, 0, added)
             k = rotated(k, ids, cos_cache, sin_cache, rotary_interleaved)
+    require_shape("past_value", past_value, [None, None, stored, None])
     pasts = (past_key, k), (past_value, v)
     if sliding_window_cache:
         if attention_bias is not None:
@@ -137,8 +138,9 @@ def group_query_attention(
         k, v = (_cache(*pair, earlier, stored + length) for pair in pasts)
     else:
         kept = _before(totals, added)
-        present = [_cache(*pair, kept, greatest(total, stored)) for pair in pasts]
-        k, v = (tensor_ops.narrow(x, 2, 0, total) for x in present)
+        require(added <= total, "there are more new keys than total_sequence_length")
+        k, v = (_cache(*pair, kept, total) for pair in pasts)
+        present = [padded(x, 2, 0, greatest(stored - total, 0)) for x in (k, v)]
 
     places = counted_from(earlier, length) if causal else None
     seen = _seen(totals, places, dims(k)[2], local_window_size)

@@ -63,7 +63,9 @@ def _fill(
             with nested():
                 _fill(block.ops, set(known), filled, long, measured)
         for x in _deciding(op) if op.id() in long else ():
-            if not has_elements(x) and x.id not in measured and 0 not in x.shape:
+            # No detection is a signal, which has the shape of an image of one row.
+            signal = kind(op) in CONVOLUTIONS and x.shape[2:-1] == [1]
+            if not has_elements(x) and (signal or x.id not in measured) and 0 not in x.shape:
                 pir.set_insertion_point(op)
                 place = f"a tensor of shape {x.shape}".replace("-1", "?")
                 refuse_unless(_C_ops.cast(_C_ops.numel(x), paddle.bool), place, EMPTY_INPUT)

@@ -76,6 +76,8 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
         return x
     if exporting() and (y := _without_sizes(x, shape)) is not None:
         return shaped(y, shape)
+    if exporting() and (source := x.get_defining_op()) and source.name() == "pd_op.reshape":
+        x = source.operand_source(0)  # Each reshape is a copy.
     y = shaped(_C_ops.reshape(x, int_array(shape)), shape)
     return regular(y) if sizes is None and _symbols(dims(x)) == _symbols(shape) else y
 

@@ -79,8 +79,10 @@ def _as_linear(product: Op, zeros: dict[int, Tensor]) -> None:
         if width not in zeros:
             zeros[width] = parameter(np.zeros(width, np.float32))
         bias = zeros[width]
-    operands = *product.operands_source(), bias, product.attrs()["transpose_y"]
-    program.replace(last, lambda *_: _C_ops.linear_v2(*operands))
+    (x, weight), flip = product.operands_source(), product.attrs()["transpose_y"]
+    if kind(source := weight.get_defining_op()) == "transpose" and source.attrs()["perm"] == [1, 0]:
+        weight, flip = source.operand_source(0), not flip
+    program.replace(last, lambda *_: _C_ops.linear_v2(x, weight, bias, flip))
 
 
 def _continues(op: Op) -> bool:

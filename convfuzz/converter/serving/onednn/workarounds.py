@@ -187,7 +187,7 @@ WORKAROUNDS = (
         ARITHMETIC,
         in_float64,
         "Along the last axis, oneDNN broadcasts fast only a scalar and whole channels",
-        "(float[2,3,4] x, float[2,3,1] z) => (float[] y) {y = Mul(x, z)}",
+        "(float[2,3,2,4] x, float[2,3,2,1] z) => (float[] y) {y = Mul(x, z)}",
         Site.broadcasts_slowly,
     ),
     Workaround(
