@@ -13,18 +13,17 @@ from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, product
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
-from convfuzz.converter.tensor.dims import Int, checked_axis, dims, require_shape
+from convfuzz.converter.tensor.dims import Int, checked_axis, dims, is_empty, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
-from convfuzz.converter.tensor.mode import tracing
+from convfuzz.converter.tensor.mode import exporting, tracing
 from convfuzz.converter.tensor.positions import (
     along,
     flat,
     positions,
     progression,
     require_within,
-    tuple_positions,
 )
-from convfuzz.converter.tensor.symbols import require, scalar, static, vector
+from convfuzz.converter.tensor.symbols import require, scalar, static
 
 _REDUCTION_SINCE = {"none": 9, "add": 16, "mul": 16, "max": 18, "min": 18, "mean": 29}
 
@@ -73,6 +72,8 @@ def gather_nd(data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     require_shape("the indices", indices, [*shape[:batch_dims], *counts[batch_dims:]])
     length = static(counts[-1], "the length of the index tuples, since it decides a rank")
     rank = batch_dims + length
+    if exporting() and not batch_dims and rank <= data.ndim and not is_empty(shape, counts):
+        return tensor_ops.shaped(_C_ops.gather_nd(data, indices), [*counts[:-1], *shape[rank:]])
     rows = _tuple_rows(shape, indices, batch_dims, length)
     return tensor_ops.reshape(
         tensor_ops.take(_table(data, rank), rows, 0), [*counts[:-1], *shape[rank:]]
@@ -84,16 +85,15 @@ def _tuple_rows(shape: list[Dim], indices: Tensor, batch_dims: int, length: int)
     counts, rank = dims(indices)[:-1], batch_dims + length
     require(rank <= len(shape), f"the indices address {rank} axes of {len(shape)}")
     batches, each = product(counts[:batch_dims]), product(counts[batch_dims:])
-    rows = tensor_ops.full([batches * each], 0, paddle.int64)
-    if length:
-        tuples = tensor_ops.reshape(indices, [batches * each, length])
-        strides = vector([product(shape[axis + 1 : rank]) for axis in range(batch_dims, rank)])
-        offsets = _C_ops.multiply(tuple_positions(tuples, shape[batch_dims:rank]), strides)
-        rows = tensor_ops.shaped(_C_ops.sum(offsets, [1], paddle.int64, False), [batches * each])
-    if batch_dims:
-        firsts = along(progression(0, batches, product(shape[batch_dims:rank])), 0, 2)
-        rows = flat(tensor_ops.reshape(rows, [batches, each]) + firsts)
-    return rows
+    tuples = tensor_ops.reshape(indices, [batches * each, length])
+    if exporting() and length and not batch_dims and not is_empty(shape, counts):
+        # Paddle's kernel checks the range, and takes a tenth of the ops.
+        numbers = tensor_ops.reshape(tensor_ops.arange(product(shape[:rank])), shape[:rank])
+        return tensor_ops.shaped(_C_ops.gather_nd(numbers, tuples), [each])
+    rows = flat(tensor_ops.expand(along(tensor_ops.arange(batches), 0, 2), [batches, each]))
+    for place, size in enumerate(shape[batch_dims:rank]):
+        rows = rows * scalar(size) + positions(flat(tensor_ops.narrow(tuples, 1, place, 1)), size)
+    return tensor_ops.shaped(rows, [batches * each])
 
 
 def _table(x: Tensor, rank: int) -> Tensor:

@@ -175,7 +175,10 @@ def _filled(x: Tensor, befores: Sequence[Dim], afters: Sequence[Dim], fill: Tens
     # Paddle's pad takes its value as a number, which is inexact in an export and has no gradient.
     zero = fill.stop_gradient and known(fill) in (0, [0])
     if zero and amounts and min(amounts) >= 0 and x.ndim <= _KERNEL_RANK and 0 not in x.shape:
-        return _C_ops.pad(x, amounts, 0.0)
+        shape = [
+            size + before + after for size, (before, after) in zip(dims(x), pairs, strict=True)
+        ]
+        return tensor_ops.shaped(_C_ops.pad(x, amounts, 0.0), shape)
     fill = tensor_ops.reshape(fill, [])
     for axis, (before, after) in enumerate(pairs):
         if equals(before, 0) and equals(after, 0):

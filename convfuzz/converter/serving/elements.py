@@ -32,7 +32,7 @@ _AS_THEIR_OPERANDS = BROADCASTING | frozenset(
 )
 """Their results have elements if and only if all their operands have."""
 _IF_THEIR_OPERANDS = _HEAVY | frozenset(
-    "amax amin embedding gather index_select max mean min prod sum".split()
+    "amax amin embedding gather index_select max mean min pad prod sum".split()
 )
 _SIZED_BY_DATA = frozenset(
     """array_to_tensor bincount if masked_select multiclass_nms3 nms nonzero
@@ -91,7 +91,7 @@ def _deciding(op: Op) -> list[Tensor]:
     """Operands such that the op's result has elements if they all have. Else none."""
     name = kind(op)
     if name in _AS_THEIR_OPERANDS or name in _IF_THEIR_OPERANDS:
-        return tensors_read(op)
+        return [x for x in tensors_read(op) if program.integers(x) is None]
     if name in SHAPED_BY_THE_FIRST:
         return tensors_read(op)[:1]
     if name == "slice":

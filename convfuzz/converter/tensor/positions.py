@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import paddle
 from paddle import Tensor, _C_ops
 
@@ -13,7 +11,7 @@ from convfuzz.converter.tensor.constants import stored
 from convfuzz.converter.tensor.dims import dims
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.mode import traced_node, tracing
-from convfuzz.converter.tensor.symbols import refuse_unless, require, scalar, vector
+from convfuzz.converter.tensor.symbols import refuse_unless, require, scalar
 
 
 def require_within(values: Tensor, low: Dim, high: Dim, what: str) -> None:
@@ -25,16 +23,13 @@ def require_within(values: Tensor, low: Dim, high: Dim, what: str) -> None:
     elif (array := stored(values)) is not None:
         ends = int(array.min()), int(array.max())
     else:
-        _refuse_outside(cast(values, paddle.int64), scalar(low), scalar(high), what)
+        wide = cast(values, paddle.int64)
+        outside = _C_ops.logical_or(wide < scalar(low), wide > scalar(high))
+        count = _C_ops.sum(outside, [], paddle.int64, False)
+        refuse_unless(_C_ops.logical_not(count), traced_node(), f"some {what} is out of range")
         return
     for value in ends:
         require((low <= value) & (value <= high), f"{what} {value} is out of range [{low}, {high}]")
-
-
-def _refuse_outside(values: Tensor, low: Tensor, high: Tensor, what: str) -> None:
-    outside = _C_ops.logical_or(values < low, values > high)
-    count = _C_ops.sum(outside, [], paddle.int64, False)
-    refuse_unless(_C_ops.logical_not(count), traced_node(), f"some {what} is out of range")
 
 
 def flat(x: Tensor) -> Tensor:
@@ -46,17 +41,6 @@ def positions(indices: Tensor, size: Dim) -> Tensor:
     require_within(indices, -size, size - 1, "index")
     wrapped = _C_ops.remainder(cast(indices, paddle.int64), scalar(greatest(size, 1)))
     return tensor_ops.shaped(wrapped, dims(indices))
-
-
-def tuple_positions(tuples: Tensor, sizes: Sequence[Dim]) -> Tensor:
-    """As `positions`, for rows that have an index into each of these axes."""
-    if tracing() and stored(tuples) is None and 0 not in tuples.shape:
-        lowest, highest = vector([-n for n in sizes]), vector([n - 1 for n in sizes])
-        _refuse_outside(cast(tuples, paddle.int64), lowest, highest, "index")
-    else:
-        for place, size in enumerate(sizes):
-            require_within(tensor_ops.narrow(tuples, 1, place, 1), -size, size - 1, "index")
-    return _C_ops.remainder(cast(tuples, paddle.int64), vector([greatest(n, 1) for n in sizes]))
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:
