@@ -1,3 +1,4 @@
+import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -44,3 +45,15 @@ def convert(
         print(f"Wrote {output / 'model.py'}. Import the folder as a package, and call its load().")
     else:
         print(f"Wrote {output}. Try it with: python {shlex.quote(str(output / 'run.py'))}")
+        _warn_if_too_long(output)
+
+
+def _warn_if_too_long(folder: Path) -> None:
+    from convfuzz.converter.inference import LONGEST_PROGRAM, op_count
+
+    if (count := op_count(folder)) > LONGEST_PROGRAM:
+        print(
+            f"The program has {count:,} ops. Past {LONGEST_PROGRAM:,}, Paddle Inference may need "
+            "minutes and many GB to load it. Fixing symbolic sizes with --dim NAME=N shortens it.",
+            file=sys.stderr,
+        )

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import json
 import os
+import struct
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,8 @@ import onnx
 import onnx_ir as ir
 import paddle
 from paddle import Tensor, _C_ops
+from paddle.base.framework import convert_to_proto_type
+from paddle.base.proto.framework_pb2 import VarType
 from paddle.static import InputSpec
 
 from convfuzz.converter.any_layer.signature import declared_inputs
@@ -195,11 +198,16 @@ def _save_program(program: Any, path: Path) -> None:
 
 
 def _save_parameters(arrays: Sequence[np.ndarray], path: Path) -> None:
-    """The file that Paddle's save_combine writes, which reports no failed write either."""
+    """The file that Paddle's save_combine writes, with three copies and no word of a failed write.
+
+    Each tensor has two versions and a count of LoD levels, all 0, then its description and data.
+    """
     if not arrays:
         return
     with path.open("wb") as file:
         for array in arrays:
-            tensor = paddle.base.core.DenseTensor()
-            tensor.set(array, paddle.CPUPlace(), True)  # Without a copy.
-            file.write(paddle.base.core.save_dense_tensor_to_memory(tensor))
+            dtype = convert_to_proto_type(array.dtype)
+            description = VarType.TensorDesc(data_type=int(dtype), dims=array.shape)
+            file.write(struct.pack("<IQIi", 0, 0, 0, description.ByteSize()))
+            file.write(description.SerializeToString())
+            file.write(array.reshape(-1).data)

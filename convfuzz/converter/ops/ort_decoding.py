@@ -23,6 +23,7 @@ from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import like
 from convfuzz.converter.tensor.dims import Int, dims, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
+from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.positions import flat, require_within
 from convfuzz.converter.tensor.products import differ, matmul, scaled
 from convfuzz.converter.tensor.reducing import along, peak_of
@@ -38,7 +39,8 @@ def _cache(
     The first `evicted` of all those are left out.
     """
     batch, heads, length, size = dims(new)
-    require_shape("a past key or value", past, [batch, heads, None, size])
+    if not exporting():  # There the concat compares them, at no cost in ops.
+        require_shape("a past key or value", past, [batch, heads, None, size])
     # In this order no place hangs on the length of the past, so all layers share the places.
     parts = [new, tensor_ops.full([batch, heads, 1, size], 0, new.dtype)]
     rows = tensor_ops.concat(parts if past is None else [*parts, past], 2)
@@ -63,14 +65,14 @@ def _resident(totals: Tensor, capacity: Dim, window: int) -> Tensor:
     return tensor_ops.shaped(totals - evicted, dims(totals))
 
 
-def _weights(scores: Tensor, sink: Tensor | None) -> Tensor:
-    """The softmax over the keys, in which a sink takes a share that no value gets."""
+def _weights(scores: Tensor, sink: Tensor | None, shape: list[Dim]) -> Tensor:
+    """The softmax over the keys, in this shape. A sink takes a share that no value gets."""
     if sink is None:
-        return softmax(scores, axis=-1, node=SOFTMAX)
+        return softmax(tensor_ops.reshape(scores, shape), axis=-1, node=SOFTMAX)
     *leading, keys = dims(scores)
     column = tensor_ops.expand(tensor_ops.reshape(sink, [*dims(sink), 1, 1]), [*leading, 1])
     weights = softmax(tensor_ops.concat([scores, column], 3), axis=-1, node=SOFTMAX)
-    return tensor_ops.narrow(weights, 3, 0, keys)
+    return tensor_ops.reshape(tensor_ops.narrow(weights, 3, 0, keys), shape)
 
 
 @lowers("com.microsoft.GroupQueryAttention", versions=(1, 1))
@@ -220,8 +222,8 @@ def _attended(
         peaks = peak_of(mask, along(mask, 3))
         blind = tensor_ops.shaped(peaks <= like(q, LOWEST), [*dims(mask)[:3], 1])
         mask = tensor_ops.where(blind, like(q, 0), mask)  # Or the gradient would be NaN.
-    weights = _weights(tensor_ops.shaped(_C_ops.add(scores, mask), shape), sink)
-    y = tensor_ops.reshape(matmul(tensor_ops.reshape(weights, [*grouped, keys]), v), dims(q))
+    weights = _weights(tensor_ops.shaped(_C_ops.add(scores, mask), shape), sink, [*grouped, keys])
+    y = tensor_ops.reshape(matmul(weights, v), dims(q))
     return y if blind is None else tensor_ops.where(blind, like(y, 0), y)
 
 

@@ -83,8 +83,17 @@ def _learn(x: Tensor, known: set[int]) -> None:
     while pending:
         if (y := pending.pop()).id not in known:
             known.add(y.id)
-            if kind(source := y.get_defining_op()) in _AS_THEIR_OPERANDS | SHAPED_BY_THE_FIRST:
-                pending += _deciding(source)
+            pending += _needed(y.get_defining_op())
+
+
+def _needed(op: Op) -> list[Tensor]:
+    """Operands without whose elements the op's result would have none."""
+    name = kind(op)
+    if name in _AS_THEIR_OPERANDS or name in SHAPED_BY_THE_FIRST or name == "gather":
+        return _deciding(op)
+    if name == "concat" and (axis := program.number(op.operand_source(1))) is not None:
+        return [x for x in program.parts_of(op.operand_source(0)) if x.shape[int(axis)] > 0]
+    return [op.operand_source(0)] if name == "slice" else []
 
 
 def _deciding(op: Op) -> list[Tensor]:

@@ -9,7 +9,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, MutableMapping
+from collections.abc import Hashable, Iterable, Iterator, MutableMapping
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
@@ -21,6 +22,16 @@ INT64: Bounds = (-(2**63), 2**63 - 1)
 
 scope: ContextVar[MutableMapping[Hashable, Any]] = ContextVar("scope")
 """The atoms made so far, and the facts that hold at this point of the program."""
+
+
+@contextmanager
+def fresh_scope(known: MutableMapping[Hashable, Any] | None = None) -> Iterator[None]:
+    token = scope.set({} if known is None else known)
+    try:
+        yield
+    finally:
+        scope.reset(token)
+
 
 _serials = itertools.count()
 

@@ -46,13 +46,15 @@ current_trace: ContextVar[Trace | None] = ContextVar("trace", default=None)
 @contextmanager
 def switched(trace: Trace | None) -> Iterator[None]:
     """`paddle.enable_static` and its opposite do not nest, nor work within `paddle.jit`."""
-    token, outer = current_trace.set(trace), forms.scope.set(trace.scope if trace else {})
+    token = current_trace.set(trace)
     try:
-        with paddle.base.framework._dygraph_guard(None) if trace else paddle.base.dygraph.guard():
+        with (
+            forms.fresh_scope(trace.scope if trace else None),
+            paddle.base.framework._dygraph_guard(None) if trace else paddle.base.dygraph.guard(),
+        ):
             yield
     finally:
         current_trace.reset(token)
-        forms.scope.reset(outer)
 
 
 @contextmanager

@@ -22,6 +22,8 @@ _SCATTERS = ("index_add", "put_along_axis", "scatter")
 
 def keep_from_aliases(ops: Iterable[Op]) -> None:
     """Even a lone reader gets a copy, since Paddle first merges equal ops and folds constants."""
+    ops = list(ops)
+    constants = program.constant_ids(ops)
     for op in program.walk(ops):
         name = kind(op)
         if name in ONEDNN | {"cast", "full"} and program.is_tensor(op.result(0)):
@@ -32,7 +34,7 @@ def keep_from_aliases(ops: Iterable[Op]) -> None:
                 and (op.operand_source(0) if name == "cast" else result).dtype in _ITS_DTYPES
             ):
                 for reader in result.all_used_ops():
-                    if _may_overwrite(reader, result):
+                    if reader.id() not in constants and _may_overwrite(reader, result):
                         _copy_for(reader, result)
         elif name in _SCATTERS:
             target, *others = op.operands()

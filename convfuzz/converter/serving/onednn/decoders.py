@@ -21,7 +21,9 @@ from convfuzz.converter.serving.onednn.placement import in_float64
 from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind, tensors_read
 from convfuzz.converter.tensor.constants import parameter
 
-_BETWEEN_PRODUCTS = frozenset("add concat multiply scale sigmoid slice subtract sum tanh".split())
+_BETWEEN_PRODUCTS = frozenset(
+    "add concat layer_norm multiply scale sigmoid slice subtract sum tanh".split()
+)
 _ALREADY_OFF = ("cast", "divide", "rsqrt")
 _LARGEST_WIDENED = 1 << 16
 """Of the constants, in elements."""

@@ -20,8 +20,8 @@ NEED_ELEMENTS = CONVOLUTIONS | frozenset(
     "stack".split()
 )
 """oneDNN's kernels for these raise or crash on an empty tensor."""
-_OTHERS = "abs elu exp gelu leaky_relu mish relu round sigmoid softmax sqrt sum swish tanh".split()
-ONEDNN = ARITHMETIC | NEED_ELEMENTS | frozenset(_OTHERS)
+_OTHERS = "abs elu elu_ exp gelu leaky_relu mish relu round sigmoid softmax sqrt sum swish tanh"
+ONEDNN = ARITHMETIC | NEED_ELEMENTS | frozenset(_OTHERS.split())
 """The ops that oneDNN is left to run in float32."""
 
 

@@ -13,6 +13,8 @@ from convfuzz.converter.serving.program import Op, is_float32, kind, replace
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.tensor_ops import resized
 
+_MAKE_NEW_MEMORY = ("add", "batch_norm", "conv2d")
+
 
 def _number(value: float, x: Tensor) -> Tensor:
     return _C_ops.full([], value, x.dtype, paddle.CPUPlace())
@@ -73,7 +75,10 @@ def amax_or_amin(op: Op) -> None:
 
 
 def elu(op: Op) -> None:
-    replace(op, lambda x, _: _C_ops.elu(x, 0.0))
+    """In place if it may, since new memory takes longer than the op."""
+    x = op.operand_source(0)
+    alone = len(program.readers(x)) == 1 and kind(x.get_defining_op()) in _MAKE_NEW_MEMORY
+    replace(op, lambda x, _: (_C_ops.elu_ if alone else _C_ops.elu)(x, 0.0))
 
 
 def hardtanh(op: Op) -> None:

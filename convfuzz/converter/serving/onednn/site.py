@@ -19,6 +19,8 @@ _KEEP_A_ZERO_SMALL = frozenset(
     """add assign concat fmax leaky_relu linear_interp maximum multiply pool2d reshape slice squeeze
     sum transpose""".split()
 )
+_REWRITTEN = ("elu", "elu_", "builtin.combine", "trans_layout", "unsqueeze_grad")
+"""These keep a zero small too, and are new, so that they have not been visited."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Context:
         return min(x.shape, default=1) < 1 and key(x) not in self.filled
 
     def ignores_the_sign_of_zero(self, reader: Op) -> bool:
-        if (name := kind(reader)) in ("elu", "builtin.combine", "trans_layout", "unsqueeze_grad"):
+        if (name := kind(reader)) in _REWRITTEN:
             return all(map(self.ignores_the_sign_of_zero, reader.result(0).all_used_ops()))
         passes_it_on = name in _KEEP_A_ZERO_SMALL and reader.id() in self.unsigned_zeros
         return passes_it_on or name in CONVOLUTIONS | {"matmul", "shape64", "numel"}
