@@ -20,6 +20,7 @@ WEIGHTS = {
     "point": (3, 3, 1, 1),
     "up": (3, 2, 2, 2),
     "thrice": (3, 3, 2, 2),
+    "line": (3, 3, 3),
     "b": (3,),
     "row": (4,),
     "m": (4, 4),
@@ -49,12 +50,21 @@ BODIES = {
     "y = BatchNormalization(t, b, v, b, v)",
     "nearest, by other factors on each axis": f'{CONV} y = Resize(c, "", uneven)',
     "bilinear": 'y = Resize<mode="linear">(x, "", twice)',
+    "bilinear to sizes that may be 1": "n = Shape<end=2>(x) h = Shape<start=2>(x) "
+    "k = Constant<value_ints=[4, 3]>() d = Div(h, k) t = Concat<axis=0>(n, d) "
+    'y = Resize<mode="linear">(x, "", "", t)',
+    "a pool after a relu": f"{CONV} r = Relu(c) y = MaxPool<kernel_shape=[2,2]>(r)",
+    "1-d convolutions": "a = Constant<value_ints=[2]>() s = ReduceSum<keepdims=0>(x, a) "
+    "c = Conv<pads=[1,1]>(s, line, b) r = LeakyRelu(c) e = Add(r, c) "
+    "y = ConvTranspose<pads=[1,1]>(e, line, b)",
     "linear layer and norm": "r = Reshape(x, rows) p = MatMul(r, m) l = Add(row, p) "
     "y = LayerNormalization(l, row, row)",
     "norms that oneDNN lacks": "l = LayerNormalization(x, row) "
     "y = LayerNormalization<axis=2>(l, m, m)",
     "attention": "k = Transpose<perm=[0,1,3,2]>(x) s = MatMul(x, k) p = Softmax(s) "
     "y = MatMul(p, x)",
+    "attention that zeroes its NaN": "s = MatMul(x, m) "
+    "p = Softmax(s) n = IsNaN(p) q = Where(n, zero, p) y = MatMul(q, m)",
     "a product of images": f"{CONV} r = Relu(c) y = MatMul(r, c)",
     "a linear layer along an image's rows": f"{CONV} p = MatMul(c, m) y = Add(p, row)",
     "a norm along an image's rows": f"{CONV} y = LayerNormalization(c, row, row)",
