@@ -22,7 +22,9 @@ LAYER = """shape{i} = Shape<end=2>(x{i})  split{i} = Concat<axis=0>(shape{i}, he
     p{i} = Softmax(s{i})  nan{i} = IsNaN(p{i})  o{i} = Sub(half, half)
     c{i} = Where(nan{i}, o{i}, p{i})  a{i} = MatMul(c{i}, v{i})
     j{i} = Transpose<perm=[0,2,1,3]>(a{i})  join{i} = Concat<axis=0>(shape{i}, rest)
-    y{i} = Reshape(j{i}, join{i})  g{i} = Tanh(y{i})  x{next} = Add(x{i}, g{i}) """
+    y{i} = Reshape(j{i}, join{i})  gate{i} = MatMul(y{i}, w{i})  up{i} = MatMul(y{i}, w)
+    on{i} = Sigmoid(gate{i})  swish{i} = Mul(gate{i}, on{i})  m{i} = Mul(swish{i}, up{i})
+    g{i} = Tanh(m{i})  x{next} = Add(x{i}, g{i}) """
 
 
 def normal(*shape):
@@ -45,7 +47,7 @@ def decoder(layers):
     graph = (
         f"(float[n,s,8] x0{pasts}) => (float[n,s,8] x{layers}{presents}) {CONSTANTS} {{{nodes}}}"
     )
-    return with_weights(graph, {f"w{i}": (8, 8) for i in numbers} | {"b": (8,)})
+    return with_weights(graph, {f"w{i}": (8, 8) for i in numbers} | {"w": (8, 8), "b": (8,)})
 
 
 def perceptron(layers, start="x0 = Identity(x)"):
@@ -66,7 +68,7 @@ def test_a_decoder_is_served_off_onednn_from_an_empty_cache_on(tmp_path):
     served = predictor(tmp_path)
 
     assert "linear_v2" in (tmp_path / "model.json").read_text()
-    assert op_count(tmp_path) < 4 * 65
+    assert op_count(tmp_path) < 4 * 70
     for batch, past, new in [(1, 0, 3), (2, 3, 1), (1, 4, 1)]:
         x, cache = normal(batch, new, 8), normal(batch, 2, past, 2)
         assert_served_like_the_layer(model, served, [x, *[cache] * 4])

@@ -76,7 +76,8 @@ def test_an_index_out_of_range_never_reaches_another_row(node, index):
     feeds = feeds_for(model, {"x": range(9), "i": [1, index], "u": [1, 2]})
     with pytest.raises(ModelError, match=f"index {index} is out of range"):
         results(model, feeds, "eager")
-    with pytest.raises((IndexError, RuntimeError), match=r"Index|node .y.*index is out of range"):
+    refusals = r"Index|Input\(index|node .y.*index is out of range"  # Paddle's own, and ours.
+    with pytest.raises((IndexError, RuntimeError, ValueError), match=refusals):
         results(model, feeds, "export")
 
 

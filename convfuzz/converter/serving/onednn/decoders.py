@@ -19,6 +19,7 @@ from convfuzz.converter.serving import program
 from convfuzz.converter.serving.elements import LONGEST_KEPT
 from convfuzz.converter.serving.onednn.placement import in_float64
 from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind, tensors_read
+from convfuzz.converter.serving.sharing import share_values
 from convfuzz.converter.tensor.constants import parameter
 
 _BETWEEN_PRODUCTS = frozenset(
@@ -38,11 +39,16 @@ def spare_decoders(block: Any, filled: Collection[Key]) -> None:
             continue
         for op in [op for op in ops if _is_linear(op, constants) and op.id() in filled]:
             _as_linear(op, zeros)
+        for op in [op for op in inner.ops if kind(op) == "multiply"]:
+            _as_swiglu(op)
         program.prune(inner)
         for op in inner.ops:
             wanted = kind(op) in _BETWEEN_PRODUCTS or _continues(op)
             if wanted and op.id() not in constants and op.id() not in caches:
                 _widen(op)
+        share_values(inner)
+        program.prune(inner)
+        _undo_layouts_once(inner)
 
 
 def _caches(ops: list[Op]) -> set[Key]:
@@ -87,6 +93,30 @@ def _as_linear(product: Op, zeros: dict[int, Tensor]) -> None:
     program.replace(last, lambda *_: _C_ops.linear_v2(x, weight, bias, flip))
 
 
+def _as_swiglu(product: Op) -> None:
+    """x * sigmoid(x) * y, where x and y are like products of the same rows."""
+    swish, y = product.operands_source()
+    if (
+        kind(inner := swish.get_defining_op()) != "multiply"
+        or kind(y.get_defining_op()) != "linear_v2"
+    ):
+        return
+    x, gate = inner.operands_source()
+    sources = [z.get_defining_op() for z in (x, gate, y)]
+    if [*map(kind, sources)] == ["linear_v2", "sigmoid", "linear_v2"] and x.shape == y.shape:
+        first, gated, second = (op.operand_source(0) for op in sources)
+        if gated.is_same(x) and first.is_same(second):
+            program.replace(product, lambda *_: _C_ops.swiglu(x, y))
+
+
+def _undo_layouts_once(block: Any) -> None:
+    """A cast from float32 is oneDNN's, and Paddle adds an op for each reader of its result."""
+    for op in block.ops:
+        widens = kind(op) == "cast" and is_float32(op.operand_source(0))
+        if widens and op.result(0).dtype == paddle.float64 and len(op.result(0).all_used_ops()) > 2:
+            program.follow(op.result(0), _C_ops.conj)
+
+
 def _continues(op: Op) -> bool:
     """Whether it is cheaper to go on in float64 than to come back for it."""
     if kind(op) not in _ALREADY_OFF or not is_float32(x := op.operand_source(0)):
@@ -103,6 +133,8 @@ def _widen(op: Op) -> None:
     read = [x for x in tensors_read(op) if is_float32(x)]
     if not read or any(-1 not in x.shape and math.prod(x.shape) > _LARGEST_WIDENED for x in read):
         return
+    if kind(op) == "add" and [*map(kind, program.readers(op.result(0)))] == ["softmax"]:
+        return  # Both its neighbours are oneDNN's.
     if kind(op) == "cast":
         program.replace(op, _wide)
     else:
