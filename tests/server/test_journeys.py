@@ -164,12 +164,15 @@ def test_a_group_is_one_row_and_is_accepted_as_one(page, server):
     assert listed() == [("new", 1), ("new", 0)]
 
 
-def test_a_failed_check_keeps_its_upload_and_its_form(page, server):
-    model = parsed("(float[N] x, float w) => (float[N] y) { y = Mul(x, w) }", 13)
-    for info in (model.graph.input[0], model.graph.output[0]):
+def test_each_input_takes_sizes_or_a_file_and_a_failed_check_loses_nothing(page, server):
+    signature = "(float[N,M] a, float[2] b, float[K] c) => (float[N,2] y, float[K] z)"
+    model = parsed(signature + "{ y = Add(a, b) z = Neg(c) }", 13)
+    for place, name in enumerate(['x "1"', "gpu_0/data_0"]):
+        model.graph.input[place].name = model.graph.node[0].input[place] = name
+    for info in (model.graph.input[2], model.graph.output[1]):
         info.type.tensor_type.shape.dim[0].dim_param = "batch size"
     model.graph.input[1].type.tensor_type.ClearField("shape")
-    np.save(array := io.BytesIO(), np.float32(2))
+    np.save(array := io.BytesIO(), np.ones(2, np.float32))
     page.goto(server.url + "/checks")
     file = {"name": "m.onnx", "mimeType": "", "buffer": model.SerializeToString()}
     page.get_by_label("ONNX model").set_input_files(file)
@@ -177,36 +180,22 @@ def test_a_failed_check_keeps_its_upload_and_its_form(page, server):
     page.get_by_label("Symbolic sizes").fill("batch size = 1,000")
     button(page, "Upload and check").click()
 
-    expect(page.locator("#error")).to_contain_text("input w has no declared shape")
+    expect(page.locator("#error")).to_contain_text("input gpu_0/data_0 has no declared shape")
     expect(page.get_by_label("Target")).to_have_value("honest")
     expect(page.get_by_label("Symbolic sizes")).to_have_value("batch size = 1,000")
-    file = {"name": "w.npy", "mimeType": "", "buffer": array.getvalue()}
-    page.get_by_label("File for w").set_input_files(file)
-    button(page, "Check again").click()
-    expect(page.locator(".verdict")).to_contain_text("x: float32[1000]")
-    expect(page.get_by_label("Leave out w.npy")).to_be_visible()
-
-
-def test_each_input_takes_sizes_or_a_file_and_a_failure_keeps_the_result(page, server):
-    model = parsed("(float[N,M] a, float[2] b) => (float[N,2] y) { y = Add(a, b) }", 13)
-    for place, name in enumerate(['x "1"', "gpu_0/data_0"]):
-        model.graph.input[place].name = model.graph.node[0].input[place] = name
-    np.save(array := io.BytesIO(), np.ones(2, np.float32))
-    upload = server.upload(model.SerializeToString(), target="honest", dims="M=2")
-    page.goto(f"{server.url}/checks/{upload.json()['id']}")
     expect(page.get_by_role("group", name='x "1"')).to_contain_text("float32[N, M]")
-
-    page.get_by_label("Symbolic sizes").fill("")
     page.get_by_label('Sizes of x "1"').fill("5x1")
     file = {"name": "any name.npy", "mimeType": "", "buffer": array.getvalue()}
     page.get_by_label("File for gpu_0/data_0").set_input_files(file)
     button(page, "Check again").click()
     result = page.locator(".verdict.pass code")
     lines = ['x "1": float32[5, 1], made up', "gpu_0/data_0: float32[2]"]
+    lines += ["c: float32[1000], made up"]
     expect(result).to_have_text(lines)
+    expect(page.get_by_label("Leave out")).to_be_visible()
 
     page.get_by_label('Sizes of x "1"').fill("5")
     button(page, "Check again").click()
     expect(page.locator("#error")).to_have_text('input x "1" takes [N, M], not [5]')
     expect(result).to_have_text(lines)
-    expect(page.get_by_role("link", name="Download Paddle model")).to_be_visible()
+    expect(page.get_by_role("link", name="Download source")).to_be_visible()
