@@ -25,12 +25,14 @@ _NO_KERNEL = re.compile(r"not.?implemented|find an implementation|no implementat
 def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verdict:
     valid = case.valid if isinstance(case, Broken) else None
     notes: dict[str, str] = {}
+    control: Answer | None = None
     for oracle in (RUNTIME, REFERENCE):
         # An oracle that cannot run the valid case would refuse the broken one for any reason.
-        control = judge.oracles.ask(oracle, valid.serialized, valid.feeds) if valid else None
-        if isinstance(control, CallError):
-            notes[oracle] = f"cannot run the valid case ({_brief(control)})"
+        answered = judge.oracles.ask(oracle, valid.serialized, valid.feeds) if valid else None
+        if isinstance(answered, CallError):
+            notes[oracle] = f"cannot run the valid case ({_brief(answered)})"
             continue
+        control = answered
         reply = judge.oracles.ask(oracle, _unchecked(case.model), case.feeds)
         if isinstance(reply, Answer):
             notes[oracle] = _ACCEPTS
@@ -41,7 +43,7 @@ def examine(judge: Judge, case: Case, both: bool, timeout: float | None) -> Verd
             break
     else:
         # The reference checks next to nothing, so ONNX's checker stands in for a silent runtime.
-        stands_in = notes[RUNTIME] != _ACCEPTS and isinstance(control, Answer)
+        stands_in = notes[RUNTIME] != _ACCEPTS and control is not None
         if not stands_in or not (objection := judge.oracles.objection(_declared(case, control))):
             reason = "; ".join(f"{oracle} {note}" for oracle, note in notes.items())
             return Verdict(Outcome.UNDECIDED, reason, oracles=notes)
