@@ -17,10 +17,10 @@ from convfuzz.converter.serving import program
 from convfuzz.converter.serving.onednn.placement import in_float64
 from convfuzz.converter.serving.program import Op, is_float32, kind, replace
 from convfuzz.converter.tensor import tensor_ops
-from convfuzz.converter.tensor.constants import at_the_start, constant_array
+from convfuzz.converter.tensor.constants import at_the_start, constant_array, parameter
 from convfuzz.converter.tensor.dims import ints_of
 from convfuzz.converter.tensor.dtypes import to_array
-from convfuzz.converter.tensor.mode import BY_THE_USER, apart
+from convfuzz.converter.tensor.mode import BY_THE_USER, apart, current_trace
 
 
 def standardise(block: Any) -> None:
@@ -56,10 +56,25 @@ def _reshape(op: Op) -> None:
     x, result = op.operand_source(0), op.result(0)
     if not is_float32(x) and x.dtype != paddle.bfloat16:
         return
-    if -1 not in result.shape:
+    if program.is_parameter(x) and is_float32(x) and x.ndim == 1 and -1 not in result.shape:
+        # A convolution's bias. Only a stored one is folded or fused.
+        replace(op, lambda x, _: parameter(_stored(x).reshape(result.shape)))
+    elif -1 not in result.shape:
         replace(op, lambda x, _: _C_ops.reshape(x, result.shape))
     else:
         replace(op, lambda x, sizes: _C_ops.assign(shape.reshape(x, _sizes(sizes))))
+
+
+def _stored(x: Tensor) -> np.ndarray:
+    trace = current_trace.get()
+    assert trace is not None
+    return trace.parameters[x.get_defining_op().attrs()["parameter_name"]]
+
+
+def _dropout(op: Op) -> None:
+    attributes = op.attrs()
+    if attributes["is_test"] and attributes["mode"] == "upscale_in_train":
+        op.result(0).replace_all_uses_with(op.operand_source(0))
 
 
 def _sizes(x: Tensor) -> list[Any]:
@@ -96,6 +111,21 @@ def _unless(**usual: Any) -> Callable[[Op], None]:
     return rewrite
 
 
+def _batch_norm(op: Op) -> None:
+    attributes = op.attrs()
+    if attributes["data_format"] != "NCHW" or not attributes["is_test"]:
+        return _off_onednn(op)
+
+    def as_lowered(x: Tensor, mean: Tensor, *others: Tensor) -> Tensor:
+        given = (other if other.initialized() else None for other in others)
+        settings = True, 1.0, attributes["epsilon"], "NCHW", True, False
+        y, *_, scratch = _C_ops.batch_norm(x, mean, *given, *settings)
+        scratch.set_type(mean.type())  # Or Paddle Inference cannot fold it.
+        return y
+
+    return replace(op, as_lowered)
+
+
 def _pool(op: Op) -> None:
     attributes = op.attrs()
     whole = attributes["adaptive"] and {*_sizes(op.operand_source(1))} == {1}
@@ -106,13 +136,15 @@ _REWRITES: dict[str, Callable[[Op], None]] = {
     "assign_value": _numbers,
     "assign_value_": _numbers,
     "full": _numbers,
+    "dropout": _dropout,
     "softmax": _softmax,
     "reshape": _reshape,
     "depthwise_conv2d": _depthwise,
     "conv2d": _unless(data_format="NCHW"),
     "conv3d": _unless(data_format="NCDHW"),
     "conv2d_transpose": _unless(data_format="NCHW", output_padding=[]),
-    "batch_norm": _unless(data_format="NCHW"),
+    "batch_norm": _batch_norm,
+    "batch_norm_": _batch_norm,
     "pool2d": _pool,
     **dict.fromkeys(("log_softmax", "lrn", "nearest_interp", "pad3d"), _off_onednn),
 }

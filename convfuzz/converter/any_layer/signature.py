@@ -27,7 +27,7 @@ def declared_inputs(
             "to export a layer, give input_spec: a list with a paddle.static.InputSpec or an "
             "example tensor for each input"
         )
-    signature = inspect.signature(layer.forward)
+    signature = inspect.signature(getattr(layer.forward, "dygraph_function", layer.forward))
     try:
         signature.bind(*input_spec)
     except TypeError as error:
