@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from convfuzz.check.drift import drift, rounding_nodes
+from convfuzz.check.drift import at_a_comparison, comparisons, drift, rounding_nodes
 from convfuzz.check.expected import Expected
 from convfuzz.check.given import SECONDS, Given
 from convfuzz.check.nans import first_nan, has_new_nans, is_all_nan
@@ -102,6 +102,9 @@ class Divergence:
             if verdict.outcome == Outcome.UNSUPPORTED:
                 case = pieces.case([index], constant=True)
                 verdict = self._verdict(case)
+            if verdict.outcome == Outcome.UNDECIDED and verdict.actual is None:
+                # onnxruntime takes some operands of a rank that the spec forbids, if it is unknown.
+                verdict = self._verdict(case := pieces.typed(case))
             if verdict.symptom:
                 wrong[index] = verdict.symptom.kind
                 self._given.add(case, verdict, counted=True)
@@ -140,14 +143,27 @@ class Divergence:
                 outputs = self._whole.model.graph.output
                 names = words.names(outputs[place].name for place in failed.tolerance.unjudged)
                 return Explanation(Outcome.PASS, f"that is in {names}, which the spec leaves open")
-            if why := self._between_roundings(pieces) or self._as_rounding(pieces):
-                return why
+            for explain in (self._at_a_comparison, self._between_roundings, self._as_rounding):
+                if why := explain(pieces):
+                    return why
         several = self._of_several(pieces, pieces.testable, self._whole, failed)
         return replace(several, message=f"{_RIGHT}, but {several.message}")
 
+    def _at_a_comparison(self, pieces: Pieces) -> Explanation | None:
+        self._tell("Looking for comparisons that rounding decides")
+        moved = at_a_comparison(self._judge, self._expected, pieces, self._failed)
+        if not (moved and moved.explains):
+            return None
+        node = described(pieces.nodes[moved.start])
+        message = (
+            f"that is drift: it starts at {node}, which rounding decides; "
+            f"the results match once the oracle goes on from the target's operands, and {_RIGHT}"
+        )
+        return Explanation(Outcome.PASS, message, node, drift=True)
+
     def _between_roundings(self, pieces: Pieces) -> Explanation | None:
-        """Without the nodes that round, no flipped step can hide a fault of the others."""
-        rounding = set(rounding_nodes(pieces))
+        """Without the nodes that round or compare, no flipped step can hide another fault."""
+        rounding = {*rounding_nodes(pieces), *comparisons(pieces)}
         rest = [index for index in pieces.testable if index not in rounding]
         if not rounding or not rest:
             return None

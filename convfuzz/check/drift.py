@@ -1,26 +1,30 @@
-"""Drift: values on a rounding threshold that move by a step, and carry the results with them."""
+"""Drift: values on a threshold that move by a step, and carry the results with them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
 
 from convfuzz.check.expected import Expected, Values
 from convfuzz.check.pieces import Pieces, own_name, returning
-from convfuzz.oracles.client import Noise
+from convfuzz.oracles.client import Answer, Noise
 from convfuzz.sandbox.process import CallError
 from convfuzz.verdicts.differences import difference, layout_difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.rounding import comparable
-from convfuzz.verdicts.tolerance import TOLERANCES, Tolerance, distance, doubles, is_float
+from convfuzz.verdicts.tolerance import LAST_BIT, TOLERANCES, Tolerance, distance, doubles, is_float
 from convfuzz.verdicts.verdict import Arrays, Verdict
+from convfuzz_strategies.drawing.graph import Case
 
 _QUANTISING = ("QuantizeLinear", "DynamicQuantizeLinear", "QGemm")
+_COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _MARGIN = 2
 """A target that fuses nodes flips other values than it does when asked for each node's results."""
+_LAST_BITS = {name: min(8 * bit, TOLERANCES[name] / 2) for name, bit in LAST_BIT.items()}
+"""With the margin, noise of this size allows what a second look does."""
 _NEAR = 4
 """A value sits on a threshold if it is within this many tolerances of it."""
 
@@ -36,6 +40,13 @@ class Drift:
 def rounding_nodes(pieces: Pieces) -> list[int]:
     """Those at which a last bit can decide a whole step."""
     return [index for index in pieces.testable if _rounds(pieces.nodes[index], pieces)]
+
+
+def comparisons(pieces: Pieces) -> dict[int, list[str]]:
+    """The nodes that compare computed floats, each with those."""
+    floats = {name for name, array in pieces.values.items() if is_float(array)}
+    nodes = (i for i in pieces.testable if pieces.nodes[i].op_type in _COMPARING)
+    return {i: xs for i in nodes if (xs := [x for x in pieces.nodes[i].input if x in floats])}
 
 
 def _rounds(node: onnx.NodeProto, pieces: Pieces) -> bool:
@@ -83,6 +94,42 @@ def drift(judge: Judge, expected: Expected, pieces: Pieces, failed: Verdict) -> 
     return Drift(start, _moves_as_far(judge, expected, failed.actual, flipped, failed.tolerance))
 
 
+def at_a_comparison(
+    judge: Judge, expected: Expected, pieces: Pieces, failed: Verdict
+) -> Drift | None:
+    """Drift from floats that compare otherwise, as in the phase of a silent frequency.
+
+    All that is computed from such floats may move, so the oracle goes on from the target's
+    operands. Up to there and from there on, the two must then agree up to rounding.
+    """
+    whole, values = expected.whole, pieces.values
+    deciding = comparisons(pieces)
+    outputs = [output.name for output in whole.model.graph.output]
+    operands = list(dict.fromkeys(x for xs in deciding.values() for x in xs if x not in outputs))
+    if not operands or failed.actual is None or failed.tolerance is None:
+        return None
+    results = judge.run(returning(whole.model, [*operands, *outputs], values), whole.feeds)
+    layout = [*(values[name] for name in operands), *expected.answer.results]
+    if isinstance(results, CallError) or layout_difference(results, layout):
+        return None
+    given = dict(zip(operands, results, strict=False))
+    decisions = {pieces.nodes[index].output[0]: index for index in deciding}
+    if isinstance(now := expected.values(decisions, given), CallError):
+        return None
+    start = next((i for x, i in decisions.items() if not np.array_equal(now[x], values[x])), None)
+    if start is None:
+        return None
+    case = expected.going_on([*map(own_name, operands), *outputs], given)
+    answer = judge.oracles.ask(expected.answer.oracle, case.serialized, case.feeds)
+    if isinstance(answer, CallError) or layout_difference(answer.results, layout):
+        return None
+    tolerance, flipped = replace(failed.tolerance, unjudged=()), answer.results[len(operands) :]
+    agree = _within_rounding(judge, case, answer, results, [], tolerance, _LAST_BITS)
+    return Drift(
+        start, agree and _moves_as_far(judge, expected, failed.actual, flipped, failed.tolerance)
+    )
+
+
 def _levels(results: Arrays) -> np.ndarray:
     """A zero point that moves takes every value with it, so they are counted from it."""
     return doubles(results[0]) - (doubles(results[-1]) if len(results) > 1 else 0)
@@ -109,20 +156,36 @@ def _on_thresholds(
 def _moves_as_far(
     judge: Judge, expected: Expected, actual: Arrays, flipped: Arrays, tolerance: Tolerance
 ) -> bool:
-    want = expected.answer.results
+    return not difference(actual, flipped, tolerance) or _within_rounding(
+        judge, expected.whole, expected.answer, actual, [flipped], tolerance, TOLERANCES
+    )
+
+
+def _within_rounding(
+    judge: Judge,
+    case: Case,
+    answer: Answer,
+    actual: Arrays,
+    runs: list[Arrays],
+    tolerance: Tolerance,
+    sizes: Mapping[str, float],
+) -> bool:
+    """Whether the errors are like those of these runs, or of the oracle with so much noise."""
 
     def within(runs: Sequence[Arrays]) -> bool:
-        for output, (got, right) in enumerate(zip(actual, want, strict=True)):
-            own = np.max([distance(run[output], right) for run in runs], axis=0) * is_float(right)
-            errors, allowed = distance(got, right), tolerance.allowed(right)
-            close = comparable(errors, np.nan_to_num(own, posinf=0), allowed, _MARGIN)
+        for output, (got, want) in enumerate(zip(actual, answer.results, strict=True)):
+            moves = [distance(run[output], want) for run in (answer.results, *runs)]
+            own = np.nan_to_num(np.max(moves, axis=0), posinf=0) * is_float(want)
+            close = comparable(distance(got, want), own, tolerance.allowed(want), _MARGIN)
             if not close and output not in tolerance.unjudged:
                 return False
         return True
 
-    if not difference(actual, flipped, tolerance) or within([flipped]):
+    if within(runs):
         return True
     # Where few values flip, one run says little about how many another flips.
-    noise = Noise(TOLERANCES, spare_whole=True)
-    noisy = judge.oracles.with_noise(expected.whole, expected.answer.oracle, noise, (-1, 1), 0)
-    return noisy is not None and not layout_difference(noisy, want) and within([flipped, noisy])
+    noise = Noise(sizes, spare_whole=True, keeps_signs=True)
+    noisy = judge.oracles.with_noise(case, answer.oracle, noise, (-1, 1), 0)
+    if noisy is None or layout_difference(noisy, answer.results):
+        return False
+    return within([*runs, noisy])

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from convfuzz.check.pieces import Pieces, described, returning, tensor_results
 from convfuzz.oracles.client import Answer
@@ -14,6 +15,7 @@ from convfuzz.sandbox.process import CallError
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz_schemas import op_name
+from convfuzz_strategies.cases.concrete import case_of
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.exclusions.table import excluded
 from convfuzz_strategies.graphs.walking import reads
@@ -45,6 +47,12 @@ class Expected:
             if isinstance(answer, CallError)
             else dict(zip(names, answer.results, strict=True))
         )
+
+    def going_on(self, names: Iterable[str], given: Mapping[str, np.ndarray]) -> Case:
+        """The model that `values` runs."""
+        given = {**self._given, **given}
+        model = onnx.ModelProto.FromString(returning(self.whole.model, names, {}, given))
+        return case_of(model, {**self.whole.feeds, **given})
 
     def pieces(self, names: Iterable[str] | None = None) -> Pieces | CallError:
         model = self.whole.model

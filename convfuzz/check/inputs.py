@@ -251,6 +251,8 @@ class Inputs:
             if "position" in word and shape:
                 return np.broadcast_to(np.arange(shape[-1]) % rows, shape).astype(dtype)
             return np.asarray(random.integers(0, rows, shape), dtype)
+        if "position" in word and shape:
+            return np.broadcast_to(np.arange(shape[-1]), shape).astype(dtype)
         if source := self._roles.length_of(name):
             return np.full(shape, shapes[source[0]][source[1]], dtype)
         if dtype.itemsize == 1:  # Pixels, or quantised values.

@@ -98,6 +98,12 @@ class Pieces:
         views = (view_of(self.nodes[index], self._opset, self._tensors) for index in indices)
         return list(filter(None, views))
 
+    def typed(self, case: Case) -> Case:
+        """With its outputs declared, a case is run without ONNX's strict inference."""
+        outputs = [output.name for output in case.model.graph.output]
+        model = onnx.ModelProto.FromString(returning(case.model, outputs, self.values))
+        return Case(model, case.feeds, case.nodes)
+
     def case(self, indices: Sequence[int], constant: bool = False) -> Case:
         """These nodes, with untyped outputs. With `constant`, small integer inputs are built in."""
         chosen = list(indices)

@@ -43,6 +43,8 @@ class Noise:
     """Relative to each value, by dtype."""
     spare_whole: bool = False
     """Whether whole numbers stay as they are, since real models count with floats."""
+    keeps_signs: bool = False
+    """Whether values near zero get no more than their share, so that a root of one stays real."""
 
 
 class Oracles:
@@ -156,6 +158,7 @@ class Oracles:
             "exempt": {t.name for node in case.nodes for t in node.inputs if t and t.parameter},
             "sizes": dict(noise.sizes),
             "spare_whole": noise.spare_whole,
+            "keeps_signs": noise.keeps_signs,
             "bounds": bounds,
             "seed": seed,
         }
@@ -164,7 +167,8 @@ class Oracles:
             answer = self.ask(oracle, case.serialized, case.feeds, jitter)
             if isinstance(answer, Answer):
                 return answer.results
-            if oracle == REFERENCE:
+            # Noise that breaks a loaded model breaks it on the far slower reference too.
+            if oracle == REFERENCE or (answer.how == "raised" and answer.function == "answer"):
                 break
         wide = self._widened(case, jitter)
         return wide.results if wide else None

@@ -245,6 +245,19 @@ def test_a_few_flipped_steps_do_not_excuse_an_error_in_every_element(nodes, last
     assert "Mul" in run.json["findings"][0]["ops"]
 
 
+@pytest.mark.parametrize(
+    ("target", "status"), [("adds_a_last_bit", 0), ("drifts_and_drops_a_factor", 1)]
+)
+def test_a_comparison_of_rounding_noise_excuses_nothing_after_it(target, status, tmp_path):
+    graph = """(float[400] x) => (float[400] y) <float zero = {0}, float f = {1.01}> {
+        s = Add(x, zero)  c = Greater(s, x)  n = Neg(x)  w = Where(c, x, n)
+        m = Mul(w, f)  y = Tanh(m) }"""
+
+    run = check(tmp_path, saved(tmp_path, graph), target)
+
+    assert (run.status, run.json["check"]["drift"]) == (status, not status)
+
+
 def test_a_result_of_nothing_but_nan_fails_though_every_node_is_right(tmp_path):
     graph = """(float[8] x) => (float[8] y) <float two = {2}> { a = Abs(x)  s = Add(a, a)
         m = Mul(a, two)  d = Sub(m, s)  [root] r = Sqrt(d)  y = Add(r, x) }"""

@@ -36,6 +36,7 @@ class Jitter:
     seed: int
     spare_whole: bool
     """Whether whole numbers stay as they are, since real models count with floats."""
+    keeps_signs: bool = False
 
 
 def add_jitter(model: onnx.ModelProto, jitter: Jitter) -> None:
@@ -74,7 +75,7 @@ class _Writer:
             for index, name in enumerate(node.output if how != "exact" else ()):
                 if name in self._floats:
                     node.output[index] = f"{name} before convfuzz jitter"
-                    absolute = 0.1 if how == "pointwise" else 0
+                    absolute = 0.1 if how == "pointwise" and not self._jitter.keeps_signs else 0
                     scaled = node.op_type in _FOURIER
                     self._noisy(node.output[index], self._floats[name], absolute, scaled)
                     self._nodes[-1].output[0] = name
