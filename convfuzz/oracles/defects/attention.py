@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from convfuzz.oracles.defect_table import REFERENCE, RUNTIME, Spoils, Witness, defect
+from convfuzz_strategies.exclusions.table import has_infinity
 from convfuzz_strategies.traits.view import NodeView
 
 
@@ -64,6 +65,22 @@ def causal_with_one_mask_row(node: NodeView) -> bool:
 def one_mask_column(node: NodeView) -> bool:
     mask = node.get("attn_mask")
     return node.version == 23 and mask is not None and mask.shape[-1:] == (1,) and _keys(node) > 1
+
+
+@defect(
+    REFERENCE,
+    "Attention",
+    reason="it zeroes a row whose scores are all -inf, which the spec does only for a masked row",
+    spoils=Spoils(outputs=(0, 3)),
+    witness=Witness(
+        23,
+        "(float[1,1,1,1] q, float[1,1,1,1] k) => (float[1,1,1,1] y) { y = Attention(q, k, k) }",
+        {"q": [-math.inf], "k": [1]},
+        [math.nan],
+    ),
+)
+def infinite_scores(node: NodeView) -> bool:
+    return not node.get("softcap") and bool(has_infinity("Q", "K", "past_key")(node))
 
 
 @defect(
