@@ -24,7 +24,7 @@ Order = Literal["severity", "newest"]
 
 _FEW = 300
 _ALL = 1 << 62
-_WORSE = "id IN (SELECT id FROM findings WHERE json_type(record, '$.regression') = 'object')"
+_WORSE = "rowid IN (SELECT rowid FROM findings WHERE json_type(record, '$.regression') = 'object')"
 _ORDERS = {
     "severity": ("findings_by_rank", "rank, op, id"),
     "newest": ("findings_by_age", "first_seen DESC, id DESC"),
@@ -160,12 +160,12 @@ def _selection(store: Store, wanted: Filter, index: str) -> tuple[str, list[Any]
     where += f" AND {_WORSE}" * (wanted.status == Standing.WORSE)
     if (few := _few_with(store, words)) is not None:
         rows = f"findings NOT INDEXED WHERE rowid IN (SELECT value FROM json_each(?)) AND {where}"
-        return f"findings WHERE id IN (SELECT coalesce(fault, id) FROM {rows})", [
-            json.dumps(few),
-            *values,
-        ]
-    members = f"findings INDEXED BY findings_by_fault WHERE fault IS NOT NULL AND {where}"
-    matches = f"(({where}) OR id IN (SELECT fault FROM {members})) AND fault IS NULL"
+        firsts = f"SELECT rowid FROM findings WHERE id IN (SELECT coalesce(fault, id) FROM {rows})"
+        return f"findings NOT INDEXED WHERE rowid IN ({firsts})", [json.dumps(few), *values]
+    # By rowid, which every index has, so that no row is read only to be left out.
+    members = "findings INDEXED BY findings_by_fault WHERE fault IS NOT NULL"
+    firsts = f"SELECT rowid FROM findings WHERE id IN (SELECT fault FROM {members} AND {where})"
+    matches = f"(({where}) OR rowid IN ({firsts})) AND rowid NOT IN (SELECT rowid FROM {members})"
     return f"findings INDEXED BY {index} WHERE {matches}", values * 2
 
 
