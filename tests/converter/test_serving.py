@@ -21,6 +21,7 @@ WEIGHTS = {
     "up": (3, 2, 2, 2),
     "thrice": (3, 3, 2, 2),
     "line": (3, 3, 3),
+    "wide": (128, 3, 2),
     "b": (3,),
     "row": (4,),
     "m": (4, 4),
@@ -54,9 +55,11 @@ BODIES = {
     "k = Constant<value_ints=[4, 3]>() d = Div(h, k) t = Concat<axis=0>(n, d) "
     'y = Resize<mode="linear">(x, "", "", t)',
     "a pool after a relu": f"{CONV} r = Relu(c) y = MaxPool<kernel_shape=[2,2]>(r)",
-    "1-d convolutions": "a = Constant<value_ints=[2]>() s = ReduceSum<keepdims=0>(x, a) "
+    "1-d convolutions": "a = Constant<value_ints=[3]>() s = ReduceSum<keepdims=0>(x, a) "
     "c = Conv<pads=[1,1]>(s, line, b) r = LeakyRelu(c) e = Add(r, c) "
     "y = ConvTranspose<pads=[1,1]>(e, line, b)",
+    "a wide 1-d convolution": "a = Constant<value_ints=[3]>() s = ReduceSum<keepdims=0>(x, a) "
+    "y = Conv<pads=[2,1], strides=[2], dilations=[2]>(s, wide)",
     "linear layer and norm": "r = Reshape(x, rows) p = MatMul(r, m) l = Add(row, p) "
     "y = LayerNormalization(l, row, row)",
     "norms that oneDNN lacks": "l = LayerNormalization(x, row) "

@@ -128,6 +128,20 @@ def equalise_ranks(op: Op) -> None:
             program.feed(operand, lambda x: _C_ops.unsqueeze(x, list(range(rank - x.ndim))))
 
 
+def convolve_by_product(op: Op) -> None:
+    strides, pads, dilations = (op.attrs()[name] for name in ("strides", "paddings", "dilations"))
+
+    def build(x: Tensor, weight: Tensor) -> Tensor:
+        maps, channels, _, taps = weight.shape
+        columns = _C_ops.unfold(x, [1, taps], strides, [0, pads[2], 0, pads[3]], dilations)
+        shape = _C_ops.full_int_array([maps, channels * taps], paddle.int64, paddle.CPUPlace())
+        rows = program.with_shape(resized(weight, shape), [maps, channels * taps])
+        columns = program.with_shape(columns, [x.shape[0], channels * taps, -1])
+        return _C_ops.unsqueeze(_C_ops.matmul(rows, columns, False, False), [2])
+
+    replace(op, build)
+
+
 def transpose_first(product: Op) -> None:
     def build(x: Tensor, y: Tensor) -> Tensor:
         swapped = _C_ops.trans_layout(y, [*range(y.ndim - 2), y.ndim - 1, y.ndim - 2])

@@ -15,6 +15,7 @@ from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, is_float32, key, kind
 
 HIGHEST_RANK = 6
+_WIDE = 128
 _KEEP_A_ZERO_SMALL = frozenset(
     """add assign concat fmax leaky_relu linear_interp maximum multiply pool2d reshape slice squeeze
     sum transpose""".split()
@@ -113,6 +114,15 @@ class Site:
         others = [op for op in weight.all_used_ops() if kind(op) in CONVOLUTIONS]
         alike = all(_settings(other) == _settings(self.op) for other in others)
         return alike and (key(weight) in self.context.constants or program.is_parameter(weight))
+
+    def is_a_wide_signal(self) -> bool:
+        """Whether a 1-d convolution of dynamic length has work enough to pay for unfolding it."""
+        (x, weight), settings = self.read, self.op.attrs()
+        maps, _, rows, taps = weight.shape
+        plain = settings["groups"] == 1 and settings["padding_algorithm"] == "EXPLICIT"
+        plain &= rows == 1 and settings["paddings"][:-2] == [0, 0]
+        wide = taps == 1 or maps >= _WIDE
+        return plain and wide and x.shape[2:] == [1, -1] and not self.context.differentiable
 
     def only_joins(self) -> bool:
         return all(kind(op) == "concat" for op in self.result.all_used_ops())

@@ -212,6 +212,13 @@ WORKAROUNDS = (
         lambda site: not site.has_its_own_constant_filter(),
     ),
     Workaround(
+        ("conv2d",),
+        rewrites.convolve_by_product,
+        "oneDNN compiles a convolution and copies its filter for each new length of a signal",
+        "(float[1,1,n] x) => (float[] y) <float[1,1,1] f = {2}> {y = Conv(x, f)}",
+        Site.is_a_wide_signal,
+    ),
+    Workaround(
         ("conv2d_transpose",),
         in_float64,
         "oneDNN multiplies an infinite weight by the zeros between the strides too",
