@@ -60,6 +60,8 @@ BODIES = {
     "y = ConvTranspose<pads=[1,1]>(e, line, b)",
     "a wide 1-d convolution": "a = Constant<value_ints=[3]>() s = ReduceSum<keepdims=0>(x, a) "
     "y = Conv<pads=[2,1], strides=[2], dilations=[2]>(s, wide)",
+    "a linear layer on sequences": "a = Constant<value_ints=[1]>() s = ReduceSum<keepdims=0>(x, a) "
+    "p = MatMul(s, m) l = Add(row, p) y = Tanh(l)",
     "linear layer and norm": "r = Reshape(x, rows) p = MatMul(r, m) l = Add(row, p) "
     "y = LayerNormalization(l, row, row)",
     "norms that oneDNN lacks": "l = LayerNormalization(x, row) "

@@ -38,16 +38,19 @@ def _decoded(packed: Tensor, table: Sequence[Sequence[float]]) -> Tensor:
     return tensor_ops.reshape(values, [*leading, length * len(table[0])])
 
 
-def unpacked(packed: Tensor, bits: int, count: Dim | None = None, centre: int = 0) -> Tensor:
-    """The first `count` codes of each row of bytes, low bits first, as float32 less `centre`."""
+def _codes_by_byte(bits: int, centre: int = 0) -> list[list[int]]:
+    """Low bits first, and each less `centre`."""
     if bits not in (2, 4, 8):
         raise ModelError(f"bits must be 2, 4 or 8, but is {bits}")
-    if bits == 8:
-        codes = cast(packed, paddle.float32)
-        return _C_ops.subtract(codes, like(codes, centre)) if centre else codes
     shifts = range(0, 8, bits)
-    table = [[(byte >> shift) % 2**bits - centre for shift in shifts] for byte in range(256)]
-    codes = _decoded(packed, table)
+    return [[(byte >> shift) % 2**bits - centre for shift in shifts] for byte in range(256)]
+
+
+def unpacked(packed: Tensor, bits: int, count: Dim | None = None) -> Tensor:
+    """The first `count` codes of each row of bytes, as float32."""
+    if bits == 8:
+        return cast(packed, paddle.float32)
+    codes = _decoded(packed, _codes_by_byte(bits))
     return codes if count is None else tensor_ops.narrow(codes, codes.ndim - 1, 0, count)
 
 
@@ -86,12 +89,13 @@ def matmul_nbits(
     def spread(values: Tensor) -> Tensor:
         """Older quantisers write a flat vector."""
         if g_idx is None:
-            return tensor_ops.reshape(values, [1, N * blocks, 1])
+            return tensor_ops.reshape(values, [N, blocks, 1, 1])
         return tensor_ops.take(tensor_ops.reshape(values, [N, blocks]), groups, 1)
 
-    # An export dequantises as it loads, where oneDNN is quick only to scale whole channels.
-    packed = tensor_ops.reshape(b, [1, N * blocks, block_size * bits // 8])
-    codes = unpacked(packed, bits, centre=2 ** (bits - 1) if zero_points is None else 0)
+    # An export dequantises as it loads, in time that goes with the number of steps.
+    table = _codes_by_byte(bits, 2 ** (bits - 1) if zero_points is None else 0)
+    packed = tensor_ops.reshape(b, [N, blocks, block_size * bits // 8])
+    codes = _C_ops.embedding(packed, constant(table, paddle.float32), -1, False)
     if g_idx is not None:
         # It may have an entry for the padding of the last block too.
         groups = tensor_ops.narrow(flat(g_idx), 0, 0, K)

@@ -14,7 +14,7 @@ from convfuzz.converter.serving.fold_affine import fold_affine
 from convfuzz.converter.serving.gelus import bare_gelus
 from convfuzz.converter.serving.onednn.aliases import keep_from_aliases
 from convfuzz.converter.serving.onednn.decoders import spare_decoders
-from convfuzz.converter.serving.onednn.fusions import keep_from_fusions
+from convfuzz.converter.serving.onednn.fusions import keep_from_fc, keep_from_fusions
 from convfuzz.converter.serving.onednn.kernels import keep_from_kernels
 from convfuzz.converter.serving.onednn.layouts import keep_from_layouts
 from convfuzz.converter.serving.onednn.stand_ins import keep_from_empties
@@ -48,6 +48,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     prune(block)
     keep_from_kernels(block.ops, filled, trace.may_drop_nan, differentiable=False)
     prune(block)
+    keep_from_fc(block.ops)
     keep_from_layouts(block.ops)
     keep_from_aliases(block.ops)
     share_values(block)

@@ -20,6 +20,7 @@ from convfuzz.converter.serving.program import (
     key,
     kind,
 )
+from convfuzz.converter.tensor.constants import parameter
 
 _FIRST = CONVOLUTIONS | frozenset(
     "add batch_norm concat divide matmul multiply reshape scale softplus squeeze subtract "
@@ -30,6 +31,23 @@ _SECOND = frozenset(
     "scale sigmoid sqrt swish tanh transpose unsqueeze".split()
 )
 _RIGHT_WHEN_FUSED = ("gelu", "hardswish", "sigmoid", "swish", "tanh")
+
+
+def keep_from_fc(ops: Iterable[Op]) -> None:
+    """Gives the biases of products of dynamic size three axes, so that they fuse into another op.
+
+    Paddle's `fc` makes and keeps a copy of its weight for each size that it meets.
+    """
+    for op in program.walk(ops):
+        if kind(op) == "add" and is_float32(y := op.result(0)) and y.ndim == 3 and -1 in y.shape:
+            for operand, other in zip(op.operands(), op.operands_source()[::-1], strict=True):
+                bias = program.stored(operand.source())
+                if (
+                    bias is not None
+                    and bias.ndim == 1
+                    and kind(other.get_defining_op()) == "matmul"
+                ):
+                    operand.set_source(parameter(bias.reshape(1, 1, -1)))
 
 
 def keep_from_fusions(ops: Iterable[Op], differentiable: bool) -> None:
@@ -57,8 +75,7 @@ def _first_stage(op: Op, constants: Collection[Key]) -> str:
     if kind(op) == "conv2d":
         return "convolution"
     plain = not (op.attrs()["transpose_x"] or op.attrs()["transpose_y"])
-    # The fused op would make and keep a copy of the weight for each size that it meets.
-    return "product" if plain and weight.ndim == 2 and x.ndim in (2, 3) and min(x.shape) > 0 else ""
+    return "product" if plain and weight.ndim == 2 and x.ndim in (2, 3) and x.shape[-1] > 0 else ""
 
 
 def _next_stage(
@@ -77,7 +94,10 @@ def _next_stage(
         reader.operand(1).set_source(other)
         if stage == "convolution" and other.shape == [1, y.shape[1], 1, 1]:
             return "bias"
-        return "linear" if stage == "product" and other.shape == y.shape[-1:] else ""
+        bias = [1, 1, y.shape[-1]] if -1 in y.shape else y.shape[-1:]
+        return (
+            "linear" if stage == "product" and other.shape == bias and y.ndim >= len(bias) else ""
+        )
     computed = key(other) not in constants
     # Paddle takes two dynamic sizes for equal, though one may be 1.
     fits = other.shape == y.shape and -1 not in y.shape and not other.is_same(y)

@@ -215,7 +215,7 @@ WORKAROUNDS = (
         ("conv2d",),
         rewrites.convolve_by_product,
         "oneDNN compiles a convolution and copies its filter for each new length of a signal",
-        "(float[1,1,n] x) => (float[] y) <float[1,1,1] f = {2}> {y = Conv(x, f)}",
+        "(float[1,1,n] x) => (float[] y) <float[1,1,1] f = {2}> {y = Conv<pads=[1,0]>(x, f)}",
         Site.is_a_wide_signal,
     ),
     Workaround(
