@@ -1,8 +1,10 @@
 """What only a deep model meets: its program stays short, and it refuses an empty batch."""
 
 import numpy as np
+import paddle
 import pytest
 from onnx import numpy_helper
+from paddle.static import InputSpec
 
 import convfuzz
 from convfuzz.converter import inference
@@ -105,3 +107,23 @@ def test_convert_says_when_a_program_is_too_long_to_load(tmp_path, monkeypatch, 
     monkeypatch.setattr(inference, "LONGEST_PROGRAM", 5)
     convert(path, tmp_path / "long")
     assert "--dim" in capsys.readouterr().err
+
+
+def test_a_wrapped_layer_is_exported_as_the_model_is(tmp_path):
+    model = decoder(3)
+    inputs = [normal(1, 2, 8), *[normal(1, 2, 3, 2)] * 3]
+    specs = [InputSpec([None, None, 8]), *(InputSpec([None, 2, None, 2]) for _ in range(3))]
+
+    class Wrapper(paddle.nn.Layer):
+        def __init__(self):
+            super().__init__()
+            self.inner = convfuzz.convert(model)
+
+        def forward(self, x, first, second, third):
+            return self.inner(x, first, second, third)
+
+    convfuzz.export(model, tmp_path / "model")
+    convfuzz.export(Wrapper(), tmp_path / "wrapped", input_spec=specs)
+
+    assert op_count(tmp_path / "wrapped") <= op_count(tmp_path / "model") + len(inputs)
+    assert_served_like_the_layer(model, predictor(tmp_path / "wrapped"), inputs)

@@ -278,8 +278,8 @@ def _follows_from_sizes(axis: _Axis) -> bool:
         return False
     if not isinstance(scale, float):
         return same(scale, axis.new) and same(axis.denominator, axis.old)
-    known = isinstance(axis.old, int) and isinstance(axis.new, int)
-    return scale.is_integer() or (known and bool(axis.new == scale * axis.old))
+    sizes = fixed([axis.old, axis.new])
+    return scale.is_integer() or (sizes is not None and sizes[1] == scale * sizes[0])
 
 
 def _linear(x: Tensor, axis: _Axis, transform: str) -> Tensor:
@@ -292,16 +292,11 @@ def _linear(x: Tensor, axis: _Axis, transform: str) -> Tensor:
     last = axis.index == x.ndim - 1
     rows = tensor_ops.reshape(x, [1, before, old] if last else [before, old, after])
     layout = "NCHW" if last else "NHWC"
-    settings = (
-        -1,
-        -1,
-        -1,
-        [],
-        "linear",
-        transform == "align_corners",
-        int(transform == "asymmetric"),
+    corners, shift = transform == "align_corners", int(transform == "asymmetric")
+    size = tensor_ops.reshape(wanted, [1])
+    y = _C_ops.linear_interp(
+        rows, size, None, None, layout, -1, -1, -1, [], "linear", corners, shift
     )
-    y = _C_ops.linear_interp(rows, tensor_ops.reshape(wanted, [1]), None, None, layout, *settings)
     # A multiple is 0 only for an empty input, whose result an export makes empty again.
     made = length if multiple else pick(old > 0, greatest(length, 1) + 2 * lone, 0)
     y = tensor_ops.shaped(y, [1, before, made] if last else [before, made, after])

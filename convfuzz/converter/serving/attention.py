@@ -9,6 +9,7 @@ from paddle import Tensor, _C_ops
 
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind
+from convfuzz.converter.tensor.dtypes import cast
 
 
 def fold_transposes(ops: Iterable[Op]) -> None:
@@ -60,14 +61,22 @@ def bare_softmaxes(ops: Iterable[Op], filled: Collection[Key]) -> set[Key]:
         readers = program.readers(weights)
         if [*map(kind, readers)] != ["matmul"] or not _weighs_rows(readers[0], weights):
             continue
-        if weights is not y:
-            program.feed(readers[0].operand(0), lambda _, y=y: _C_ops.relu(y))
-        program.follow(
-            readers[0].result(0),
-            lambda z, x=x, zero=weights is not y: _C_ops.divide(z, _divisors(x, zero)),
-        )
+        _mend_rows(readers[0], x, y, zeroed=weights is not y)
         bare.add(key(y))
     return bare
+
+
+def _mend_rows(product: Op, scores: Tensor, softmax: Tensor, zeroed: bool) -> None:
+    """Divides each row that is not finite by NaN, or by infinity if its weights are to be zero."""
+
+    def mended(y: Tensor) -> Tensor:
+        finite = cast(_C_ops.isfinite(_C_ops.amax(scores, [-1], True)), paddle.float32)
+        divisors = _C_ops.reciprocal(finite) if zeroed else _C_ops.divide(finite, finite)
+        return _C_ops.divide(y, divisors)
+
+    if zeroed:
+        program.feed(product.operand(0), lambda _: _C_ops.relu(softmax))
+    program.follow(product.result(0), mended)
 
 
 def _weighs_rows(product: Op, weights: Tensor) -> bool:
@@ -87,9 +96,3 @@ def _without_nan(y: Tensor) -> Tensor:
     source = zeros.get_defining_op()
     is_zero = kind(source) == "expand" and program.number(source.operand_source(0)) == 0
     return readers["where"].result(0) if fits and is_zero else y
-
-
-def _divisors(scores: Tensor, zero: bool) -> Tensor:
-    """1 for each row of finite weights. For any other NaN, or infinity if its weights are zero."""
-    finite = _C_ops.cast(_C_ops.isfinite(_C_ops.amax(scores, [-1], True)), paddle.float32)
-    return _C_ops.reciprocal(finite) if zero else _C_ops.divide(finite, finite)

@@ -17,6 +17,7 @@ from paddle import Tensor, _C_ops, pir
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, key, kind, tensors_read
 from convfuzz.converter.tensor.dims import BROADCASTING, SHAPED_BY_THE_FIRST
+from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.mode import apart, nested
 from convfuzz.converter.tensor.ranks import EMPTY_INPUT
 from convfuzz.converter.tensor.symbols import refuse_unless
@@ -68,7 +69,7 @@ def _fill(
             if not has_elements(x) and (signal or x.id not in measured) and 0 not in x.shape:
                 pir.set_insertion_point(op)
                 place = f"a tensor of shape {x.shape}".replace("-1", "?")
-                refuse_unless(_C_ops.cast(_C_ops.numel(x), paddle.bool), place, EMPTY_INPUT)
+                refuse_unless(cast(_C_ops.numel(x), paddle.bool), place, EMPTY_INPUT)
                 _learn(x, known)
         enough = any if kind(op) in ("concat", "where") else all
         deciding = tensors_read(op)[:-1] if kind(op) == "concat" else _deciding(op)

@@ -51,6 +51,10 @@ def _share(block: Any, first: ChainMap[Hashable, Op], written: Collection[int]) 
         for inner in op.blocks():
             _share(inner, first.new_child(), written)
         name, operands, results = kind(op), op.operands_source(), op.results()
+        if name == "assign" and kind(copy := operands[0].get_defining_op()) == "assign":
+            original = copy.operand_source(0)
+            if original.id not in written and operands[0].id not in written:
+                op.operand(0).set_source(original)  # One copy is enough.
         if name in _DISTINCT or name.endswith("_") or op.num_regions() or not results:
             continue
         values = [x for x in (*operands, *results) if x.initialized()]
@@ -60,5 +64,7 @@ def _share(block: Any, first: ChainMap[Hashable, Op], written: Collection[int]) 
         # Lowerings may have told two equal ops different shapes.
         types = [str(y.type()) for y in results if y.initialized()]
         key = name, repr(sorted(settings)), *types, *(x.initialized() and x.id for x in operands)
-        if (earlier := first.setdefault(key, op)) is not op:
-            op.replace_all_uses_with(earlier.results())
+        if key in first:
+            op.replace_all_uses_with(first[key].results())
+        else:
+            first[key] = op

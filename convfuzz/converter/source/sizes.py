@@ -112,7 +112,7 @@ class SizeArithmetic:
             )
         if len(step.node.outputs) > 1 or not any(value in self._known for value in inputs):
             return None
-        [result] = followed(step, [*map(self._operand, inputs)]) or [None]
+        result = next(iter(followed(step, [*map(self._operand, inputs)]) or ()), None)
         if isinstance(result, StaticValue):
             array = result.array
             return Sizes(array.ravel().tolist(), array.shape) if array.dtype == np.int64 else None

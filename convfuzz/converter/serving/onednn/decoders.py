@@ -31,7 +31,8 @@ _LARGEST_WIDENED = 1 << 16
 
 
 def spare_decoders(block: Any, filled: Collection[Key]) -> None:
-    constants, zeros = program.constant_ids(block.ops), {}
+    constants = program.constant_ids(block.ops)
+    zeros: dict[int, Tensor] = {}
     for inner in [block, *(b for op in program.walk(block.ops) for b in op.blocks())]:
         ops = [op for op in inner.ops if op.id() not in constants and op.num_results()]
         caches = _caches(ops)
