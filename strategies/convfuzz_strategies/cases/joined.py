@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Mapping
 
+import numpy as np
 import onnx
 
 from convfuzz_strategies.drawing.graph import Case
@@ -24,7 +25,7 @@ def company(case: Case) -> tuple[tuple[str, int], ...] | None:
 
 def joined(typed: Mapping[Case, bytes]) -> Case:
     """Of cases with their typed models. Its outputs are theirs, in order."""
-    whole, feeds = onnx.ModelProto(), {}
+    whole, feeds = onnx.ModelProto(), dict[str, np.ndarray]()
     for number, (case, content) in enumerate(typed.items()):
         model, ending = onnx.ModelProto.FromString(content), f"_{number}"
         for graph in (model.graph, *subgraphs(model.graph.node)):
