@@ -77,17 +77,18 @@ def test_a_wrapped_model_is_served(tmp_path, make):
 
 class Steps(nn.Layer):
     def forward(self, x):
-        y, total = x, 0.0
+        y, total, rows = x, 0.0, []
         for index in range(x.shape[0]):
             row = x[index]
             for index in range(3):  # The outer loop must not go by this.
                 row = row + index / 10
             y, total = paddle.concat([y, y[:1]]), total + row
+            rows.append(row)
             if row.sum() > 0:
                 break
         if total.sum() > 0:
             return y[:0]
-        return y * total
+        return y * total + paddle.stack(rows, axis=1).sum(1) * rows[-1]
 
 
 def test_pythons_own_branches_and_loops_may_change_sizes_and_ranks(tmp_path):

@@ -24,11 +24,12 @@ from paddle.pir import Value
 from paddle.utils import gast
 
 from convfuzz.converter.errors import ModelError, UnsupportedError
+from convfuzz.converter.ops.sequences import concat_from_sequence, sequence_at
 from convfuzz.converter.runtime.rank_search import start_again
 from convfuzz.converter.sizes.arithmetic import Dim, Sym
 from convfuzz.converter.tensor import control_flow, ragged
 from convfuzz.converter.tensor.constants import at_the_start, constant
-from convfuzz.converter.tensor.dims import dims
+from convfuzz.converter.tensor.dims import dims, int_of
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.mode import by_the_user, joined
 from convfuzz.converter.tensor.symbols import require, scalar
@@ -47,11 +48,17 @@ Variable = tuple[CodeType, str]
 @contextmanager
 def with_own_statements(needed: set[Variable]) -> Iterator[None]:
     """`needed` collects, over the attempts at a trace, the variables that `_Dropped` must spare."""
-    own = {"IfElse": partial(_if, needed), "While": partial(_while, needed), "Ld": _loaded}
+    own: dict[str, Any] = {
+        "IfElse": partial(_if, needed),
+        "While": partial(_while, needed),
+        "Ld": _loaded,
+    }
     own |= {"Call": _callee, "Indexable": _indexable, "Len": _length, "Shape": _shape}
     translate = dy2static.DygraphToStaticAst.get_static_ast
     with (
-        patch.multiple(dy2static, **own),
+        patch.dict(vars(dy2static), own),
+        patch("paddle.stack", _taking_lists(paddle.stack, stacks=True)),
+        patch("paddle.concat", _taking_lists(paddle.concat, stacks=False)),
         patch.object(Value, "shape", property(_shape_for_the_reader)),
         patch.object(
             dy2static.DygraphToStaticAst,
@@ -85,11 +92,13 @@ class Items:
 def _indexable(items: Any, code: str | None = None) -> Any:
     if isinstance(items, itertools.count):
         raise UnsupportedError("a `for` over itertools.count cannot be exported; use `while`")
-    return items if isinstance(items, Items) else convert_operators.indexable(items, code)
+    if isinstance(items, Items | _List):
+        return items
+    return convert_operators.indexable(items, code)
 
 
 def _length(items: Any) -> Any:
-    if not isinstance(items, Items):
+    if not isinstance(items, Items | _List):
         return convert_operators.convert_len(items)
     with joined():
         return _number(items.length)
@@ -99,6 +108,17 @@ def _callee(function: Any) -> Any:
     if str(getattr(function, "__module__", "")).startswith("convfuzz.converter."):
         return function
     return _zip if function is zip else convert_call_func.convert_call(function)
+
+
+def _taking_lists(function: Callable[..., Tensor], stacks: bool) -> Callable[..., Tensor]:
+    def join(*given: Any, **named: Any) -> Tensor:
+        if not given or not isinstance(given[0], _List):
+            return function(*given, **named)
+        with joined():
+            axis = given[1] if len(given) > 1 else named.get("axis", named.get("dim", 0))
+            return concat_from_sequence(given[0], axis=axis, new_axis=stacks)
+
+    return join
 
 
 def _zip(*columns: Any, strict: bool = False) -> Any:
@@ -148,6 +168,13 @@ def _loaded(value: Any) -> Any:
 
 class _List(ragged.Ragged):
     """A list whose length only the running model knows."""
+
+    def __getitem__(self, index: Tensor | int) -> Tensor:
+        with joined():
+            return sequence_at(self, index if isinstance(index, int) else int_of(index))
+
+    def __iter__(self) -> NoReturn:
+        raise UnsupportedError("a list whose length the inputs decide must be stacked first")
 
     def append(self, x: Tensor) -> None:
         with joined():

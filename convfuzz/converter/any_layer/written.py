@@ -52,7 +52,7 @@ def _counterparts(ops: Any) -> dict[str, Any]:
     own = vars(interface) | {"rows": _rows, "stack": _stack}
     found = {name: own[name] for name in vars(ops).keys() & HELPERS - {"Embedding"}}
     for name, op in vars(ops).items():
-        if isinstance(op, getattr(ops, "Op", ())):
+        if type(op) is getattr(ops, "Op", None):
             types = f"{','.join(op.types.input_types)}->{','.join(op.types.output_types)}"
             found[name] = interface.Op(op.name, op.version, types, **op.defaults)
     return found
