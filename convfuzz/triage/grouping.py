@@ -50,12 +50,14 @@ def rarity(finding: Finding) -> int:
 
 
 def by_oddness(findings: Iterable[Finding]) -> list[Finding]:
-    """The most ordinary first."""
+    """The most ordinary first, but no error before a silent fault."""
 
-    def oddness(finding: Finding) -> tuple[int, int, int, int, int, int, int, str]:
+    def oddness(finding: Finding) -> tuple[tuple[int, ...], str]:
+        needs, kind = finding.trigger.when[0], finding.kind
         vague = finding.seen.partly_fixed, not finding.shrunk, finding.trigger.scope != ANY_OP
-        size = len(finding.trigger.when[0]), finding.nodes
-        return *vague, rarity(finding), not finding.kind.silent, *size, finding.id
+        bounded = any(isinstance(values, Bounds) for values in needs.values())
+        size = bounded, len(needs), finding.nodes, int(finding.traits.get(GREATEST_RANK.key, 0))
+        return (*vague, not kind.silent, rarity(finding), kind.rank, *size), finding.id
 
     return sorted(findings, key=oddness)
 

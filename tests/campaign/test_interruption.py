@@ -22,6 +22,7 @@ from convfuzz.campaign.engine.events import Progressed
 from convfuzz.campaign.engine.units import Shrink
 from convfuzz.store import folders
 from convfuzz.store.store import Store
+from convfuzz.triage.grouping import grouped
 from nightly import TARGET, Inline, campaign, command, contents, ids, resumed, switch_on, variables
 
 OPS, FAULTS, EXAMPLES, KILLS = "LeakyRelu Neg Floor", "alpha dtype text", 52, 20
@@ -168,7 +169,7 @@ def test_resume_shrinks_what_ctrl_c_left_unshrunk(tmp_path):
     finished = resumed(tmp_path, stopped.id)
 
     assert [finding.shrunk for finding in stopped.new] == [False]
-    assert [finding.shrunk for finding in finished.new] == [True]
+    assert [group[0].shrunk for group in grouped(finished.new)] == [True]
 
 
 def test_a_full_disk_gets_one_line_and_the_campaign_resumes(undisturbed, tmp_path):

@@ -302,9 +302,8 @@ def test_a_known_fault_is_listed_once_and_excuses_nothing_after_it(tmp_path):
     convfuzz("baseline", "update", relu_campaign(tmp_path), cwd=tmp_path)
     run = check(tmp_path, path, target)
 
-    assert [(f["id"], f["opsets"]) for f in stored if f["op"] == "Relu"] == [
-        (relu["id"], relu["opsets"])
-    ]
+    needs = [f["title"].partition(":")[2] for f in (relu, *stored) if f["op"] == "Relu"]
+    assert needs == [" wrong values when an operand has a negative value"] * 2
     assert {f["op"]: f["status"] for f in run.json["findings"]} == {"Relu": "known", "Abs": "new"}
 
 

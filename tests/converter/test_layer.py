@@ -148,7 +148,7 @@ def test_jit_saves_it_alone_or_under_a_head(name, tmp_path):
         ):
             np.testing.assert_allclose(loaded(x), layer(x), rtol=1e-5, atol=1e-6)
         assert list(layer.state_dict()) == keys
-    convfuzz.export(parsed(SAVED[name]), tmp_path)  # Paddle's mode is as it was.
+    convfuzz.export(parsed(SAVED[name]), tmp_path / "export")  # Paddle's mode is as it was.
     assert paddle.in_dynamic_mode()
 
 

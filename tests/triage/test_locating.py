@@ -75,7 +75,7 @@ def test_stored_findings_run_as_a_maintainers_tests(run, tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", "-p", "no:xdist"]
     done = subprocess.run(command, cwd=tmp_path, env=environment(), capture_output=True, text=True)
 
-    count = len(run[1]["findings"])
+    count = sum(1 + len(finding["also"]) for finding in run[1]["findings"])
     assert f"{count} failed, {count} passed" in done.stdout
 
 

@@ -1,6 +1,7 @@
 """The rules by which a difference is, or is not, a fault."""
 
 import numpy as np
+import onnx
 import pytest
 
 from convfuzz.sandbox.process import CallError
@@ -248,8 +249,14 @@ def test_rounding_is_gauged_in_a_given_model_whose_operands_are_computed(judges)
     assert judged(judges["eager"], case, [answer.results[0] + 1]).outcome == Outcome.FAIL
 
 
+def one_node(op="Relu", name="x0"):
+    text = f'<ir_version: 4, opset_import: ["" : 7]> g (float[1] {name}) => (float[1] y)'
+    model = onnx.parser.parse_model(f"{text} {{y = {op}({name})}}")
+    return case_of(model, {name: np.zeros(1, "f")})
+
+
 def signature(message, op="Relu", name="x0"):
-    return symptom_of(CallError("raised", message, "ValueError", op), [op], [name])
+    return symptom_of(CallError("raised", message, "ValueError", op), one_node(op, name))
 
 
 def test_a_signature_has_no_addresses_sizes_or_names():
@@ -277,7 +284,7 @@ def test_an_unassigned_name_has_one_signature_in_any_scope():
         with pytest.raises(NameError) as caught:
             exec(f"def forward():\n    {code}\nforward()", {})
         return symptom_of(
-            CallError("raised", str(caught.value), caught.typename, "forward"), [], []
+            CallError("raised", str(caught.value), caught.typename, "forward"), one_node()
         )
 
     assert raised("x0 = x0") == raised("return y0") != raised("return np")
@@ -286,14 +293,14 @@ def test_an_unassigned_name_has_one_signature_in_any_scope():
 def test_a_signature_does_not_count_the_names_in_a_list():
     def missing(*keys):
         message = str(KeyError(f"x1 not a key in dict_keys({list(keys)})"))
-        return symptom_of(CallError("raised", message, "KeyError", "rename"), ["Relu"], ["x1"])
+        return symptom_of(CallError("raised", message, "KeyError", "rename"), one_node(name="x1"))
 
     assert missing() == missing("x2") == missing("x2", "c0", "c1")
 
 
 def test_a_signature_is_the_same_in_any_method_of_generated_code():
     first, second, other = (
-        symptom_of(CallError("raised", "bad padding", "ValueError", function), [], [])
+        symptom_of(CallError("raised", "bad padding", "ValueError", function), one_node())
         for function in ("__init__", "forward", "pad")
     )
 

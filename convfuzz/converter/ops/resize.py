@@ -262,9 +262,20 @@ def _bilinear(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
     sizes = fixed(size for axis in axes for size in (axis.old, axis.new))
     if not all(map(_follows_from_sizes, axes)) or (sizes is None and not exporting()):
         return None
+    # PyTorch takes the first pixel for a length of 1, where the kernel takes the middle.
+    if method.transform == "pytorch_half_pixel" and any(map(_may_be_one, axes)):
+        return None
     for axis in sorted(axes, key=lambda axis: -axis.index):
         x = _linear(x, axis, method.transform)
     return x
+
+
+def _is_multiple(axis: _Axis) -> bool:
+    return isinstance(axis.numerator, float) and axis.numerator > 1
+
+
+def _may_be_one(axis: _Axis) -> bool:
+    return axis.new == 1 if isinstance(axis.new, int) else not _is_multiple(axis)
 
 
 def _is_kept(axis: _Axis) -> bool:
@@ -284,8 +295,8 @@ def _follows_from_sizes(axis: _Axis) -> bool:
 
 def _linear(x: Tensor, axis: _Axis, transform: str) -> Tensor:
     shape, length = dims(x), axis.new
-    # The kernel needs a length, and for 1 takes the first pixel. The middle one of 3 is right.
-    multiple = isinstance(axis.numerator, float) and axis.numerator > 1
+    # The kernel needs a length. In place of 1 it gets 3, whose middle pixel is the same point.
+    multiple = _is_multiple(axis)
     lone = 0 if multiple or transform != "half_pixel" else length == 1
     wanted = scalar(greatest(length, 1) + 2 * lone, paddle.int32)
     before, old, after = product(shape[: axis.index]), axis.old, shape[-1]

@@ -99,7 +99,7 @@ class Variations:
         node.output.extend(name and f"y{i}" for i, name in enumerate(self._node.output))
         model, feeds = assembled([node], tensors.values(), filter(None, node.output), view.opset)
         nodes = case_of(model, feeds).nodes
-        if any(map(excluded, nodes)) or not _is_valid(model):
+        if not _is_valid(model) or any(map(excluded, nodes)):
             raise Rejected
         return Case(model, feeds, nodes, chooser.choices, chooser.answers, arrays)
 

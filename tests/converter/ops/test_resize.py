@@ -62,3 +62,14 @@ def test_refusals(attributes, scale, cause):
     model = parsed(by_scale(attributes, 1, "n"))
     with pytest.raises(ValueError, match=cause):
         results(model, feeds_for(model, {"x": [1], "s": [scale]}), "eager")
+
+
+@pytest.mark.parametrize(
+    ("transform", "expected"),
+    [("pytorch_half_pixel", [1, 5]), ("half_pixel", [2.5, 6.5]), ("asymmetric", [1, 5])],
+)
+def test_a_row_is_resized_to_one_pixel(transform, expected):
+    graph = f"""(float[1,1,2,4] x, int64[4] s) => (float[a,b,c,d] y) {{
+        y = Resize <mode="linear", coordinate_transformation_mode="{transform}"> (x, "", "", s)}}"""
+    inputs = {"x": np.arange(1, 9).reshape(1, 1, 2, 4), "s": [1, 1, 2, 1]}
+    assert_gives(graph, inputs, [np.reshape(expected, (1, 1, 2, 1))])
