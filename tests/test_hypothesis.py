@@ -122,6 +122,7 @@ def test_a_conv_fault_shrinks_to_a_handful_of_elements_and_is_replayed_first():
     assert pretty(smallest) == "<ModelCase of Conv>"
 
 
+@pytest.mark.slow
 def test_a_fault_that_needs_two_channels_shrinks_to_two_channels():
     def two_maps(case):
         return case.drawn.nodes[0].get("W").shape[0] > 1

@@ -59,6 +59,19 @@ jobs:
           overwrite: true
           retention-days: 3
 
+  slow-tests:
+    runs-on: ubuntu-24.04
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+      - run: pip install -e ".[dev]"
+      - run: pytest -m slow
+
   merge:
     needs: fuzz
     if: ${{ !cancelled() }} # The other shards' findings matter even if one was lost.

@@ -46,6 +46,7 @@ def test_a_fresh_clone_with_another_seed_knows_the_entries(first, known, tmp_pat
     assert ids(summary.findings) == ids(first[1].findings)
 
 
+@pytest.mark.slow
 def test_a_known_fault_of_an_op_is_known_within_a_pattern(tmp_path):
     out = tmp_path / "reports"
     (entry,) = campaign(out, "Pad", "pad", examples=60).new

@@ -4,6 +4,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -44,6 +45,7 @@ class Troubled(Inline):
     ),
     st.integers(1, 100),
 )
+@pytest.mark.slow
 def test_every_op_with_a_failing_case_is_in_a_finding(faults, mishaps, seed):
     with tempfile.TemporaryDirectory() as out:
         summary = campaign(Path(out), OPS, " ".join(faults), seed, 10, executor=Troubled(mishaps))
@@ -85,6 +87,7 @@ def test_a_failure_that_does_not_repeat_is_marked_with_how_often_it_showed(tmp_p
     assert repro(finding["path"]).returncode == 1
 
 
+@pytest.mark.slow
 def test_weights_kept_from_an_earlier_model_give_a_reproducer_of_two(tmp_path):
     run = fuzz("Add", "keeps_weights", tmp_path, "--dtypes", "float32", examples=200)
 

@@ -46,6 +46,7 @@ class Killing(DaskExecutor):
         return done
 
 
+@pytest.mark.slow
 def test_two_workers_match_a_local_run_even_if_one_is_killed(cluster, tmp_path):
     local = campaign(tmp_path / "local", OPS, FAULTS, examples=EXAMPLES)
     workers = [cluster.add_worker(**variables()) for _ in range(2)]

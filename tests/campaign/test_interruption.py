@@ -201,6 +201,7 @@ def test_a_read_only_folder_gets_one_line_and_stays_as_it_is(undisturbed, tmp_pa
     assert contents(out) == before
 
 
+@pytest.mark.slow
 def test_two_campaigns_and_the_server_share_a_store(undisturbed, tmp_path):
     switch_on(FAULTS)
     with (

@@ -26,6 +26,7 @@ def six_faults(folder, seed):
     return fuzz(" ".join(KINDS), "six_faults", folder, *flags, seed=seed, examples=70)
 
 
+@pytest.mark.slow
 def test_six_kinds_of_fault_are_found_once_each_under_any_seed(tmp_path_factory):
     with ThreadPoolExecutor() as threads:  # Most of their time is spent waiting for hangs.
         folders = [tmp_path_factory.mktemp("run") for _ in range(2)]
@@ -69,6 +70,7 @@ def test_a_fault_of_real_sizes_stays_apart_from_another_on_the_same_lines(tmp_pa
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_a_fault_that_shows_differently_at_each_rank_is_one_finding(seed, tmp_path):
     flags = "--opset", "11"
     run = fuzz("Unsqueeze", "counts_axes_in_the_input", tmp_path, *flags, seed=seed, examples=600)
@@ -116,6 +118,7 @@ def test_a_graph_is_reduced_to_the_two_nodes_that_fail_together(tmp_path):
     assert len(kinds) == len(set(kinds))
 
 
+@pytest.mark.slow
 def test_a_graph_finding_of_one_node_is_that_ops_own_finding(tmp_path_factory):
     alone = fuzz("Relu", "wrong_relu", tmp_path_factory.mktemp("run"))
     grown = fuzz(

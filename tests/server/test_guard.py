@@ -79,6 +79,7 @@ def test_a_port_in_use_is_a_usage_error(served):
         listening("127.0.0.1", int(served.url.rpartition(":")[2]))
 
 
+@pytest.mark.slow
 def test_schemathesis_finds_no_server_error(copy_of_results):
     # The streams are left out, since they last as long as the work that they follow.
     flags = """--checks not_a_server_error,response_schema_conformance,content_type_conformance

@@ -89,6 +89,7 @@ def test_the_queue_is_limited_and_cancelling_makes_room(working):
     assert {working.get(path)["state"] for path in paths} == {"cancelled"}
 
 
+@pytest.mark.slow
 def test_a_killed_server_loses_nothing_and_its_campaign_can_be_resumed(tmp_path):
     with Dashboard(tmp_path) as server:
         assert "No campaigns yet" in server.http.get("/").text

@@ -35,6 +35,7 @@ def test_the_converter_is_right_on_a_block_and_its_near_misses(name, judges):
 @pytest.mark.parametrize(
     ("name", "fused"), [("LayerNormBlock", "LayerNormalization"), ("GeluBlock", "Gelu")]
 )
+@pytest.mark.slow
 def test_each_of_our_fusions_is_reached_and_also_missed(name, fused, judges):
     def fuses(case):
         model = onnx.ModelProto.FromString(judges["eager"].oracles.typed(case))
@@ -46,6 +47,7 @@ def test_each_of_our_fusions_is_reached_and_also_missed(name, fused, judges):
     assert set(map(fuses, cases_of(name, judges["eager"], 200)[1])) == {False, True}
 
 
+@pytest.mark.slow
 def test_a_large_failure_shrinks_to_its_boundary(tmp_path):
     run = fuzz("Relu", "wrong_when_long", tmp_path, "--dtypes", "float32", examples=200)
 
@@ -53,6 +55,7 @@ def test_a_large_failure_shrinks_to_its_boundary(tmp_path):
     assert "more than 299" in finding["title"]
 
 
+@pytest.mark.slow
 def test_a_fault_that_needs_a_nodes_own_size_is_found_around_the_model(tmp_path):
     graph = "(float[n,7,11] x) => (float[n,7,11] y) {a = Neg(x)  b = Relu(a)  y = Tanh(b)}"
     onnx.save(parsed(graph), tmp_path / "model.onnx")

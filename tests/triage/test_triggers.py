@@ -7,6 +7,7 @@ from nightly import campaign
 
 
 @pytest.mark.parametrize("seed", [1, 2])
+@pytest.mark.slow
 def test_results_cut_off_at_one_number_are_one_finding_in_a_campaign(tmp_path, seed):
     summary = campaign(tmp_path, "Mul", "clipped", seed=seed, examples=400)
 
@@ -20,6 +21,7 @@ def test_a_trigger_names_a_fact_that_only_its_op_has(tmp_path):
     assert "boxes has flipped corners" in wrong.title
 
 
+@pytest.mark.slow
 def test_a_trigger_keeps_colliding_names_where_other_names_raise(tmp_path):
     summary = campaign(tmp_path, "Abs", "names", examples=900)
 
