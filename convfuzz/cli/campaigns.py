@@ -15,7 +15,7 @@ from convfuzz.campaign.engine.coordinator import Coordinator, Originals
 from convfuzz.campaign.engine.events import Announced, Event, Listener, Progressed
 from convfuzz.campaign.executors.local import Executor, LocalExecutor, usable_cores
 from convfuzz.campaign.options import arguments
-from convfuzz.campaign.options.settings import DEFAULT_EXAMPLES, Settings
+from convfuzz.campaign.options.settings import Settings
 from convfuzz.cli import publishing
 from convfuzz.errors import UsageError
 from convfuzz.reporting import terminal
@@ -24,7 +24,7 @@ from convfuzz.reporting.model import CampaignReport, json_text
 from convfuzz.store.records import Plan, State, Summary
 from convfuzz.store.store import Store
 from convfuzz.targets.environments import make_ready
-from convfuzz.targets.target import Mode, Target
+from convfuzz.targets.target import Target
 from convfuzz.verdicts.verdict import Test
 
 
@@ -38,21 +38,12 @@ def executor_for(plan: Plan, settings: Settings, scheduler: str | None) -> Itera
     if scheduler is None:
         for target in filter(None, (plan.target, plan.against)):
             prepare_target(target)
-        yield LocalExecutor(settings.value("workers") or _useful_workers(plan))
+        yield LocalExecutor(settings.value("workers") or usable_cores())
     else:
         from convfuzz.campaign.executors.cluster import DaskExecutor
 
         with contextlib.closing(DaskExecutor(scheduler)) as executor:
             yield executor
-
-
-def _useful_workers(plan: Plan) -> int:
-    """A worker takes longer to start than the builtin converter takes for a few hundred cases."""
-    is_quick = (plan.target.name, plan.target.mode) == ("builtin", Mode.EAGER) and not plan.graphs
-    if is_quick and plan.max_examples and plan.tests == (Test.VALUES,) and not plan.sources:
-        cases = plan.max_examples * len(plan.names)
-        return min(usable_cores(), max(cases // DEFAULT_EXAMPLES, 1))
-    return usable_cores()
 
 
 def chosen_summary(store: Store, campaign: str | None) -> Summary:
