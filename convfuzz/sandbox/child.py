@@ -102,11 +102,15 @@ def _supervise(control: socket.socket) -> None:
 
     die_with_parent()
     module, arguments, memory, forks = wire.receive(control)
+    gc.disable()  # Imports make many objects and little garbage.
     try:
         service = importlib.import_module(module).Service(*arguments)
     except BaseException as error:
         control.sendall(wire.framed(_described(error)))
         return
+    gc.freeze()  # Or each runner's collector would walk, and so copy, all that the imports made.
+    gc.set_threshold(20_000)
+    gc.enable()
     ready = wire.framed(
         ("ok", len(list(Path("/proc/self/task").glob("*"))) or threading.active_count())
     )
@@ -117,7 +121,6 @@ def _supervise(control: socket.socket) -> None:
     # From here on the end of `control` tells of the owner's death, and leaves time to clean up.
     die_with_parent(False)
     control.sendall(ready)
-    gc.freeze()  # Or each runner's collector would walk, and so copy, all that the imports made.
     while descriptors := socket.recv_fds(control, 1, 1)[1]:
         runner = os.fork()
         if runner == 0:

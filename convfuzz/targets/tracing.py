@@ -17,6 +17,7 @@ import sys
 import traceback
 import types
 from collections.abc import Iterator, Sequence
+from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +48,10 @@ class Tracer:
             return on_line
 
         def on_call(frame: types.FrameType, event: str, _: Any) -> Any:
-            return on_line if is_wanted(frame.f_code.co_filename) else None
+            code = frame.f_code
+            # A decorator's wrapper is never what went wrong.
+            wraps = code.co_freevars and not code.co_argcount and code.co_flags & inspect.CO_VARARGS
+            return on_line if not wraps and is_wanted(code.co_filename) else None
 
         sys.settrace(on_call)
         try:
@@ -107,21 +111,17 @@ def source_around(file: str, line: int) -> dict[int, str]:
 def statements(file: str) -> tuple[list[int], list[int]] | None:
     """The lines that run in a call, and those that run on import, if the file compiles."""
 
-    def codes(code: types.CodeType) -> Iterator[types.CodeType]:
-        yield code
-        for constant in code.co_consts:
-            yield from codes(constant) if isinstance(constant, types.CodeType) else ()
-
     called: set[int] = set()
     imported: set[int] = set()
+
+    def add(code: types.CodeType, lines: set[int]) -> None:
+        lines.update(line for _, line in dis.findlinestarts(code) if line)
+        for inner in (item for item in code.co_consts if isinstance(item, types.CodeType)):
+            is_function = inner.co_flags & inspect.CO_OPTIMIZED and inner.co_name.isidentifier()
+            add(inner, called if is_function else lines)
+
     try:
-        module = compile(Path(file).read_bytes(), file, "exec")
+        add(SourceFileLoader(file, file).get_code(file), imported)  # type: ignore[arg-type]
     except (SyntaxError, ValueError, OSError):
         return None
-    for code in codes(module):
-        is_function = code.co_flags & inspect.CO_OPTIMIZED and function_at(
-            functions(file), code.co_firstlineno + 1
-        )
-        lines = {line for _, line in dis.findlinestarts(code) if line}
-        (called if is_function else imported).update(lines)
     return sorted(called - imported), sorted(imported)

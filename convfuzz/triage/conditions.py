@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 import pydantic
 
-from convfuzz_strategies.traits.predicates import NO, Value
+from convfuzz_strategies.traits.predicates import NO, Trait, Value
 
 
 @dataclass(frozen=True)
@@ -32,8 +33,13 @@ Condition = tuple[str, ...] | Bounds
 Conditions = Mapping[str, Condition]
 """By the key of each trait, which is only ever compared."""
 
+Needs = Mapping[Trait, Condition]
+"""The same by trait, as triage learns them."""
 
-def meets(traits: Mapping[str, Value], conditions: Conditions) -> bool:
+K = TypeVar("K", str, Trait)
+
+
+def meets(traits: Mapping[K, Value], conditions: Mapping[K, Condition]) -> bool:
     return all(traits.get(key, NO) in allowed for key, allowed in conditions.items())
 
 

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import itertools
+import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from convfuzz.triage.conditions import Bounds, Condition
 from convfuzz.triage.shrinking import answering, fingerprint
-from convfuzz_strategies.cases.seeded import Builder, rebuilt
-from convfuzz_strategies.drawing.choices import Choice
+from convfuzz_strategies.cases.seeded import Builder, drawn, rebuilt
+from convfuzz_strategies.drawing.choices import Answers, Choice
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.traits.nodes import is_general
 from convfuzz_strategies.traits.predicates import NO, Predicate, Role, Trait, Traits
 from convfuzz_strategies.usage.sizes import LARGE
 from convfuzz_strategies.usage.variation import is_usage
 
-_MOST_OPTIONS = 12
+_MOST_OPTIONS, _MOST_DRAWS, _MOST_FURTHER = 12, 80, 16
 _OF_SETTINGS = (Predicate.NUMBER, Predicate.ITEM, Predicate.LEAST_ITEM)
 
 
@@ -48,6 +50,29 @@ def neighbours(builder: Builder, case: Case, fails: Callable[[Case], bool | None
                 failures, passes = failures + failed, passes + (not failed)
             if failures >= 2 and not passes and not _worth_listing(choice):
                 break
+    return found
+
+
+def further(
+    builder: Builder,
+    case: Case,
+    meets: Callable[[Case], bool],
+    fails: Callable[[Case], bool | None],
+) -> Neighbours:
+    """Cases that differ in several answers, and still meet what the neighbours say it needs.
+
+    Those that pass show that this was only true of the cause by chance, or is not all of it.
+    """
+    found, chance = Neighbours(), random.Random(0)
+
+    def given() -> Answers:
+        fixed = {label for label in case.answers if "/" not in label or label.endswith(".form")}
+        return {k: v for k, v in case.answers.items() if k in fixed or chance.random() < 0.6}
+
+    others = filter(None, itertools.islice(drawn(builder, 0, 0, given, plain=False), _MOST_DRAWS))
+    for other in itertools.islice(filter(meets, others), _MOST_FURTHER):
+        if (failed := fails(other)) is not None:
+            (found.failing if failed else found.passing).append(other)
     return found
 
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import onnx
 
 from convfuzz.targets.target import Target
-from convfuzz.triage.conditions import Condition
+from convfuzz.triage.conditions import Needs
 from convfuzz.triage.finding import ANY_OP, Finding, Trigger, finding_id
 from convfuzz.triage.profiles import profile_of
 from convfuzz.triage.sighting import Sighting
-from convfuzz.triage.titles import heading, needs
+from convfuzz.triage.titles import Cause, heading
 from convfuzz.verdicts.calls import judged_call
 from convfuzz.verdicts.reproducers import reproducer_of
 from convfuzz.verdicts.verdict import Test, Verdict
@@ -20,7 +19,7 @@ from convfuzz_schemas import op_name
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.graphs.grower import NEUTRAL
 from convfuzz_strategies.traits.nodes import graph_traits, role_of
-from convfuzz_strategies.traits.predicates import YES, Role, Trait, Traits
+from convfuzz_strategies.traits.predicates import YES, Role
 from convfuzz_strategies.traits.usage import usage_traits
 from convfuzz_strategies.usage.plain import computing_nodes
 
@@ -66,11 +65,10 @@ def shrunk(
     test: Test,
     case: Case,
     verdict: Verdict,
-    conditions: Mapping[Trait, Condition],
-    passing: tuple[Traits, ...] = (),
+    conditions: Needs,
+    cause: Cause | None = None,
     any_op: bool = False,
 ) -> Finding:
-    """`passing` are the traits of the cases near it that pass."""
     finding, profile = unshrunk(target, test, case, verdict), profile_of(judged_call(case, verdict))
     causes = [t for t in conditions if case.nodes and role_of(t, case.nodes[-1]) is Role.CAUSE]
     trigger = replace(
@@ -80,12 +78,12 @@ def shrunk(
         causes={trait.key: trait.subject for trait in causes},
     )
     title = heading(profile, test, verdict, any_op)
-    title += needs(conditions, profile.traits, passing, verdict.detail * bool(verdict.exception))
+    title += (cause or Cause(conditions)).words(profile.traits, verdict)
     name = finding_id(target, trigger, finding.traits)
     return replace(finding, id=name, title=title, trigger=trigger, shrunk=True)
 
 
-def links_of(case: Case) -> dict[Trait, Condition]:
+def links_of(case: Case) -> Needs:
     """What nodes that fail only together need: to be joined as they are, and written so."""
     links = sorted(graph_traits(case.nodes), key=lambda link: link.key)
     return dict.fromkeys([*usage_traits(case), *links], (YES,))

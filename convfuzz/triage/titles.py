@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 import textwrap
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-from convfuzz.triage.conditions import Bounds, Condition, Conditions
+from convfuzz.triage.conditions import Bounds, Condition, Conditions, Needs
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.profiles import Profile
 from convfuzz.verdicts.kinds import KINDS
 from convfuzz.verdicts.verdict import Kind, Test, Verdict
 from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.traits.nodes import (
-    ANY,
     DTYPE,
     GREATEST_RANK,
     NAMED_OUTPUTS,
     RUN_TIME_INPUT,
     VERSION,
+    is_general,
 )
-from convfuzz_strategies.traits.predicates import NO, YES, Trait, Traits
+from convfuzz_strategies.traits.predicates import NO, YES, Role, Trait, Traits
 from convfuzz_strategies.traits.predicates import Predicate as P
 
 _SYMPTOMS = {
@@ -69,13 +70,31 @@ def heading(profile: Profile, test: Test, verdict: Verdict, any_op: bool = False
     return f"{subject}: {symptom}"
 
 
-def needs(
-    conditions: Mapping[Trait, Condition], traits: Traits, passing: Sequence[Traits], detail: str
-) -> str:
-    """What follows the heading of a shrunk case. `detail` is its error, if it raises one."""
-    if words := phrases(conditions, traits, passing):
-        return f" when {_listed(words, 'and')}"
-    return f": {_gist(detail)}" if detail else " on its smallest case"
+@dataclass(frozen=True)
+class Cause:
+    """What follows the heading of a shrunk case."""
+
+    needs: Needs
+    ignored: tuple[str, ...] = ()
+    passing: Sequence[Traits] = ()
+    """The traits of the cases near it that pass."""
+
+    def words(self, traits: Traits, verdict: Verdict) -> str:
+        needs, lead = self.needs, ""
+        if self.ignored:
+            lead = f", since it ignores {_listed(self.ignored, 'and')}"
+            needs = {
+                trait: values
+                for trait, values in needs.items()
+                if trait.subject not in self.ignored and not _is_incidental(trait, values)
+                if trait.predicate.role is Role.CAUSE and trait.predicate is not P.NON_ZERO
+                if not is_general(trait)
+            }
+        if words := phrases(needs, traits, self.passing):
+            return f"{lead} when {_listed(words, 'and')}"
+        return lead or (
+            f": {_gist(verdict.detail)}" if verdict.exception else " on its smallest case"
+        )
 
 
 def told_apart(finding: Finding, taken: Collection[str]) -> str:
@@ -89,9 +108,7 @@ def _gist(detail: str) -> str:
     return textwrap.shorten(message, _LONGEST_GIST, placeholder="...")
 
 
-def phrases(
-    conditions: Mapping[Trait, Condition], traits: Traits, passing: Sequence[Traits] = ()
-) -> list[str]:
+def phrases(conditions: Needs, traits: Traits, passing: Sequence[Traits] = ()) -> list[str]:
     def implied(trait: Trait) -> bool:
         """Whatever has a value is given."""
         others = (other.subject for other in conditions if other != trait)
@@ -134,7 +151,8 @@ def _is_incidental(trait: Trait, values: Condition) -> bool:
     if trait.predicate is P.FORM:
         return len(values) > 1 and RUN_TIME_INPUT in values
     most = _MOST_DTYPES if trait == DTYPE or trait.predicate is P.DTYPE else _MOST_VALUES
-    return len(values) > most or trait == P.POSITIVE_VALUE.of(ANY)
+    shows = trait.predicate in (P.POSITIVE_VALUE, P.SEVERAL_ELEMENTS) and YES in values
+    return len(values) > most or shows
 
 
 def described(conditions: Conditions) -> dict[str, list[str]]:

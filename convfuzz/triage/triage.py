@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import collections
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 from convfuzz.triage import describing, reduction
-from convfuzz.triage.conditions import Condition
-from convfuzz.triage.contrast import Neighbours, neighbours, separating
+from convfuzz.triage.conditions import Needs, meets
+from convfuzz.triage.contrast import Neighbours, further, neighbours, separating
 from convfuzz.triage.finding import Finding, finding_id
 from convfuzz.triage.locating import located
 from convfuzz.triage.profiles import is_graph, profile_of
 from convfuzz.triage.shrinking import Shrinker, fingerprint
 from convfuzz.triage.sighting import Sighting, Standing
+from convfuzz.triage.titles import Cause
 from convfuzz.verdicts.differences import difference
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
@@ -22,7 +25,7 @@ from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.cases.seeded import Builder, rebuilt
 from convfuzz_strategies.drawing.graph import Case
 from convfuzz_strategies.traits.nodes import ANY, NAMES_COLLIDE, NAMING, is_general, is_setting
-from convfuzz_strategies.traits.predicates import YES, Predicate, Trait
+from convfuzz_strategies.traits.predicates import YES, Predicate
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -151,7 +154,7 @@ class Triage:
             return None
         return False if verdict.outcome == Outcome.PASS else None
 
-    def _conditions(self, near: Neighbours, general: bool = False) -> Mapping[Trait, Condition]:
+    def _conditions(self, near: Neighbours, general: bool = False) -> Needs:
         failing, passing = (
             [
                 {k: v for k, v in profile_of(case).traits.items() if not general or is_general(k)}
@@ -172,22 +175,45 @@ class Triage:
         near = neighbours(builder, case, self._shows)
         conditions = self._conditions(near)
         # A fault that needs nothing but a name is not the op's, though each op may word it anew.
-        finding = self._finding(near, conditions, conditions.keys() in ({NAMING}, {NAMES_COLLIDE}))
-        mistakes = tuple(sorted({*self._mistakes(near, conditions)}))
+        any_op = conditions.keys() in ({NAMING}, {NAMES_COLLIDE})
+        ignored = self._ignored(near, conditions)
+        worded = conditions if ignored or any_op else self._sharper(builder, near, conditions)
+        finding = self._finding(near, conditions, any_op, Cause(worded, ignored))
+        mistakes = tuple(sorted({*ignored, *self._dtypes_taken(case)}))
         return replace(finding, trigger=replace(finding.trigger, mistakes=mistakes))
 
-    def _mistakes(self, near: Neighbours, conditions: Mapping[Trait, Condition]) -> Iterator[str]:
-        """The operands whose dtype a result has taken, and the settings that made no difference."""
-        case = near.failing[0]
-        verdict, traits = self._verdict(case), profile_of(case).traits
-        if verdict.kind == Kind.DTYPE and verdict.difference and verdict.difference.dtypes:
+    def _sharper(self, builder: Builder, near: Neighbours, conditions: Needs) -> Needs:
+        """For the title alone: a narrower trigger would leave more failures to be shrunk."""
+
+        def holds(needs: Needs, case: Case) -> bool:
+            return meets(profile_of(case).traits, needs)
+
+        far = further(builder, near.failing[0], partial(holds, conditions), self._shows)
+        if not far.passing:
+            return conditions
+        needs = self._conditions(Neighbours(near.failing + far.failing, near.passing + far.passing))
+        exact = not any(holds(needs, case) for case in far.passing)
+        return needs if exact and len(needs) <= len(conditions) + 1 else conditions
+
+    def _ignored(self, near: Neighbours, conditions: Needs) -> tuple[str, ...]:
+        """The settings that the fault needs, and of which no value makes a difference."""
+        case, *others = (*near.failing, *near.passing)
+        ours, traits = self._verdict(case).actual, profile_of(case).traits
+        same = collections.defaultdict[str, list[Case | None]](list)
+        for other in others if ours and self._symptom.kind.silent else ():
+            changed = traits.items() ^ profile_of(other).traits.items()
+            subjects = {t.subject for t, _ in changed if not is_general(t)}
+            if len(subjects) == 1 and (theirs := self._verdict(other).actual):
+                same[subjects.pop()].append(None if difference(ours or [], theirs) else other)
+        settings = dict.fromkeys(t.subject for t in conditions if is_setting(t, case.nodes[-1]))
+        return tuple(s for s in settings if all(same[s]) and {*same[s]} & {*near.passing})
+
+    def _dtypes_taken(self, case: Case) -> Iterator[str]:
+        """The operands whose dtype a result wrongly has."""
+        found, traits = self._verdict(case).difference, profile_of(case).traits
+        if found and found.kind == Kind.DTYPE and found.dtypes:
             operands = (trait for trait in traits if trait.predicate is Predicate.DTYPE)
-            yield from (t.key for t in operands if traits[t] == verdict.difference.dtypes[0])
-        settings = [trait for trait in conditions if is_setting(trait, case.nodes[-1])]
-        for other in (*near.passing, *near.failing[1:]) if settings and verdict.actual else ():
-            results, theirs = self._verdict(other).actual, profile_of(other).traits
-            if results and not difference(verdict.actual or [], results):
-                yield from (t.subject for t in settings if theirs.get(t) != traits[t])
+            yield from (trait.key for trait in operands if traits[trait] == found.dtypes[0])
 
     def _of_any_op(self, case: Case) -> Finding | None:
         """The finding, if the fault does not depend on the op. Its id comes from a control op."""
@@ -205,7 +231,7 @@ class Triage:
             conditions = self._conditions(near, general=True)
             explains = conditions or not self._conditions(near) or not self._symptom.kind.silent
             traits = profile_of(case).traits
-            if explains and all(traits.get(t) in values for t, values in conditions.items()):
+            if explains and meets(traits, conditions):
                 # With its own case first, a place is one that both ops run.
                 both = Neighbours([case, *near.failing], near.passing)
                 finding = self._finding(both, conditions, any_op=True)
@@ -214,7 +240,7 @@ class Triage:
         return None
 
     def _finding(
-        self, near: Neighbours, conditions: Mapping[Trait, Condition], any_op: bool = False
+        self, near: Neighbours, conditions: Needs, any_op: bool = False, cause: Cause | None = None
     ) -> Finding:
         """Of the first case, once that has failed in a fresh process with the full time limit."""
         bench, judge, case = self._bench, self._bench.judge, near.failing[0]
@@ -227,8 +253,9 @@ class Triage:
             if (verdict := bench.examine(case, None)).symptom != self._symptom:
                 raise Unrepeatable
         others = tuple(profile_of(other).traits for other in near.passing)
+        cause = replace(cause or Cause(conditions), passing=others)
         finding = describing.shrunk(
-            judge.target, bench.test, case, verdict, conditions, others, any_op
+            judge.target, bench.test, case, verdict, conditions, cause, any_op
         )
         for other, shown in failing:
             if profile_of(other).ops == profile_of(case).ops:

@@ -62,7 +62,7 @@ def is_setting(trait: Trait, node: NodeView) -> bool:
     """Whether a trait is about how the node is configured, rather than about its data."""
     index = node.schema.input_index(trait.subject)
     tensor = node.inputs[index] if index is not None and index < len(node.inputs) else None
-    steers = tensor is not None and tensor.parameter
+    steers = (tensor is not None and tensor.parameter) or trait.predicate is P.NOT
     return trait.subject in node.schema.attributes or steers or trait.predicate is P.OMITTED
 
 
