@@ -6,6 +6,7 @@ import itertools
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from convfuzz.triage.conditions import Bounds, Condition
 from convfuzz.triage.shrinking import answering, fingerprint
@@ -25,6 +26,8 @@ _OF_SETTINGS = (Predicate.NUMBER, Predicate.ITEM, Predicate.LEAST_ITEM)
 class Neighbours:
     failing: list[Case] = field(default_factory=list)
     passing: list[Case] = field(default_factory=list)
+    changes: dict[Case, tuple[str, Any]] = field(default_factory=dict)
+    """The label and the answer in which each differs."""
 
 
 def neighbours(builder: Builder, case: Case, fails: Callable[[Case], bool | None]) -> Neighbours:
@@ -47,6 +50,7 @@ def neighbours(builder: Builder, case: Case, fails: Callable[[Case], bool | None
             seen.add(fingerprint(other))
             if (failed := fails(other)) is not None:
                 (found.failing if failed else found.passing).append(other)
+                found.changes[other] = choice.label, option
                 failures, passes = failures + failed, passes + (not failed)
             if failures >= 2 and not passes and not _worth_listing(choice):
                 break

@@ -11,7 +11,7 @@ from convfuzz.triage.conditions import Needs
 from convfuzz.triage.finding import ANY_OP, Finding, Trigger, finding_id
 from convfuzz.triage.profiles import profile_of
 from convfuzz.triage.sighting import Sighting
-from convfuzz.triage.titles import Cause, heading
+from convfuzz.triage.titles import Cause, heading, is_incidental
 from convfuzz.verdicts.calls import judged_call
 from convfuzz.verdicts.reproducers import reproducer_of
 from convfuzz.verdicts.verdict import Test, Verdict
@@ -71,6 +71,7 @@ def shrunk(
 ) -> Finding:
     finding, profile = unshrunk(target, test, case, verdict), profile_of(judged_call(case, verdict))
     causes = [t for t in conditions if case.nodes and role_of(t, case.nodes[-1]) is Role.CAUSE]
+    causes = [trait for trait in causes if not is_incidental(trait, conditions[trait])]
     trigger = replace(
         finding.trigger,
         scope=ANY_OP if any_op else profile.scope,

@@ -56,7 +56,8 @@ def by_oddness(findings: Iterable[Finding]) -> list[Finding]:
         needs, kind = finding.trigger.when[0], finding.kind
         vague = finding.seen.partly_fixed, not finding.shrunk, finding.trigger.scope != ANY_OP
         bounded = any(isinstance(values, Bounds) for values in needs.values())
-        size = bounded, len(needs), finding.nodes, int(finding.traits.get(GREATEST_RANK.key, 0))
+        rank, version = (int(finding.traits.get(t.key, 0)) for t in (GREATEST_RANK, VERSION))
+        size = bounded, len(needs.keys() - {VERSION.key}), finding.nodes, rank, version
         return (*vague, not kind.silent, rarity(finding), kind.rank, *size), finding.id
 
     return sorted(findings, key=oddness)
@@ -81,7 +82,7 @@ def _keys(finding: Finding) -> Iterator[object]:
     """Two findings of one fault share one of these, which spares comparing all pairs."""
     trigger = finding.trigger
     yield from (*finding.seen.affects, *finding.seen.place.own_lines)
-    yield from ((at.file, at.line) for at in finding.seen.place.locations[:1])
+    yield from _suspects(finding.seen.place, 1)
     if trigger.signature or trigger.scope == ANY_OP or not finding.shrunk:
         yield trigger.symptom
 
@@ -92,11 +93,13 @@ def same_fault(first: Finding, second: Finding) -> bool:
         return False
     if not (first.has_trigger and second.has_trigger):
         return explains(first, second) or explains(second, first)
-    ours, theirs = first.trigger, second.trigger
-    alike = ours.accounts_for(theirs.symptom) and ours.scope == theirs.scope
-    if alike and _has_one_cause(first, second):
+    if _raise_in_one_place(first, second):
         return True
-    return _has_one_place(first, second) or _is_met_otherwise(first, second)
+    if first.trigger.scope != second.trigger.scope:
+        return first.trigger.symptom == second.trigger.symptom and _share_code(first, second)
+    if first.trigger.accounts_for(second.trigger.symptom):
+        return _has_one_cause(first, second)
+    return _shows_otherwise(first, second) or _shows_otherwise(second, first)
 
 
 def explains(finding: Finding, other: Finding) -> bool:
@@ -127,8 +130,8 @@ def _has_one_cause(first: Finding, second: Finding) -> bool:
     subjects, others = {*ours.causes.values()}, {*theirs.causes.values()}
     if {*ours.mistakes} & {*theirs.mistakes}:
         return first.kind == Kind.DTYPE or subjects <= others or others <= subjects
-    shared = ours.causes.keys() & theirs.causes.keys()
-    needed = {ours.causes[k] for k in shared if overlap(ours.when[0][k], theirs.when[0][k])}
+    shared = _shared_needs(first, second) & ours.causes.keys() & theirs.causes.keys()
+    needed = {ours.causes[key] for key in shared}
     return bool(needed) and needed == subjects | others
 
 
@@ -150,46 +153,73 @@ def _takes_one_path(ours: Place, theirs: Place) -> bool:
     """Whether neither failure needs a line of the converter that the other does without."""
     within = {*ours.telling_lines} <= {*theirs.lines}, {*theirs.telling_lines} <= {*ours.lines}
     either = any if ours.telling_lines and theirs.telling_lines else all
-    return bool({*ours.lines} & {*theirs.lines}) and either(within)
+    agree = _suspects(ours, 1) <= _suspects(theirs) and _suspects(theirs, 1) <= _suspects(ours)
+    return bool({*ours.lines} & {*theirs.lines}) and either(within) and agree
 
 
-def _has_one_place(first: Finding, second: Finding) -> bool:
-    """One wrong line can show in several ways, and in every op that runs it."""
+def _shows_otherwise(finding: Finding, other: Finding) -> bool:
+    """Whether the other, which is of the same op, is this fault with another symptom."""
+    ours, theirs = finding.seen.place, other.seen.place
+    causes, others = _cause_subjects(finding), _cause_subjects(other)
+    nested = causes <= others or others <= causes
+    shared = _shared_needs(finding, other)
+    one_cause = bool(shared & {*other.trigger.causes})
+    meet = _passes_through(ours, theirs) or _passes_through(theirs, ours)
+    if finding.kind.silent and not other.kind.silent and theirs.own_lines:
+        return (one_cause and causes == others) or (nested and meet)
+    telling = {*ours.telling_lines}
+    if finding.kind.silent and meet and telling & {*theirs.telling_lines}:
+        return telling <= {*theirs.lines}
+    # What the mapper itself raises is a fault of that line.
+    raised = any(f.kind == Kind.ERROR and f.seen.place.own_lines for f in (finding, other))
+    needs = finding.trigger.when[0].keys() - {VERSION.key}
+    related = one_cause or bool(causes and others and finding.kind.silent and other.kind.silent)
+    explained = (bool(needs) and needs <= shared) or (related and nested)
+    return _first_line(finding) == _first_line(other) is not None and not raised and explained
+
+
+def _passes_through(ours: Place, theirs: Place) -> bool:
+    return any(line in theirs.own_lines for line in ours.own_lines[:1])
+
+
+def _cause_subjects(finding: Finding) -> set[str]:
+    return {key if subject == ANY else subject for key, subject in finding.trigger.causes.items()}
+
+
+def _shared_needs(first: Finding, second: Finding) -> set[str]:
+    ours, theirs = first.trigger.when[0], second.trigger.when[0]
+    return {key for key in ours.keys() & theirs.keys() if overlap(ours[key], theirs[key])}
+
+
+def _raise_in_one_place(first: Finding, second: Finding) -> bool:
+    """One wrong line can raise several errors, and in every op that runs it."""
     ours, theirs = first.seen.place, second.seen.place
-    if not (shared := {*ours.own_lines} & {*theirs.own_lines}):
+    shared = {*ours.own_lines} & {*theirs.own_lines}
+    if first.kind.silent or second.kind.silent or not shared:
         return False
-    silent = first.kind.silent or second.kind.silent
-    if first.op != second.op and ours.own_lines[0] == theirs.own_lines[0]:
-        # Two faulty callers of one sound helper share its lines too, but not what they need.
-        return not silent or (ours.own_lines == theirs.own_lines and _need_alike(first, second))
     one_path = {*ours.telling_lines} <= {*theirs.lines} or {*theirs.telling_lines} <= {*ours.lines}
-    if silent:
-        two_ways = first.op == second.op and first.kind != second.kind
-        return two_ways and bool({*ours.telling_lines} & {*theirs.telling_lines}) and one_path
-    return one_path or len(shared) > 1
+    one_line = first.op != second.op and ours.own_lines[0] == theirs.own_lines[0]
+    return one_line or one_path or len(shared) > 1
 
 
-def _is_met_otherwise(first: Finding, second: Finding) -> bool:
-    """The same symptom through another op or an idiom, or another symptom of the same need."""
-    ours, theirs = first.trigger, second.trigger
-    at = [place for f in (first, second) for place in f.seen.place.locations[:1]]
-    one_line = len(at) == 2 and (at[0].file, at[0].line) == (at[1].file, at[1].line)
-    keys = (ours.when[0].keys() & theirs.when[0].keys()) - {VERSION.key}
-    shared = {key for key in keys if overlap(ours.when[0][key], theirs.when[0][key])}
-    if ours.scope == theirs.scope:
-        # What the mapper itself raises is a fault of that line.
-        raised = any(f.kind == Kind.ERROR and f.seen.place.own_lines for f in (first, second))
-        needs_all = bool(shared) and _needs_less(*sorted((ours.when[0], theirs.when[0]), key=len))
-        return one_line and needs_all and not raised
-    if ours.symptom != theirs.symptom:
-        return False
+def _share_code(first: Finding, second: Finding) -> bool:
+    """Whether two ops, or an op and an idiom, have one symptom for one reason."""
+    ours, theirs, places = first.trigger, second.trigger, (first.seen.place, second.seen.place)
+    one_line = _first_line(first) == _first_line(second) is not None
     if ANY_OP in (ours.scope, theirs.scope):
-        return one_line or bool(shared - {GREATEST_RANK.key})
-    inside = first.op in second.ops or second.op in first.ops
-    return one_line and (inside or bool(ours.signature and keys))
+        return one_line or bool(_shared_needs(first, second) - {VERSION.key, GREATEST_RANK.key})
+    if one_line and (ours.signature or first.op in second.ops or second.op in first.ops):
+        return True
+    # Two faulty callers of one sound helper share its lines too, but not what they need.
+    causes = [{k: t.when[0][k] for k in t.causes} for t in (ours, theirs)]
+    alike = causes[0] == causes[1] or (places[0].own_lines == places[1].own_lines and {} in causes)
+    special = bool(ours.signature) or all(place.own_lines for place in places)
+    return alike and special and _suspects(places[0], 1) == _suspects(places[1], 1)
 
 
-def _need_alike(first: Finding, second: Finding) -> bool:
-    """Whether two ops go wrong in the same way for the same values of the same settings."""
-    ours, theirs = ({k: f.trigger.when[0][k] for k in f.trigger.causes} for f in (first, second))
-    return first.kind == second.kind and bool(ours) and ours == theirs
+def _suspects(place: Place, count: int = 3) -> set[tuple[str, str]]:
+    return {(at.file, at.function) for at in place.locations[:count]}
+
+
+def _first_line(finding: Finding) -> tuple[str, int] | None:
+    return next(((at.file, at.line) for at in finding.seen.place.locations), None)

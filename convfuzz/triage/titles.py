@@ -86,7 +86,7 @@ class Cause:
             needs = {
                 trait: values
                 for trait, values in needs.items()
-                if trait.subject not in self.ignored and not _is_incidental(trait, values)
+                if trait.subject not in self.ignored and not is_incidental(trait, values)
                 if trait.predicate.role is Role.CAUSE and trait.predicate is not P.NON_ZERO
                 if not is_general(trait)
             }
@@ -116,7 +116,7 @@ def phrases(conditions: Needs, traits: Traits, passing: Sequence[Traits] = ()) -
         return given and trait.subject in others
 
     shown = [trait for trait in conditions if trait != VERSION and not implied(trait)]
-    shown = [trait for trait in shown if not _is_incidental(trait, conditions[trait])] or shown
+    shown = [trait for trait in shown if not is_incidental(trait, conditions[trait])] or shown
     return [
         _exception(trait, conditions[trait], passing) or _phrase(trait, conditions[trait], traits)
         for trait in shown
@@ -142,7 +142,7 @@ def _is_rank(trait: Trait) -> bool:
     return trait == GREATEST_RANK or trait.predicate is P.RANK
 
 
-def _is_incidental(trait: Trait, values: Condition) -> bool:
+def is_incidental(trait: Trait, values: Condition) -> bool:
     """Most of a trait's values, or ranks with gaps, are where a fault shows, and not its cause."""
     if isinstance(values, Bounds):
         return False
@@ -177,7 +177,7 @@ def _phrase(trait: Trait, values: Condition, traits: Traits) -> str:
     if predicate is P.FORM:
         constant = len(values) > 1 and RUN_TIME_INPUT not in values
         return f"{subject} is {'a constant' if constant else _listed(values, 'or')}"
-    if _is_rank(trait) and _is_incidental(trait, values):
+    if _is_rank(trait) and is_incidental(trait, values):
         others = [str(rank) for rank in range(MAX_RANK + 1) if str(rank) not in values]
         if 0 < len(others) < len(values):
             return f"{trait.key} is not {_listed(others, 'or')}"

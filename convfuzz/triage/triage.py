@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from convfuzz.triage.contrast import Neighbours, further, neighbours, separating
 from convfuzz.triage.finding import Finding, finding_id
 from convfuzz.triage.locating import located
 from convfuzz.triage.profiles import is_graph, profile_of
-from convfuzz.triage.shrinking import Shrinker, fingerprint
+from convfuzz.triage.shrinking import Shrinker, answering, fingerprint
 from convfuzz.triage.sighting import Sighting, Standing
 from convfuzz.triage.titles import Cause
 from convfuzz.verdicts.differences import difference
@@ -64,6 +63,10 @@ class Bench:
     """With its standing."""
     opsets: tuple[int, ...]
     deadline: float
+
+
+def _holds(needs: Needs, case: Case) -> bool:
+    return meets(profile_of(case).traits, needs)
 
 
 class Triage:
@@ -176,37 +179,42 @@ class Triage:
         conditions = self._conditions(near)
         # A fault that needs nothing but a name is not the op's, though each op may word it anew.
         any_op = conditions.keys() in ({NAMING}, {NAMES_COLLIDE})
-        ignored = self._ignored(near, conditions)
-        worded = conditions if ignored or any_op else self._sharper(builder, near, conditions)
+        far = further(builder, case, partial(_holds, conditions), self._shows)
+        ignored = tuple(self._ignored(builder, near, far, conditions))
+        worded = conditions if ignored or any_op else self._sharper(near, far, conditions)
         finding = self._finding(near, conditions, any_op, Cause(worded, ignored))
         mistakes = tuple(sorted({*ignored, *self._dtypes_taken(case)}))
         return replace(finding, trigger=replace(finding.trigger, mistakes=mistakes))
 
-    def _sharper(self, builder: Builder, near: Neighbours, conditions: Needs) -> Needs:
+    def _sharper(self, near: Neighbours, far: Neighbours, conditions: Needs) -> Needs:
         """For the title alone: a narrower trigger would leave more failures to be shrunk."""
-
-        def holds(needs: Needs, case: Case) -> bool:
-            return meets(profile_of(case).traits, needs)
-
-        far = further(builder, near.failing[0], partial(holds, conditions), self._shows)
-        if not far.passing:
-            return conditions
         needs = self._conditions(Neighbours(near.failing + far.failing, near.passing + far.passing))
-        exact = not any(holds(needs, case) for case in far.passing)
+        exact = far.passing and not any(_holds(needs, case) for case in far.passing)
         return needs if exact and len(needs) <= len(conditions) + 1 else conditions
 
-    def _ignored(self, near: Neighbours, conditions: Needs) -> tuple[str, ...]:
-        """The settings that the fault needs, and of which no value makes a difference."""
-        case, *others = (*near.failing, *near.passing)
-        ours, traits = self._verdict(case).actual, profile_of(case).traits
-        same = collections.defaultdict[str, list[Case | None]](list)
-        for other in others if ours and self._symptom.kind.silent else ():
+    def _ignored(
+        self, builder: Builder, near: Neighbours, far: Neighbours, conditions: Needs
+    ) -> Iterator[str]:
+        """The settings that the fault needs, and that change no result of the target."""
+        case, traits = near.failing[0], profile_of(near.failing[0]).traits
+
+        def changes_only(subject: str, other: Case) -> bool:
             changed = traits.items() ^ profile_of(other).traits.items()
-            subjects = {t.subject for t, _ in changed if not is_general(t)}
-            if len(subjects) == 1 and (theirs := self._verdict(other).actual):
-                same[subjects.pop()].append(None if difference(ours or [], theirs) else other)
-        settings = dict.fromkeys(t.subject for t in conditions if is_setting(t, case.nodes[-1]))
-        return tuple(s for s in settings if all(same[s]) and {*same[s]} & {*near.passing})
+            return {trait.subject for trait, _ in changed if not is_general(trait)} == {subject}
+
+        def differ(first: Case, second: Case | None) -> bool:
+            ours, theirs = (self._verdict(c).actual if c else None for c in (first, second))
+            return bool(ours and theirs and difference(ours, theirs))
+
+        settings = [t for t in conditions if is_setting(t, case.nodes[-1])]
+        given = (t.subject for t in settings if traits.get(Predicate.OMITTED.of(t.subject)) != YES)
+        for subject in dict.fromkeys(given) if self._symptom.kind.silent else ():
+            others = [other for other in near.changes if changes_only(subject, other)]
+            cure = next((near.changes[other] for other in others if other in near.passing), None)
+            if cure and not any(differ(case, other) for other in others):
+                # A small case has few values, and they may be equal by chance.
+                cured = ((c, rebuilt(builder, answering(c.answers, *cure))) for c in far.failing)
+                yield from [] if any(differ(*pair) for pair in cured) else [subject]
 
     def _dtypes_taken(self, case: Case) -> Iterator[str]:
         """The operands whose dtype a result wrongly has."""
@@ -230,8 +238,7 @@ class Triage:
             near = neighbours(builders[op], control, self._shows)
             conditions = self._conditions(near, general=True)
             explains = conditions or not self._conditions(near) or not self._symptom.kind.silent
-            traits = profile_of(case).traits
-            if explains and meets(traits, conditions):
+            if explains and _holds(conditions, case):
                 # With its own case first, a place is one that both ops run.
                 both = Neighbours([case, *near.failing], near.passing)
                 finding = self._finding(both, conditions, any_op=True)
