@@ -36,7 +36,12 @@ class Tracer:
         self.frames: list[Line] = []
         """If that raised, the target's frames, the innermost first."""
         wanted = {*map(os.path.abspath, self.files)}
-        self._is_wanted = functools.cache(lambda file: os.path.abspath(file) in wanted)
+        self._has = functools.cache(lambda file: os.path.abspath(file) in wanted)
+
+    def _is_wanted(self, code: types.CodeType) -> bool:
+        """A decorator's wrapper is never what went wrong."""
+        wraps = not code.co_argcount and code.co_flags & inspect.CO_VARARGS and code.co_freevars
+        return not wraps and self._has(code.co_filename)
 
     @contextlib.contextmanager
     def tracing(self) -> Iterator[None]:
@@ -48,10 +53,7 @@ class Tracer:
             return on_line
 
         def on_call(frame: types.FrameType, event: str, _: Any) -> Any:
-            code = frame.f_code
-            # A decorator's wrapper is never what went wrong.
-            wraps = code.co_freevars and not code.co_argcount and code.co_flags & inspect.CO_VARARGS
-            return on_line if not wraps and is_wanted(code.co_filename) else None
+            return on_line if is_wanted(frame.f_code) else None
 
         sys.settrace(on_call)
         try:
@@ -71,9 +73,9 @@ class Tracer:
         failed_at: dict[types.FrameType, int] = {}
         for link in reversed(chain):
             for frame, line in reversed(list(traceback.walk_tb(link.__traceback__))):
-                if self._is_wanted(file := frame.f_code.co_filename):
+                if self._is_wanted(frame.f_code):
                     handler = range(failed_at.setdefault(frame, line) + 1, frame.f_lineno + 1)
-                    self.lines -= {(file, number) for number in handler}
+                    self.lines -= {(frame.f_code.co_filename, number) for number in handler}
         self.frames = [(frame.f_code.co_filename, line) for frame, line in failed_at.items()][:200]
 
 

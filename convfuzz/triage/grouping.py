@@ -92,7 +92,9 @@ def same_fault(first: Finding, second: Finding) -> bool:
     if sides[0] != sides[1]:
         return False
     if not (first.has_trigger and second.has_trigger):
-        return explains(first, second) or explains(second, first)
+        alike = first.trigger.symptom == second.trigger.symptom and not first.kind.silent
+        alike &= _first_line(first) == _first_line(second) is not None
+        return alike or explains(first, second) or explains(second, first)
     if _raise_in_one_place(first, second):
         return True
     if first.trigger.scope != second.trigger.scope:

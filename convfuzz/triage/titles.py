@@ -116,6 +116,7 @@ def phrases(conditions: Needs, traits: Traits, passing: Sequence[Traits] = ()) -
         return given and trait.subject in others
 
     shown = [trait for trait in conditions if trait != VERSION and not implied(trait)]
+    shown = [trait for trait in shown if trait.predicate is not P.POSITIVE_VALUE]
     shown = [trait for trait in shown if not is_incidental(trait, conditions[trait])] or shown
     return [
         _exception(trait, conditions[trait], passing) or _phrase(trait, conditions[trait], traits)
@@ -151,8 +152,7 @@ def is_incidental(trait: Trait, values: Condition) -> bool:
     if trait.predicate is P.FORM:
         return len(values) > 1 and RUN_TIME_INPUT in values
     most = _MOST_DTYPES if trait == DTYPE or trait.predicate is P.DTYPE else _MOST_VALUES
-    shows = trait.predicate in (P.POSITIVE_VALUE, P.SEVERAL_ELEMENTS) and YES in values
-    return len(values) > most or shows
+    return len(values) > most or (trait.predicate is P.SEVERAL_ELEMENTS and YES in values)
 
 
 def described(conditions: Conditions) -> dict[str, list[str]]:

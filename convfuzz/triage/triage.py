@@ -23,8 +23,15 @@ from convfuzz.verdicts.reproducers import reproducer_of
 from convfuzz.verdicts.verdict import Kind, Outcome, Symptom, Test, Verdict
 from convfuzz_strategies.cases.seeded import Builder, rebuilt
 from convfuzz_strategies.drawing.graph import Case
-from convfuzz_strategies.traits.nodes import ANY, NAMES_COLLIDE, NAMING, is_general, is_setting
-from convfuzz_strategies.traits.predicates import YES, Predicate
+from convfuzz_strategies.traits.nodes import (
+    ANY,
+    NAMES_COLLIDE,
+    NAMING,
+    is_general,
+    is_setting,
+    role_of,
+)
+from convfuzz_strategies.traits.predicates import YES, Predicate, Role
 
 # A fault that two other ops of one of these groups share does not depend on the op.
 _CONTROLS = (("Identity", "Transpose", "Abs"), ("Add", "Mul", "Sub"))
@@ -188,8 +195,16 @@ class Triage:
 
     def _sharper(self, near: Neighbours, far: Neighbours, conditions: Needs) -> Needs:
         """For the title alone: a narrower trigger would leave more failures to be shrunk."""
-        needs = self._conditions(Neighbours(near.failing + far.failing, near.passing + far.passing))
-        exact = far.passing and not any(_holds(needs, case) for case in far.passing)
+        case, passing = near.failing[0], near.passing + far.passing
+        # Neighbours that fail for a like reason, such as NaN beside inf, hide what this case has.
+        own = self._conditions(Neighbours([case], passing))
+        node = case.nodes[-1]
+        own = {trait: own[trait] for trait in own if role_of(trait, node) is not Role.SLIGHT}
+        facts = (t for t in own.keys() - conditions.keys() if own[t] == (YES,))
+        if any(role_of(t, node) is Role.CAUSE and not is_setting(t, node) for t in facts):
+            return own if len(own) <= len(conditions) + 1 else conditions
+        needs = self._conditions(Neighbours(near.failing + far.failing, passing))
+        exact = far.passing and not any(_holds(needs, other) for other in far.passing)
         return needs if exact and len(needs) <= len(conditions) + 1 else conditions
 
     def _ignored(

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from convfuzz.campaign.engine.units import Failure, Subject
 from convfuzz.triage.finding import GRAPHS, Finding
 from convfuzz.triage.knowledge import Knowledge
-from convfuzz.triage.sighting import Standing
+from convfuzz.triage.sighting import Place, Standing
 from convfuzz.verdicts.reproducers import size_of
 from convfuzz.verdicts.verdict import Kind, Symptom, Test
 from convfuzz_strategies.blocks.registry import blocks
@@ -75,7 +75,7 @@ class Backlog:
     def add(self, failure: Failure) -> None:
         key, pile = self._pile(failure.subject.name, failure.finding, self._aspect(failure))
         pile.failures.append(failure)
-        pile.failures.sort(key=lambda other: size_of(other.finding.reproducer))
+        pile.failures.sort(key=lambda f: (not f.located, size_of(f.finding.reproducer)))
         self._waiting[key] = pile
 
     def explained_by(self, finding: Finding) -> list[Failure]:
@@ -99,7 +99,7 @@ class Backlog:
                 pile.failures.pop()
                 yield pile.last
 
-    def take(self, urgent_only: bool = False) -> Failure | None:
+    def take(self, urgent_only: bool = False, unlocated_only: bool = False) -> Failure | None:
         """The most promising failure. Urgent ones are no errors, and have no finding yet."""
         self._waiting = {key: pile for key, pile in self._waiting.items() if pile.failures}
         # Two failures of one subject, shrunk side by side, would mostly be one fault.
@@ -109,6 +109,7 @@ class Backlog:
             for key, pile in self._waiting.items()
             if busy.isdisjoint([key, key[:2]])
             if not (urgent_only and (pile.findings or pile.fruitless or key[2].kind == Kind.ERROR))
+            if not (unlocated_only and pile.failures[0].located)
         ]
         if not choices:
             return None
@@ -131,9 +132,9 @@ class Backlog:
         pile.fruitless, pile.last = pile.fruitless + 1 if again else 0, again
         pile.credit = 2 ** (pile.fruitless + (not pile.silent)) if pile.settled else 0
 
-    def put_back(self, failure: Failure) -> None:
+    def put_back(self, failure: Failure, place: Place) -> None:
         del self._running[failure]
-        self.add(failure)
+        self.add(replace(failure, finding=failure.finding.sighted(place=place), located=True))
 
     def paused(self) -> set[Subject]:
         """Subjects with many failures waiting, or with a hang: more cases would only hang again."""
@@ -156,7 +157,7 @@ class Backlog:
     def leftovers(self) -> Iterator[tuple[str, list[Failure]]]:
         """Take out all, by symptom, with the new finding that they are like if there is one."""
         for failure in list(self._running):
-            self.put_back(failure)
+            self.put_back(failure, failure.finding.seen.place)
         for pile in list(self._waiting.values()):
             failures, pile.failures = pile.failures, []
             if failures:

@@ -41,6 +41,8 @@ _URGENT_SHARE = 0.7
 """For all failures. One that is never shrunk is still reported, and one never drawn is not."""
 _LAST_STRETCH = 0.1
 """The share of a timed campaign, at its end, in which shrinking always comes first."""
+_LOCATING_SHARE = 0.03
+"""At the very end, in which the failures that are left get a place without being shrunk."""
 _MOST_LOST_UNITS = 20
 
 Originals = Mapping[str, Sequence[Reproducer]]
@@ -222,8 +224,9 @@ class Coordinator:
         )
 
     def _shrink(self, urgent_only: bool) -> Shrink | None:
-        failure = self._backlog.take(urgent_only)
-        return Shrink(self._context(failure.subject), failure) if failure else None
+        seconds = self._left - _LOCATING_SHARE * (self._plan.seconds or 0)
+        failure = self._backlog.take(urgent_only, unlocated_only=seconds <= 0)
+        return failure and Shrink(replace(self._context(failure.subject), seconds=seconds), failure)
 
     def _absorb(self, unit: Unit, result: Result | None) -> None:
         if result is None:

@@ -133,7 +133,7 @@ class Session:
         """Take what became of a failure of the backlog."""
         self.own_fault(result.fault)
         if not result.findings and not result.fault:
-            self.backlog.put_back(failure)
+            self.backlog.put_back(failure, result.place)
             return
         (finding,) = result.findings or [failure.finding]
         others = list(self.ledger.findings.values())

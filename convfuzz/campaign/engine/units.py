@@ -12,7 +12,7 @@ from convfuzz.targets.snapshot import Snapshot
 from convfuzz.targets.tracing import Line
 from convfuzz.triage.finding import Finding
 from convfuzz.triage.profiles import Profile
-from convfuzz.triage.sighting import Sighting
+from convfuzz.triage.sighting import Place, Sighting
 from convfuzz.verdicts.verdict import Counts, Reproducer, Symptom, Test
 
 
@@ -58,6 +58,8 @@ class Failure:
     """What is reported if it is never shrunk."""
     unit: int = 0
     """The index of the unit that drew it."""
+    located: bool = False
+    """Whether its place has been sought, for want of time to shrink it."""
 
     @property
     def symptom(self) -> Symptom:
@@ -145,6 +147,8 @@ class Examined:
     """Whether the failure turned out to be a finding that existed."""
     seconds: float = 0.0
     fault: str = ""
+    place: Place = field(default_factory=Place)
+    """That of the failure, if time ran out."""
 
 
 Unit = Fuzz | Replay | Shrink | Bisect

@@ -29,6 +29,7 @@ from convfuzz.triage.finding import Finding
 from convfuzz.triage.locating import located
 from convfuzz.triage.profiles import profiles_of
 from convfuzz.triage.reliability import investigated
+from convfuzz.triage.sighting import Place
 from convfuzz.triage.triage import Bench, Explained, OutOfTime, Triage, Unrepeatable
 from convfuzz.verdicts.judge import Judge
 from convfuzz.verdicts.kinds import KINDS
@@ -72,20 +73,15 @@ class Worker:
     def shrunk(self, unit: Shrink, eased: Easing = lambda verdict: verdict) -> Examined:
         started = time.monotonic()
         try:
-            result = Examined((self._finding(unit, eased),))
-        except Explained as explained:
-            result = Examined((explained.finding,), explained=True)
-        except OutOfTime:
-            result = Examined()
+            result = self._examined(unit, self._bench(unit, eased))
         except BrokenError:
             raise
         except Exception as error:
             result = Examined(fault=own_fault(unit.failure.subject, error))
         return replace(result, seconds=time.monotonic() - started)
 
-    def _finding(self, unit: Shrink, eased: Easing) -> Finding:
-        failure, judge = unit.failure, self.judge
-        unshrunk, bench = failure.finding, self._bench(unit, eased)
+    def _examined(self, unit: Shrink, bench: Bench) -> Examined:
+        failure, judge, unshrunk = unit.failure, self.judge, unit.failure.finding
         case: Case | None = stored_case(unshrunk.reproducer)
         builder: Builder | None = None
         if failure.answers:
@@ -96,15 +92,23 @@ class Worker:
         elif case and can_vary(case) and bench.test == Test.VALUES:
             case = (builder := Variations(case)).real()
         if not builder or not case:
-            whole = stored_case(unshrunk.reproducer)
-            verdict = KINDS[bench.test].replay(judge, unshrunk.reproducer).refusal_as_failure()
-            return unshrunk.sighted(place=located(judge, [(whole, verdict)], [], bench.builder_for))
+            return Examined((unshrunk.sighted(place=self._place(unshrunk, bench)),))
         try:
             finding = Triage(bench, failure.symptom).run(builder, case)
         except Unrepeatable:
-            return investigated(judge, unshrunk)
+            return Examined((investigated(judge, unshrunk),))
+        except Explained as explained:
+            return Examined((explained.finding,), explained=True)
+        except OutOfTime:
+            return Examined(place=self._place(unshrunk, bench))
         finding = replace(finding, changed_from=unshrunk.changed_from)
-        return unshrunk if unshrunk.seen.regression and not finding.seen.regression else finding
+        is_lost = unshrunk.seen.regression and not finding.seen.regression
+        return Examined((unshrunk if is_lost else finding,))
+
+    def _place(self, unshrunk: Finding, bench: Bench) -> Place:
+        case, symptom = unshrunk.reproducer, unshrunk.trigger.symptom
+        verdict = Verdict(Outcome.FAIL, symptom=symptom, model=case.model)
+        return located(self.judge, [(stored_case(case), verdict)], [], bench.builder_for)
 
     def _bench(self, unit: Shrink, eased: Easing) -> Bench:
         context, failure, judge = unit.context, unit.failure, self.judge

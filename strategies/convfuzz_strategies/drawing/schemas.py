@@ -67,6 +67,8 @@ class Schema:
     inputs: tuple[Slot, ...]
     outputs: tuple[Slot, ...]
     attributes: dict[str, Attribute]
+    broadcasts: bool = True
+    """Whether its first two operands may be broadcast together."""
 
     def input_index(self, name: str) -> int | None:
         return next((i for i, slot in enumerate(self.inputs) if slot.name == name), None)
@@ -86,7 +88,8 @@ def schema(op: str, opset: int) -> Schema | None:
         for name, a in found.attributes.items()
     }
     inputs, outputs = (tuple(map(_slot, side)) for side in (found.inputs, found.outputs))
-    return Schema(op, found.since_version, inputs, outputs, attributes)
+    broadcasts = "Broadcasting.md" in (found.doc or "") and op != "Gemm"
+    return Schema(op, found.since_version, inputs, outputs, attributes, broadcasts)
 
 
 def _slot(parameter: OpSchema.FormalParameter) -> Slot:

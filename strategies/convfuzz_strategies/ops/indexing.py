@@ -12,7 +12,9 @@ from convfuzz_strategies.drawing.node import NodeDraw
 from convfuzz_strategies.drawing.operands import MAX_RANK
 from convfuzz_strategies.drawing.schemas import FLOATS
 from convfuzz_strategies.registry import recipe
-from convfuzz_strategies.traits.view import Tensor
+from convfuzz_strategies.traits.predicates import Facts
+from convfuzz_strategies.traits.predicates import Predicate as P
+from convfuzz_strategies.traits.view import NodeView, Tensor
 
 _COMMON_ONE_HOT = (
     ("int64", "int64", "float32"),
@@ -204,7 +206,13 @@ def non_zero(node: NodeDraw) -> None:
         node.input()
 
 
-@recipe("OneHot", rounding="exact")
+def _one_hot_facts(node: NodeView) -> Facts:
+    depth = np.trunc(max(node.values("depth"), default=0))
+    outside = (node.x >= depth) | (node.x < -depth)
+    return {P.IS.of("an index", "out of range"): bool(outside.any())}
+
+
+@recipe("OneHot", rounding="exact", facts=_one_hot_facts)
 def one_hot(node: NodeDraw) -> None:
     depth = node.pick("depth", (3, 1, 2, 4, 5, 10, 0), (10, 4, 8, 6, 4, 4, 1))
     # The reference mishandles a fraction and refuses a depth of rank 1, which leaves those corners

@@ -29,9 +29,8 @@ def _sizes(node: NodeView) -> list[int]:
 
 def _slice_facts(node: NodeView) -> Facts:
     def beyond(name: str) -> bool:
-        return any(
-            abs(at) > size for at, size in zip(node.values(name), _sizes(node), strict=False)
-        )
+        pairs = zip(node.values(name), _sizes(node), strict=False)
+        return any(abs(at) > size or (name == "starts" and at == size > 0) for at, size in pairs)
 
     return {
         P.IS.of("a start", "beyond its axis"): beyond("starts"),

@@ -180,10 +180,11 @@ def _general(node: NodeView, data: Sequence[Tensor], facts: Mapping[str, list[P]
         }
     )
     yield from ((fact.of(ANY), YES) for fact in itertools.chain(*facts.values()))
-    if len(data) > 1 and (mode := _broadcasting(data[0].shape, data[1].shape)):
-        yield BROADCASTING, mode
     if data:
         yield GREATEST_RANK, str(max(tensor.rank for tensor in data))
+        pair = [tensor.shape for tensor in data[:2]]
+        if node.schema.broadcasts and len(pair) == 2 and (mode := _broadcasting(*pair)):
+            yield BROADCASTING, mode
         yield P.ELEMENTS.of(ANY), max(tensor.array.size for tensor in data)
         yield P.LONGEST_AXIS.of(ANY), max((n for tensor in data for n in tensor.shape), default=1)
 
