@@ -68,7 +68,8 @@ def prepared(source: ModelSource, *, trainable: Trainable = ()) -> Prepared:
         if value.const_value is not None and value.const_value.dtype.is_floating_point()
     )
     fold_constants(graph, opset, weights)
-    fuse(graph, weights)
+    for scope in model.graphs():
+        fuse(scope, weights)
     return Prepared(ExecutionPlan(graph, opset), weights, proto)
 
 

@@ -329,14 +329,15 @@ def rotary_embedding(
 
     cos, sin = factors("cos_cache", cos_cache), factors("sin_cache", sin_cache)
     rotating = tensor_ops.narrow(x, 3, 0, turned)
-    if interleaved:
-        pairs = tensor_ops.reshape(rotating, [*leading, half, 2])
-        a, b = (tensor_ops.narrow(pairs, 4, i, 1) for i in (0, 1))
-        cos, sin = (tensor_ops.unsqueeze(factor, 4) for factor in (cos, sin))
-    else:
-        a, b = (tensor_ops.narrow(rotating, 3, start, half) for start in (0, half))
-    parts = [tensor_ops.shaped(part, dims(a)) for part in (cos * a - sin * b, sin * a + cos * b)]
-    y = tensor_ops.reshape(tensor_ops.concat(parts, a.ndim - 1), [*leading, turned])
+    # Each element meets its partner. The factors and the order are the same for every layer.
+    places = tensor_ops.arange(turned)
+    pair = places // scalar(2) if interleaved else places % scalar(greatest(half, 1))
+    first = places % scalar(2) == scalar(0) if interleaved else places < scalar(half)
+    signs = cast(first, paddle.int64) * scalar(2) - scalar(1)
+    partners = tensor_ops.shaped(places + signs * scalar(1 if interleaved else half), [turned])
+    cos, sin = (tensor_ops.take(f, tensor_ops.shaped(pair, [turned]), 3) for f in (cos, sin))
+    y = cos * rotating + sin * like(sin, -signs) * tensor_ops.take(rotating, partners, 3)
+    y = tensor_ops.shaped(y, [*leading, turned])
     if rotary_embedding_dim:
         y = tensor_ops.concat([y, tensor_ops.narrow(x, 3, turned, size - turned)], 3)
     return _packed(y) if packed else y

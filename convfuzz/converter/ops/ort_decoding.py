@@ -19,9 +19,9 @@ from convfuzz.converter.ops.ort_positions import counted_from, leading, rotated
 from convfuzz.converter.ops.softmax import softmax
 from convfuzz.converter.registry import Node, lowers
 from convfuzz.converter.sizes.arithmetic import Dim, Sym, equals, greatest, least
-from convfuzz.converter.tensor import tensor_ops
+from convfuzz.converter.tensor import positions, tensor_ops
 from convfuzz.converter.tensor.constants import like
-from convfuzz.converter.tensor.dims import Int, dims, require_broadcast, require_shape
+from convfuzz.converter.tensor.dims import Int, dims, is_empty, require_broadcast, require_shape
 from convfuzz.converter.tensor.dtypes import cast, is_float
 from convfuzz.converter.tensor.mode import exporting
 from convfuzz.converter.tensor.positions import flat, require_within
@@ -51,6 +51,12 @@ def _cache(
     fresh = slot - tensor_ops.reshape(kept, [batch, 1, 1])
     later = _C_ops.minimum(fresh, scalar(length))
     places = tensor_ops.where(fresh < scalar(0), slot + scalar(length + 1), later)
+    if exporting() and not is_empty(dims(rows), [capacity]):  # All layers share these indices too.
+        shape = [batch, heads, capacity, 1]
+        each = (positions.along(tensor_ops.arange(n), axis, 4) for axis, n in enumerate(shape[:2]))
+        columns = [*each, tensor_ops.unsqueeze(places, 3)]
+        index = tensor_ops.concat([tensor_ops.expand(column, shape) for column in columns], 3)
+        return tensor_ops.shaped(_C_ops.gather_nd(rows, index), [batch, heads, capacity, size])
     firsts = tensor_ops.reshape(tensor_ops.arange(batch * heads), [batch, heads, 1]) * scalar(count)
     rows = tensor_ops.reshape(rows, [batch * heads * count, size])
     taken = tensor_ops.take(rows, flat(places + firsts), 0)
@@ -114,7 +120,8 @@ def group_query_attention(
     (batch, _, length, _), added = dims(q), dims(k)[2]
     total, stored = total_sequence_length, 0 if past_key is None else dims(past_key)[2]
     totals = tensor_ops.reshape(cast(seqlens_k, paddle.int64), [batch]) + scalar(1)
-    most = total if sliding_window_cache else least(total, stored + added)
+    # An export's gather checks each cache's own length by itself.
+    most = total if sliding_window_cache or exporting() else least(total, stored + added)
     require_within(totals, length if sliding_window_cache else 1, most, "sequence length")
     earlier = _before(totals, length)
     if do_rotary:

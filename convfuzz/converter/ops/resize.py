@@ -18,6 +18,7 @@ from convfuzz.converter.sizes.arithmetic import (
     equals,
     fixed,
     greatest,
+    least,
     pick,
     product,
     same,
@@ -38,7 +39,7 @@ from convfuzz.converter.tensor.interpolation import (
     steps,
 )
 from convfuzz.converter.tensor.mode import exporting
-from convfuzz.converter.tensor.symbols import scalar, symbol
+from convfuzz.converter.tensor.symbols import require, scalar, symbol, vector
 
 _CROP = "tf_crop_and_resize"
 _TRANSFORMS = (
@@ -262,20 +263,20 @@ def _bilinear(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:
     sizes = fixed(size for axis in axes for size in (axis.old, axis.new))
     if not all(map(_follows_from_sizes, axes)) or (sizes is None and not exporting()):
         return None
-    # PyTorch takes the first pixel for a length of 1, where the kernel takes the middle.
-    if method.transform == "pytorch_half_pixel" and any(map(_may_be_one, axes)):
-        return None
+    shape = dims(x)
     for axis in sorted(axes, key=lambda axis: -axis.index):
-        x = _linear(x, axis, method.transform)
-    return x
+        x = _linear(
+            tensor_ops.reshape(x, [product(shape[:2]), *dims(x)[-2:]]), axis, method.transform
+        )
+        shape[axis.index] = axis.new
+    if all(map(same, dims(x)[-2:], shape[2:])):
+        return tensor_ops.reshape(x, shape)
+    require(product(dims(x)) >= product(shape), "cannot resize an empty tensor")
+    return tensor_ops.shaped(tensor_ops.resized(x, vector(shape)), shape)
 
 
 def _is_multiple(axis: _Axis) -> bool:
     return isinstance(axis.numerator, float) and axis.numerator > 1
-
-
-def _may_be_one(axis: _Axis) -> bool:
-    return axis.new == 1 if isinstance(axis.new, int) else not _is_multiple(axis)
 
 
 def _is_kept(axis: _Axis) -> bool:
@@ -293,26 +294,22 @@ def _follows_from_sizes(axis: _Axis) -> bool:
     return scale.is_integer() or (sizes is not None and sizes[1] == scale * sizes[0])
 
 
-def _linear(x: Tensor, axis: _Axis, transform: str) -> Tensor:
-    shape, length = dims(x), axis.new
-    # The kernel needs a length. In place of 1 it gets 3, whose middle pixel is the same point.
-    multiple = _is_multiple(axis)
-    lone = 0 if multiple or transform != "half_pixel" else length == 1
-    wanted = scalar(greatest(length, 1) + 2 * lone, paddle.int32)
-    before, old, after = product(shape[: axis.index]), axis.old, shape[-1]
-    last = axis.index == x.ndim - 1
-    rows = tensor_ops.reshape(x, [1, before, old] if last else [before, old, after])
-    layout = "NCHW" if last else "NHWC"
+def _linear(planes: Tensor, axis: _Axis, transform: str) -> Tensor:
+    """Of [planes, rows, columns]. The kernel needs a length, so in place of 0 it gives 1."""
+    place, multiple = axis.index - 1, _is_multiple(axis)
+    if transform == "pytorch_half_pixel" and not multiple:
+        # PyTorch takes the first pixel for a length of 1, where the kernel takes the middle.
+        kept = pick(axis.new == 1, least(axis.old, 1), axis.old)
+        planes = tensor_ops.narrow(planes, place, 0, kept)
+    shape, layout = dims(planes), "NCHW" if place == 2 else "NHWC"
     corners, shift = transform == "align_corners", int(transform == "asymmetric")
-    size = tensor_ops.reshape(wanted, [1])
+    size = tensor_ops.reshape(scalar(greatest(axis.new, 1), paddle.int32), [1])
     y = _C_ops.linear_interp(
-        rows, size, None, None, layout, -1, -1, -1, [], "linear", corners, shift
+        planes, size, None, None, layout, -1, -1, -1, [], "linear", corners, shift
     )
     # A multiple is 0 only for an empty input, whose result an export makes empty again.
-    made = length if multiple else pick(old > 0, greatest(length, 1) + 2 * lone, 0)
-    y = tensor_ops.shaped(y, [1, before, made] if last else [before, made, after])
-    shape[axis.index] = length
-    return tensor_ops.reshape(tensor_ops.narrow(y, 1 + last, lone, length), shape)
+    shape[place] = axis.new if multiple else pick(axis.old > 0, greatest(axis.new, 1), 0)
+    return tensor_ops.shaped(y, shape)
 
 
 def _repeated(x: Tensor, plan: list[_Axis], method: _Method) -> Tensor | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable
 
 import paddle
@@ -10,6 +11,8 @@ from paddle import Tensor, _C_ops
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import Key, Op, is_float32, key, kind
 from convfuzz.converter.tensor.dtypes import cast
+
+_MOST_SCORES, _MOST_PARTS = 2_000_000, 16
 
 
 def fold_transposes(ops: Iterable[Op]) -> None:
@@ -45,6 +48,41 @@ def _read_as_they_lie(product: Op) -> None:
         return _C_ops.matmul(queries, lying, product.attrs()["transpose_x"], True)
 
     program.replace(product, build)
+
+
+def split_queries(ops: Iterable[Op]) -> None:
+    """Scores that outgrow the cache are computed for some of the queries at a time.
+
+    The system also maps a block of that size afresh on each run, which takes longer than a softmax.
+    """
+    for op in [op for op in program.walk(ops) if kind(op) == "softmax"]:
+        scores, readers = op.operand_source(0), program.readers(op.result(0))
+        parts = math.prod(scores.shape[1:]) // _MOST_SCORES if -1 not in scores.shape[1:] else 0
+        first = scores.get_defining_op()
+        if parts < 2 or [kind(first), *map(kind, readers)] != ["matmul", "matmul"]:
+            continue
+        queries = first.operand_source(0)
+        plain = queries.ndim == readers[0].result(0).ndim == scores.ndim > 2
+        plain &= not first.attrs()["transpose_x"]
+        if plain and op.attrs()["axis"] == -1 and _weighs_rows(readers[0], op.result(0)):
+            _by_parts(first, readers[0], min(parts, _MOST_PARTS))
+
+
+def _by_parts(first: Op, second: Op, parts: int) -> None:
+    (queries, keys), flips = (
+        first.operands_source(),
+        [op.attrs()["transpose_y"] for op in (first, second)],
+    )
+    axis, count = queries.ndim - 2, queries.shape[-2]
+    step = math.ceil(count / parts)
+
+    def attended(start: int, values: Tensor) -> Tensor:
+        rows = _C_ops.slice(queries, [axis], [start], [min(start + step, count)], [1], [])
+        weights = _C_ops.softmax(_C_ops.matmul(rows, keys, False, flips[0]), -1)
+        return _C_ops.matmul(weights, values, False, flips[1])
+
+    starts = range(0, count, step)
+    program.replace(second, lambda _, v: _C_ops.concat([attended(n, v) for n in starts], axis))
 
 
 def bare_softmaxes(ops: Iterable[Op], filled: Collection[Key]) -> set[Key]:

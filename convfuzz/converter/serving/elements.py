@@ -33,7 +33,7 @@ _AS_THEIR_OPERANDS = BROADCASTING | frozenset(
 )
 """Their results have elements if and only if all their operands have."""
 _IF_THEIR_OPERANDS = _HEAVY | frozenset(
-    "amax amin embedding gather index_select max mean min pad prod sum".split()
+    "amax amin embedding gather gather_nd index_select max mean min pad prod sum".split()
 )
 _SIZED_BY_DATA = frozenset(
     """array_to_tensor bincount if masked_select multiclass_nms3 nms nonzero
@@ -90,7 +90,7 @@ def _learn(x: Tensor, known: set[int]) -> None:
 def _needed(op: Op) -> list[Tensor]:
     """Operands without whose elements the op's result would have none."""
     name = kind(op)
-    if name in _AS_THEIR_OPERANDS or name in SHAPED_BY_THE_FIRST or name == "gather":
+    if name in _AS_THEIR_OPERANDS or name in SHAPED_BY_THE_FIRST or name in ("gather", "gather_nd"):
         return _deciding(op)
     if name == "concat" and (axis := program.number(op.operand_source(1))) is not None:
         return [x for x in program.parts_of(op.operand_source(0)) if x.shape[int(axis)] > 0]

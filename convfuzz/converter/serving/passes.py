@@ -7,7 +7,7 @@ from typing import Any
 
 from paddle import pir
 
-from convfuzz.converter.serving.attention import bare_softmaxes, fold_transposes
+from convfuzz.converter.serving.attention import bare_softmaxes, fold_transposes, split_queries
 from convfuzz.converter.serving.elements import filled_values
 from convfuzz.converter.serving.fold_activations import bare_pools, fold_activations
 from convfuzz.converter.serving.fold_affine import fold_affine
@@ -36,6 +36,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     bare_pools(block.ops)
     prune(block)
     fold_activations(block.ops)
+    split_queries(block.ops)
     trace.may_drop_nan |= bare_gelus(block.ops)
     prune(block)
     trace.made.clear()  # Some are pruned.

@@ -17,7 +17,8 @@ from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import Op, kind
 
 _DISTINCT = program.VARYING | {"assign", "builtin.parameter", "fetch"}
-_NO_SETTINGS = ("op_callstack", "struct_name", "stop_gradient", "origin_id")
+_NO_SETTINGS = ("op_callstack", "struct_name", "stop_gradient", "origin_id", "op_type", "var_name")
+"""The last two are the words of a check. Of two with one condition, only the first can fail."""
 
 
 def share_values(block: Any) -> None:

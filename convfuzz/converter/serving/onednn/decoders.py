@@ -25,7 +25,7 @@ from convfuzz.converter.tensor.constants import parameter
 _BETWEEN_PRODUCTS = frozenset(
     "add concat layer_norm multiply scale sigmoid slice subtract sum tanh".split()
 )
-_ALREADY_OFF = ("cast", "divide", "rsqrt")
+_ALREADY_OFF = ("cast", "divide", "index_select", "rsqrt", "sqrt")
 _LARGEST_WIDENED = 1 << 16
 """Of the constants, in elements."""
 
@@ -120,9 +120,9 @@ def _undo_layouts_once(block: Any) -> None:
 
 def _continues(op: Op) -> bool:
     """Whether it is cheaper to go on in float64 than to come back for it."""
-    if kind(op) not in _ALREADY_OFF or not is_float32(x := op.operand_source(0)):
+    if kind(op) not in _ALREADY_OFF or op.result(0).dtype not in (paddle.float32, paddle.float64):
         return False
-    return _is_narrowed(x) and op.result(0).dtype in (paddle.float32, paddle.float64)
+    return any(is_float32(x) and _is_narrowed(x) for x in op.operands_source())
 
 
 def _is_narrowed(x: Tensor) -> bool:

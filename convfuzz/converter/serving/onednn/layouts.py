@@ -16,6 +16,7 @@ _GIVE_THE_PLAIN_LAYOUT = (
     "reshape",
     "shape64",
     "trans_layout",
+    "unfold",
     "unsqueeze_grad",
 )
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 
 import paddle
-from paddle import Tensor, _C_ops
+from paddle import Tensor, _C_ops, pir
 
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.onednn.placement import narrowed, widened
 from convfuzz.converter.serving.program import Op, is_float32, kind, replace
+from convfuzz.converter.tensor.constants import parameter
 from convfuzz.converter.tensor.dtypes import cast
 from convfuzz.converter.tensor.tensor_ops import resized
 
@@ -75,7 +76,10 @@ def amax_or_amin(op: Op) -> None:
 
 
 def elu(op: Op) -> None:
-    """In place if it may, since new memory takes longer than the op."""
+    """In place if it may, since new memory takes longer than the op.
+
+    A leaky Relu with a tiny slope would keep NaN too, but Paddle 3.3 crashes as it fuses one.
+    """
     x = op.operand_source(0)
     alone = len(program.readers(x)) == 1 and kind(x.get_defining_op()) in _MAKE_NEW_MEMORY
     replace(op, lambda x, _: (_C_ops.elu_ if alone else _C_ops.elu)(x, 0.0))
@@ -129,15 +133,50 @@ def equalise_ranks(op: Op) -> None:
 
 
 def convolve_by_product(op: Op) -> None:
+    """With its bias, and without the image of one row wherever a signal comes in or goes on."""
     strides, pads, dilations = (op.attrs()[name] for name in ("strides", "paddings", "dilations"))
+    (x, weight), last = op.operands_source(), op
+    maps, channels, _, taps = weight.shape
+    pir.set_insertion_point(op)
+    if (
+        taps == 1
+        and strides[1] == 1
+        and not any(pads)
+        and _is_of_the_row(x.get_defining_op(), "unsqueeze")
+    ):
+        columns = x.get_defining_op().operand_source(0)
+    else:
+        columns = _C_ops.unfold(x, [1, taps], strides, [0, pads[2], 0, pads[3]], dilations)
+        columns = program.with_shape(columns, [x.shape[0], channels * taps, -1])
+    shape = _C_ops.full_int_array([maps, channels * taps], paddle.int64, paddle.CPUPlace())
+    rows = program.with_shape(resized(weight, shape), [maps, channels * taps])
+    y = _C_ops.matmul(rows, columns, False, False)
+    if [*map(kind, readers := op.result(0).all_used_ops())] == ["add"]:
+        bias = program.stored(readers[0].operand_source(1))
+        if bias is not None and bias.shape == (1, maps, 1, 1):
+            y, last = _C_ops.add(y, parameter(bias[..., 0])), readers[0]
+    for reader in last.result(0).all_used_ops():
+        if _is_of_the_row(reader, "squeeze"):
+            reader.result(0).replace_all_uses_with(program.with_shape(y, reader.result(0).shape))
+    image = program.with_shape(_C_ops.unsqueeze(y, [2]), last.result(0).shape)
+    last.result(0).replace_all_uses_with(image)
+
+
+def _is_of_the_row(op: Op, name: str) -> bool:
+    return kind(op) == name and program.integers(op.operand_source(1)) == [2]
+
+
+def pad_first(op: Op) -> None:
+    settings = op.attrs()
+    top, bottom, *sides = settings["paddings"]
+    window = settings["strides"], [top, bottom, 0, 0], "EXPLICIT", settings["dilations"]
 
     def build(x: Tensor, weight: Tensor) -> Tensor:
-        maps, channels, _, taps = weight.shape
-        columns = _C_ops.unfold(x, [1, taps], strides, [0, pads[2], 0, pads[3]], dilations)
-        shape = _C_ops.full_int_array([maps, channels * taps], paddle.int64, paddle.CPUPlace())
-        rows = program.with_shape(resized(weight, shape), [maps, channels * taps])
-        columns = program.with_shape(columns, [x.shape[0], channels * taps, -1])
-        return _C_ops.unsqueeze(_C_ops.matmul(rows, columns, False, False), [2])
+        volume = _C_ops.pad3d(
+            _C_ops.unsqueeze(x, [2]), [*sides, 0, 0, 0, 0], "constant", 0.0, "NCDHW"
+        )
+        padded = program.with_shape(_C_ops.squeeze(volume, [2]), x.shape)
+        return _C_ops.conv2d(padded, weight, *window, settings["groups"], "NCHW")
 
     replace(op, build)
 

@@ -16,12 +16,13 @@ from convfuzz.converter.serving.program import CONVOLUTIONS, Key, Op, is_float32
 
 HIGHEST_RANK = 6
 _WIDE = 128
+_WIDEST_PAD = 3
 _KEEP_A_ZERO_SMALL = frozenset(
     """add assign concat fmax leaky_relu linear_interp maximum multiply pool2d reshape slice squeeze
     sum transpose""".split()
 )
-_REWRITTEN = ("elu", "elu_", "builtin.combine", "trans_layout", "unsqueeze_grad")
-"""These keep a zero small too, and are new, so that they have not been visited."""
+_REWRITTEN = "builtin.combine elu elu_ trans_layout unsqueeze unsqueeze_grad pad3d".split()
+"""These keep a zero small too, and may be new, so that they have not been visited."""
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,12 @@ class Site:
         plain &= rows == 1 and settings["paddings"][:-2] == [0, 0]
         wide = taps == 1 or maps >= _WIDE
         return plain and wide and x.shape[2:] == [1, -1] and not self.context.differentiable
+
+    def has_wide_pads(self) -> bool:
+        settings, x = self.op.attrs(), self.read[0]
+        plain = settings["padding_algorithm"] == "EXPLICIT" and settings["data_format"] == "NCHW"
+        wide = len(settings["paddings"]) == 4 and max(settings["paddings"][2:]) > _WIDEST_PAD
+        return plain and wide and x.shape[3] == -1 and not self.context.differentiable
 
     def only_joins(self) -> bool:
         return all(kind(op) == "concat" for op in self.result.all_used_ops())

@@ -219,6 +219,13 @@ WORKAROUNDS = (
         Site.is_a_wide_signal,
     ),
     Workaround(
+        ("conv2d",),
+        rewrites.pad_first,
+        "For each new width, oneDNN compiles kernels for every column of the padding",
+        "(float[1,2,3,n] x) => (float[] y) {y = Conv<pads=[0,5,1,4]>(x, w)}",
+        Site.has_wide_pads,
+    ),
+    Workaround(
         ("conv2d_transpose",),
         in_float64,
         "oneDNN multiplies an infinite weight by the zeros between the strides too",
