@@ -55,10 +55,11 @@ def by_oddness(findings: Iterable[Finding]) -> list[Finding]:
     def oddness(finding: Finding) -> tuple[tuple[int, ...], str]:
         needs, kind = finding.trigger.when[0], finding.kind
         vague = finding.seen.partly_fixed, not finding.shrunk, finding.trigger.scope != ANY_OP
+        idiom = finding.op not in finding.ops
         bounded = any(isinstance(values, Bounds) for values in needs.values())
         rank, version = (int(finding.traits.get(t.key, 0)) for t in (GREATEST_RANK, VERSION))
         size = bounded, len(needs.keys() - {VERSION.key}), finding.nodes, rank, version
-        return (*vague, not kind.silent, rarity(finding), kind.rank, *size), finding.id
+        return (*vague, not kind.silent, idiom, rarity(finding), kind.rank, *size), finding.id
 
     return sorted(findings, key=oddness)
 

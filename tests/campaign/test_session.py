@@ -11,7 +11,7 @@ from convfuzz.errors import UsageError
 from convfuzz.store import queries
 from convfuzz.store.records import State
 from convfuzz.store.store import Store
-from convfuzz.triage.sighting import Sighting, Status
+from convfuzz.triage.sighting import Location, Place, Sighting, Status
 from convfuzz.verdicts.verdict import Counts, Kind
 from convfuzz_strategies.traits.nodes import ANY
 from convfuzz_strategies.traits.predicates import YES
@@ -57,6 +57,16 @@ def test_a_shrunk_finding_takes_the_waiting_failures_that_it_explains(store):
         "Abs 13: wrong values (not shrunk)",
         "Abs 13: wrong values when an operand has a negative value",
     ]
+
+
+def test_a_failure_that_there_was_no_time_to_shrink_keeps_its_place(store):
+    give(session := opened(store), failure(x=[-2]), failure(x=[3]))
+    place = Place((Location("ops.py", 7, "absolute"),))
+
+    session.shrunk(session.backlog.take(), Examined(place=place))
+
+    assert session.backlog.take(unlocated_only=True) is None
+    assert [(f.shrunk, f.seen.place) for f in ended(session).new] == [(False, place)]
 
 
 def test_known_failures_are_listed_without_being_shrunk(store):

@@ -26,6 +26,7 @@ WEIGHTS = {
     "row": (4,),
     "m": (4, 4),
     "plane": (1, 3, 4, 4),
+    "dot": (3, 3, 1),
 }
 NUMBERS = """<float three = {3}, float six = {6}, float zero = {0}, float[3] v = {1, 2, 3},
     float[4] twice = {1, 1, 2, 2}, int64[2] rows = {-1, 4}, int64[8] pads = {0,0,1,0,0,0,0,1},
@@ -54,12 +55,19 @@ BODIES = {
     "bilinear to sizes that may be 1": "n = Shape<end=2>(x) h = Shape<start=2>(x) "
     "k = Constant<value_ints=[4, 3]>() d = Div(h, k) t = Concat<axis=0>(n, d) "
     'y = Resize<mode="linear">(x, "", "", t)',
+    "bilinear as PyTorch has it, to sizes that may be 1": "n = Shape<end=2>(x) "
+    "h = Shape<start=2>(x) k = Constant<value_ints=[4, 3]>() d = Div(h, k) "
+    't = Concat<axis=0>(n, d) y = Resize<mode="linear", '
+    'coordinate_transformation_mode="pytorch_half_pixel">(x, "", "", t)',
     "a pool after a relu": f"{CONV} r = Relu(c) y = MaxPool<kernel_shape=[2,2]>(r)",
     "1-d convolutions": "a = Constant<value_ints=[3]>() s = ReduceSum<keepdims=0>(x, a) "
     "c = Conv<pads=[1,1]>(s, line, b) r = LeakyRelu(c) e = Add(r, c) "
     "y = ConvTranspose<pads=[1,1]>(e, line, b)",
     "a wide 1-d convolution": "a = Constant<value_ints=[3]>() s = ReduceSum<keepdims=0>(x, a) "
     "y = Conv<pads=[2,1], strides=[2], dilations=[2]>(s, wide)",
+    "pointwise 1-d convolutions": "a = Constant<value_ints=[3]>() s = ReduceSum<keepdims=0>(x, a) "
+    "c = Conv(s, dot, b) t = Tanh(c) d = Conv<pads=[4,4], dilations=[4]>(t, line, b) "
+    "e = Conv(d, dot) y = Add(e, c)",
     "a linear layer on sequences": "a = Constant<value_ints=[1]>() s = ReduceSum<keepdims=0>(x, a) "
     "p = MatMul(s, m) l = Add(row, p) y = Tanh(l)",
     "linear layer and norm": "r = Reshape(x, rows) p = MatMul(r, m) l = Add(row, p) "
@@ -261,3 +269,21 @@ def test_an_infinite_weight_of_a_transposed_convolution_stays_in_its_place():
         {y = ConvTranspose<strides=[2]>(x, w)}"""
 
     assert_gives(graph, {"x": [1]}, [[1, 2, np.inf]])
+
+
+@pytest.mark.parametrize("batch", ["1", "n"])
+def test_long_attention_is_computed_in_parts_and_keeps_nan_in_its_row(batch, tmp_path):
+    model = parsed(
+        f"(float[{batch},3,1501,4] q, float[{batch},3,4,1400] k, float[{batch},3,1400,2] v)"
+        " => (float[] y) {s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v)}"
+    )
+    random = np.random.default_rng(0)
+    q, k, v = (random.standard_normal((1, 3, *s), "f") for s in [(1501, 4), (4, 1400), (1400, 2)])
+    q[0, 1, -1, 0] = np.nan
+    convfuzz.export(model, tmp_path)
+
+    (y,) = predictor(tmp_path)([q, k, v])
+
+    assert (tmp_path / "model.json").read_text().count('1.softmax"') == 3
+    assert np.isnan(y).sum() == 2
+    assert_alike(y, convfuzz.backend.prepare(model).run([q, k, v])[0])

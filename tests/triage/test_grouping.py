@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from convfuzz.triage.grouping import grouped, same_fault
-from convfuzz.triage.sighting import Place, Status
+from convfuzz.triage.sighting import Location, Place, Status
 from convfuzz.verdicts.verdict import Kind
 from convfuzz_strategies.traits.nodes import ANY, GREATEST_RANK
 from convfuzz_strategies.traits.predicates import YES, Trait
@@ -19,8 +19,9 @@ NO_ALPHA, ALPHA = {P.OMITTED.of("alpha"): (YES,)}, {Trait("alpha"): ("negative",
 ERROR = {"kind": Kind.ERROR, "message": "KeyError in <op>: #"}
 
 
-def at(made, lines, telling=(), own=()):
-    return made.sighted(place=Place((), tuple(lines), tuple(telling), tuple(own)))
+def at(made, lines, telling=(), own=(), functions=()):
+    locations = tuple(Location("ops.py", 1, function) for function in functions)
+    return made.sighted(place=Place(locations, tuple(lines), tuple(telling), tuple(own)))
 
 
 def mistaken(made, *mistakes):
@@ -54,6 +55,31 @@ def mistaken(made, *mistakes):
         ),
         (at(finding("Elu", ALPHA), "a", "a", "a"), at(finding("Selu", ALPHA), "a", "a", "a"), True),
         (at(finding("Elu", ALPHA), "a", "a", "a"), at(finding("Selu", NAN), "a", "a", "a"), False),
+        # One path, but each with a suspect that the other lacks.
+        (
+            at(finding("Elu", ALPHA), "ab", functions="fg"),
+            at(finding("Elu", NAN), "ab", functions="hf"),
+            False,
+        ),
+        # An error with the cause of a wrong result, or on the way through its line.
+        (at(finding("Elu", ALPHA), "a"), at(finding("Elu", ALPHA, **ERROR), "b", own="b"), True),
+        (
+            at(finding("Elu", ALPHA), "a"),
+            at(finding("Elu", NO_ALPHA, **ERROR), "b", own="b"),
+            False,
+        ),
+        (
+            at(finding("Elu", ALPHA), "a", own="a"),
+            at(finding("Elu", NEGATIVE, **ERROR), "ab", own="ba"),
+            True,
+        ),
+        # A failure that was only located.
+        (at(finding("Elu", NAN, **ERROR), "a", functions="f"), finding("Abs", **ERROR), False),
+        (
+            at(finding("Elu", NAN, **ERROR), "a", functions="f"),
+            at(finding("Abs", **ERROR), "a", functions="f"),
+            True,
+        ),
     ],
 )
 def test_whether_two_findings_are_one_fault(first, second, same):

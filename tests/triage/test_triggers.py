@@ -2,6 +2,7 @@
 
 import pytest
 
+from cli import fuzz
 from convfuzz.triage.grouping import grouped
 from nightly import campaign
 
@@ -34,3 +35,14 @@ def test_a_trigger_keeps_a_repeated_operand_where_other_operands_raise(tmp_path)
 
     (wrong,) = (s for s in summary.new if s.kind == "value")
     assert wrong.title.endswith("when an operand is repeated")
+
+
+def test_a_title_names_an_ignored_setting_or_what_its_own_case_has(tmp_path):
+    flags = "--target", "careless:prepare", "--dtypes", "float32,int32", "--opset", "14"
+
+    found = fuzz("CumSum Neg", None, tmp_path, *flags, examples=80).json["findings"]
+
+    ignoring, clamping = (finding["title"] for finding in found)
+    assert ignoring == "CumSum 14: wrong values, since it ignores reverse"
+    assert clamping.endswith(("when an operand has NaN", "when an operand has an infinity"))
+    assert "logged" not in {at["function"] for finding in found for at in finding["locations"]}

@@ -155,8 +155,9 @@ def group_query_attention(
     seen = _seen(totals, places, dims(k)[2], local_window_size)
     require_shape("head_sink", head_sink, [num_heads])
     sink = like(q, 0) if head_sink is None and smooth_softmax == 1 else head_sink
-    # Only onnxruntime's kernel for causal attention without a cap looks for rows that see no key.
-    zeroes_blind_rows = bool(causal) and softcap <= 0
+    # onnxruntime looks for rows that see no key only in causal attention without a cap, and only
+    # from the second token on.
+    zeroes_blind_rows = total > 1 if causal and softcap <= 0 else 0
     y = _attended(
         scaled_queries(q, scale), k, v, seen, attention_bias, sink, softcap, zeroes_blind_rows
     )
@@ -210,7 +211,7 @@ def _attended(
     bias: Tensor | None,
     sink: Tensor | None,
     softcap: float,
-    zeroes_blind_rows: bool,
+    zeroes_blind_rows: Dim,
 ) -> Tensor:
     """A row is blind if the bias hides every key that it sees, as it does for padding."""
     (batch, heads, length, size), (_, kv_heads, keys, _) = dims(q), dims(k)
@@ -225,9 +226,10 @@ def _attended(
         require_broadcast("attention_bias", bias, shape)
     mask = tensor_ops.where(seen, like(q, 0) if bias is None else bias, like(q, -math.inf))
     blind = None
-    if bias is not None and zeroes_blind_rows:
+    if bias is not None and not equals(zeroes_blind_rows, 0):
         peaks = peak_of(mask, along(mask, 3))
-        blind = tensor_ops.shaped(peaks <= like(q, LOWEST), [*dims(mask)[:3], 1])
+        blind = _C_ops.logical_and(peaks <= like(q, LOWEST), scalar(zeroes_blind_rows, paddle.bool))
+        blind = tensor_ops.shaped(blind, [*dims(mask)[:3], 1])
         mask = tensor_ops.where(blind, like(q, 0), mask)  # Or the gradient would be NaN.
     weights = _weights(tensor_ops.shaped(_C_ops.add(scores, mask), shape), sink, [*grouped, keys])
     y = tensor_ops.reshape(matmul(weights, v), dims(q))

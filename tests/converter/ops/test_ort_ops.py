@@ -131,6 +131,19 @@ def test_padding_that_sees_no_key_gives_zeros_also_in_a_layer_that_shares_a_cach
     assert not h[0, 0].any() and np.isfinite(y).all()
 
 
+def test_a_first_token_that_sees_no_key_is_not_zeroed(tmp_path):
+    graph = """(float[1,s,8] x, float[1,1,s,s] bias, int32[1] last, int32 total)
+        => (float[1,s,8] y) {
+        y, k, v = com.microsoft.GroupQueryAttention <num_heads = 1, kv_num_heads = 1>
+            (x, x, x, , , last, total, , , , bias) }"""
+    x, bias = np.ones((1, 1, 8), "f"), np.full((1, 1, 1, 1), np.finfo("f").min)
+    run = checked_runner(parsed(graph, 21), tmp_path)
+
+    (y,) = run(x=x, bias=bias, last=np.int32([0]), total=np.array(1, np.int32))
+
+    np.testing.assert_array_equal(y, x)
+
+
 def test_a_hybrid_decoder_with_experts_carries_its_states(tmp_path):
     experts = {"up": [4, 32, 8], "up_scales": (4, 32, 1), "down": [4, 16, 8]}
     experts |= {"down_scales": (4, 16, 1), "router": (16, 4)}

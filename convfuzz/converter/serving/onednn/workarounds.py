@@ -222,7 +222,8 @@ WORKAROUNDS = (
         ("conv2d",),
         rewrites.pad_first,
         "For each new width, oneDNN compiles kernels for every column of the padding",
-        "(float[1,2,3,n] x) => (float[] y) {y = Conv<pads=[0,5,1,4]>(x, w)}",
+        "(float[1,1,3,n] x, float[1,1,3,1] z) => (float[] y) <float[1,1,2,2] f = {1, 2, 3, 4}>"
+        " {c = Concat<axis=3>(x, z) y = Conv<dilations=[1,8], pads=[1,5,0,3]>(c, f)}",
         Site.has_wide_pads,
     ),
     Workaround(
