@@ -73,7 +73,7 @@ def further(
         fixed = {label for label in case.answers if "/" not in label or label.endswith(".form")}
         return {k: v for k, v in case.answers.items() if k in fixed or chance.random() < 0.6}
 
-    others = filter(None, itertools.islice(drawn(builder, 0, 0, given, plain=False), _MOST_DRAWS))
+    others = filter(None, itertools.islice(drawn(builder, 0, given, plain=False), _MOST_DRAWS))
     for other in itertools.islice(filter(meets, others), _MOST_FURTHER):
         if (failed := fails(other)) is not None:
             (found.failing if failed else found.passing).append(other)

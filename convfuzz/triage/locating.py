@@ -46,7 +46,7 @@ def _background(judge: Judge, op: str, opset: int, builder: Builder | None) -> s
     known = _BACKGROUNDS.setdefault(judge, {})
     if (op, opset) not in known:
         known[op, opset] = set()
-        attempts = drawn(builder, 0, 2, lambda: {"opset": opset}) if builder else ()
+        attempts = drawn(builder, 0, lambda: {"opset": opset}) if builder else ()
         for case in filter(None, itertools.islice(attempts, 2)):
             if model := judge.oracles.typed(case.plain):
                 known[op, opset] |= _lines(judge, case, case.written(model), judge.patience)[0]

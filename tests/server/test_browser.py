@@ -5,7 +5,10 @@ import zipfile
 
 from playwright.sync_api import expect
 
-from dashboards import HOSTILE, button, relu_model
+from convfuzz.store.records import Progress, State
+from convfuzz.store.store import Store
+from convfuzz.verdicts.verdict import Counts
+from dashboards import HOSTILE, Dashboard, button, relu_model
 
 
 def downloaded(page, label):
@@ -111,6 +114,26 @@ def test_a_cell_opens_its_findings_or_a_campaign(page, served):
     page.keyboard.press("Enter")
     command = "convfuzz run Abs --target several --opset 15 --max-examples 500"
     expect(page.locator("#command code")).to_have_text(command)
+
+
+def test_a_cell_is_unsupported_only_after_enough_refusals(page, copy_of_results):
+    with Store(copy_of_results / "reports") as store:
+        later = store.create_campaign(store.summary(store.campaigns()[-1]).plan)
+        cells = {"Tanh": {13: Counts(unsupported=2)}, "Neg": {13: Counts(unsupported=8)}}
+        store.save_progress(later, State.DONE, Progress(cells=cells))
+
+    with Dashboard(copy_of_results) as server:
+        page.goto(server.url + "/coverage?left=several/eager")
+        expect(page.get_by_title("Tanh, opset 13: undecided")).to_be_visible()
+        expect(page.get_by_title("Neg, opset 13: unsupported")).to_be_visible()
+        page.goto("about:blank")
+
+
+def test_a_dispute_marks_only_what_is_past_its_own_tolerance(page, served):
+    page.goto(served.url + "/disputes/d1")
+
+    expect(page.get_by_role("cell", name="2.25")).to_be_visible()
+    expect(page.locator("td mark")).to_have_text(["1.0", "0.0"])
 
 
 def test_the_heat_map_keeps_its_target_and_says_why_it_is_empty(page, served):

@@ -19,7 +19,7 @@ from models import parsed
 
 def cases_of(name, judge, count):
     builder = lone_block(name, OPSETS, PADDLE_DTYPES, Evaluation(judge.oracles).evaluators)
-    return builder, list(filter(None, itertools.islice(drawn(builder, 1, count), count)))
+    return builder, list(filter(None, itertools.islice(drawn(builder, 1), count)))
 
 
 @pytest.mark.parametrize("name", blocks())

@@ -22,7 +22,7 @@ def graphs(judges):
     def graphs(ops, count):
         ops, dtypes = ops.split(), ["float32", "int64", "bool"]
         builder = varied(grown(ops[0], ops, range(13, 19), dtypes, evaluators))
-        return builder, list(itertools.islice(filter(None, drawn(builder, 1, count)), count))
+        return builder, list(itertools.islice(filter(None, drawn(builder, 1)), count))
 
     return graphs
 

@@ -12,7 +12,7 @@ from convfuzz_strategies.traits.view import NodeView, Tensor
 
 
 def test_many_operands_broadcast_to_a_bounded_result():
-    cases = itertools.islice(drawn(one_node("Sum", [13]), 1, 300, lambda: {"large": True}), 300)
+    cases = itertools.islice(drawn(one_node("Sum", [13]), 1, lambda: {"large": True}), 300)
 
     spans = [
         math.prod(np.broadcast_shapes(*(array.shape for array in case.feeds.values())))

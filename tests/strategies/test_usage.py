@@ -8,7 +8,7 @@ from convfuzz_strategies.usage.variation import varied
 
 def test_a_dead_node_takes_only_dtypes_that_its_opset_has():
     builder = varied(one_node("com.microsoft.BiasGelu", [7, 13]), again=False)
-    cases = itertools.islice(drawn(builder, 1, 400, lambda: {"unread": "node"}), 400)
+    cases = itertools.islice(drawn(builder, 1, lambda: {"unread": "node"}), 400)
 
     with_a_dead_node = {
         (case.opset, case.nodes[0].x.dtype.name)

@@ -9,7 +9,7 @@ from convfuzz_strategies.drawing.schemas import OPSETS, versions
 def drawn_by(builder, count, opsets):
     """The first is the plainest, and the opsets take turns."""
     turns = itertools.cycle(opsets)
-    attempts = seeded.drawn(builder, 1, count, lambda: {"opset": next(turns)})
+    attempts = seeded.drawn(builder, 1, lambda: {"opset": next(turns)})
     return list(itertools.islice(filter(None, itertools.islice(attempts, 8 * count)), count))
 
 

@@ -16,7 +16,7 @@ from convfuzz_strategies.traits.predicates import Predicate as P
 
 def shrunk(op, fails, seed):
     builder = one_node(op, [13], ["float32"])
-    cases = filter(None, itertools.islice(drawn(builder, seed, 500), 500))
+    cases = filter(None, itertools.islice(drawn(builder, seed), 500))
     return builder, Shrinker(builder, next(filter(fails, cases)), fails).shrink()
 
 

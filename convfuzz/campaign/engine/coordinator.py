@@ -225,8 +225,9 @@ class Coordinator:
 
     def _shrink(self, urgent_only: bool) -> Shrink | None:
         seconds = self._left - _LOCATING_SHARE * (self._plan.seconds or 0)
-        failure = self._backlog.take(urgent_only, unlocated_only=seconds <= 0)
-        return failure and Shrink(replace(self._context(failure.subject), seconds=seconds), failure)
+        if not (failure := self._backlog.take(urgent_only, unlocated_only=seconds <= 0)):
+            return None
+        return Shrink(replace(self._context(failure.subject), seconds=seconds), failure)
 
     def _absorb(self, unit: Unit, result: Result | None) -> None:
         if result is None:

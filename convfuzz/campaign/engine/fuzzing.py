@@ -92,7 +92,7 @@ class Fuzzing:
         else:
             builder = lone_builder(unit.context, unit.subject, plan.opsets, self._judge.oracles)
         assert builder is not None
-        attempts = drawn(builder, self._seed, unit.count, self._given, plain=unit.index == 0)
+        attempts = drawn(builder, self._seed, self._given, plain=unit.index == 0)
         while batch := self._batch(attempts):
             self._judge_all(batch)
 

@@ -39,9 +39,9 @@ def rebuilt(builder: Builder, answers: Answers) -> Case | None:
 
 
 def drawn(
-    builder: Builder, seed: int, count: int, given: Callable[[], Answers] = dict, plain: bool = True
+    builder: Builder, seed: int, given: Callable[[], Answers] = dict, plain: bool = True
 ) -> Iterator[Case | None]:
-    """Cases without end, and None for each attempt that was rejected. `count` changes none of them.
+    """Cases without end, and None for each attempt that was rejected.
 
     `given` settles some choices for each attempt, such as the opset, so that they can take turns.
     With `plain`, the first is the plainest case.
