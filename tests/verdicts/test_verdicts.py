@@ -117,6 +117,12 @@ def test_the_sign_of_a_fourier_term_that_is_always_zero_is_no_fault(judges, opse
     assert all(f.outcome != Outcome.FAIL for f in found)
 
 
+def test_a_fourier_term_that_is_zero_only_for_the_target_is_no_fault(judges):
+    graph = "(float[1,3,1] x) => (int64[3,n] y) { t = DFT(x)  y = NonZero(t) }"
+
+    assert verdict(judges["eager"], graph, 17, x=[1, 2, 3]).outcome == Outcome.UNDECIDED
+
+
 def test_a_wrong_step_function_off_its_threshold_fails(judge_of):
     graph = "(float[2] x) => (float[2] y) { t = Add(x, x)  y = Round(t) }"
 

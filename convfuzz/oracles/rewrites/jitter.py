@@ -102,14 +102,18 @@ class _Writer:
         wide = TensorProto.FLOAT if half else kind
         # exp(n) is 1 + n, which as a float32 attribute would be 1 for the noise of a float64.
         value = add("Mul", exact, add("Exp", self._noise(exact, wide, size)))
-        if absolute:
-            value = add("Add", value, self._noise(exact, wide, size * absolute))
-        if scaled:
-            sizes, limit = add("Abs", exact), self._constant(np.inf, wide)
-            finite = add("Where", add("Less", sizes, limit), sizes, self._constant(0, wide))
-            noise = add("Mul", self._noise(exact, wide, size), add("ReduceMax", finite))
-            value = add("Add", value, noise)
+        if absolute or scaled:
+            sizes = add("Abs", exact)
+            reach = self._largest(sizes, wide) if scaled else self._constant(absolute, wide)
+            noise, floor = (add("Mul", self._noise(exact, wide, size), reach) for _ in range(2))
+            # What is zero up to such noise may be exactly zero, which NonZero or a Cast would tell.
+            kept = add("Cast", add("Not", add("Less", sizes, floor)), to=wide)
+            value = add("Mul", add("Add", value, noise), kept)
         return add("Cast", value, to=kind) if half else value
+
+    def _largest(self, sizes: str, kind: int) -> str:
+        finite = self._add("Less", sizes, self._constant(np.inf, kind))
+        return self._add("ReduceMax", self._add("Where", finite, sizes, self._constant(0, kind)))
 
     def _noise(self, like: str, kind: int, size: float) -> str:
         add, drawn = self._add, self._uniform(like, kind, *(b * size for b in self._jitter.bounds))

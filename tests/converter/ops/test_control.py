@@ -138,3 +138,20 @@ def test_an_if_whose_condition_comes_from_constants_loads():
                    else_branch = b () => (float[1] q) { q = Abs(x) }> }"""
 
     assert_gives(graph, {"x": [3]}, [[-3]])
+
+
+def test_a_loop_may_join_the_tensors_that_are_also_joined_outside_it():
+    graph = """(float[1,2] x, int64 n) => (float[2,2] y, float[1,4] z) {
+        a = Abs(x)  b = Neg(x)  y = Concat<axis = 0>(a, b)  s = Concat<axis = 1>(x, x)
+        z = Loop(n, "", s) <body = g (int64 i, bool c, float[1,4] u) => (bool c, float[1,4] v) {
+            p = Concat<axis = 1>(a, b)  v = Add(u, p) }> }"""
+
+    assert_gives(graph, {"x": [1, 2], "n": 3}, [[1, 2, -1, -2], [4, 8, -2, -4]])
+
+
+def test_each_trip_may_replace_a_scalar_state_with_the_same_outer_vector():
+    graph = """(bool go, double[k] x, double s) => (double[m] y) <int64 n = {3}> {
+        y = Loop(n, go, s) <body = g (int64 i, bool c, double[] u) => (bool d, double[] v) {
+            d = Identity(c)  v = Identity(x) }> }"""
+
+    assert_gives(graph, {"go": True, "x": [1, 2], "s": 5}, [[1, 2]])
