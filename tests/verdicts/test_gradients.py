@@ -28,7 +28,7 @@ def test_a_wrong_gradient_is_one_minimal_finding_that_replays(tmp_path, judges, 
     finding, found = only_finding("LeakyRelu", "ignores_alpha", tmp_path, *flags)
 
     assert (finding["kind"], finding["nodes"]) == ("gradient", 1)
-    assert finding["title"].startswith("LeakyRelu 16: wrong gradient when alpha is")
+    assert finding["title"] == "LeakyRelu 16: wrong gradient, since it ignores alpha"
     assert [x.tolist() for x in found.reproducer.inputs] == [[-1]]
     assert (
         KINDS[found.trigger.test].replay(faulty_judge, found.reproducer).symptom.kind

@@ -18,11 +18,11 @@ _LAST_BIT_OF_ONE = 2.0**-22
     spoils=VALUES,
     witness=Witness(
         17,
-        """(float16[1,1,8] x, int32[1] last, int32 total, float16[1,1,1,1] bias)
-        => (float16[1,1,8] y) { y, k, v = com.microsoft.GroupQueryAttention
+        """(float16[1,2,8] x, int32[1] last, int32 total, float16[1,1,2,2] bias)
+        => (float16[1,2,8] y) { y, k, v = com.microsoft.GroupQueryAttention
         <num_heads = 1, kv_num_heads = 1> (x, x, x, , , last, total, , , , bias) }""",
-        {"x": [1] * 8, "last": [0], "total": 1, "bias": [-np.inf]},
-        [[0] * 8],
+        {"x": [1] * 16, "last": [1], "total": 2, "bias": [-np.inf] * 4},
+        [[0] * 16],
     ),
 )
 def blind_row_in_float16(node: NodeView) -> bool:
