@@ -75,6 +75,7 @@ class Running(contextlib.AbstractContextManager):
 
 @pytest.fixture(scope="module")
 def undisturbed(tmp_path_factory):
+    campaign(tmp_path_factory.mktemp("warm"), "Neg", "", examples=1)  # Start-up is not timed.
     out = tmp_path_factory.mktemp("undisturbed") / "reports"
     summary = campaign(out, OPS, FAULTS, examples=EXAMPLES)
     assert len(summary.new) == 3
