@@ -287,3 +287,11 @@ def test_long_attention_is_computed_in_parts_and_keeps_nan_in_its_row(batch, tmp
     assert (tmp_path / "model.json").read_text().count('1.softmax"') == 3
     assert np.isnan(y).sum() == 2
     assert_alike(y, convfuzz.backend.prepare(model).run([q, k, v])[0])
+
+
+@pytest.mark.parametrize(("dtype", "number"), [("int32", 6), ("int64", 7), ("double", 11)])
+def test_two_concats_of_the_same_cast_keep_their_own_axes(dtype, number):
+    graph = f"""(float[1,2] x, {dtype}[1,2] b) => ({dtype}[2,2] y, {dtype}[1,4] z) {{
+        a = Cast<to={number}>(x)  y = Concat<axis=0>(a, b)  z = Concat<axis=1>(a, b) }}"""
+
+    assert_gives(graph, {"x": [1, 2], "b": [3, 4]}, [[1, 2, 3, 4]] * 2)

@@ -71,3 +71,11 @@ def test_what_is_assumed_needs_no_second_check(sizes):
     assert equals((a > 0) & (b > 0) & (c > 0) & (2 * b <= 18), 1)
     assert same(a * b, b * c)
     assert isinstance(b < 9, Sym)
+
+
+def test_a_size_that_is_known_to_be_a_multiple_can_be_divided_twice(sizes):
+    a = sizes[0]
+    third = a // 3
+    assume(a == 3 * third)
+
+    assert same(third // 2, a // 6)

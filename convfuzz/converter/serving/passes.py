@@ -17,9 +17,10 @@ from convfuzz.converter.serving.onednn.decoders import spare_decoders
 from convfuzz.converter.serving.onednn.fusions import keep_from_fc, keep_from_fusions
 from convfuzz.converter.serving.onednn.kernels import keep_from_kernels
 from convfuzz.converter.serving.onednn.layouts import keep_from_layouts
+from convfuzz.converter.serving.onednn.lists import guard_lists
 from convfuzz.converter.serving.onednn.stand_ins import keep_from_empties
 from convfuzz.converter.serving.program import Key, Op, prune
-from convfuzz.converter.serving.sharing import join_checks, keep_lists_apart, share_values
+from convfuzz.converter.serving.sharing import join_checks, share_values
 from convfuzz.converter.serving.signals import lift_signals
 from convfuzz.converter.tensor.mode import Trace
 
@@ -56,7 +57,7 @@ def for_an_export(block: Any, trace: Trace) -> list[str]:
     join_checks(block)
     used = prune(block)
     keep_from_fusions(block.ops, differentiable=False)
-    keep_lists_apart(block.ops)
+    guard_lists(block.ops)
     return used
 
 
@@ -69,5 +70,5 @@ def for_a_layer(ops: Callable[[], list[Op]], trace: Trace) -> None:
     keep_from_layouts(ops())
     keep_from_aliases(ops())
     keep_from_fusions(ops(), differentiable=True)
-    keep_lists_apart(ops())
+    guard_lists(ops())
     pir.set_insertion_point(end)

@@ -8,7 +8,7 @@ this comes after a dozen others, which would judge a value by too few of its rea
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 from paddle import _C_ops
@@ -16,7 +16,6 @@ from paddle import _C_ops
 from convfuzz.converter.serving import program
 from convfuzz.converter.serving.program import Op, kind
 
-_LIST = "builtin.combine"
 _DISTINCT = program.VARYING | {"assign", "builtin.parameter", "fetch"}
 _NO_SETTINGS = ("op_callstack", "struct_name", "stop_gradient", "origin_id", "op_type", "var_name")
 """The last two are the words of a check. Of two with one condition, only the first can fail."""
@@ -44,24 +43,6 @@ def join_checks(block: Any) -> None:
         block.remove_op(op)
 
 
-def keep_lists_apart(ops: Iterable[Op], outer: frozenset[Hashable] = frozenset()) -> None:
-    """Paddle would merge a block's list of tensors into an equal one outside the block.
-
-    It then frees those tensors, or changes their layout, without regard to the block. So a list
-    that looks like an outer one gets a part that is written in place, which Paddle never merges.
-    """
-    seen = set(outer)
-    for op in list(ops):
-        if kind(op) == _LIST:
-            parts = program.tensors_read(op)
-            looks = tuple((kind(x.get_defining_op()), x.dtype, x.ndim) for x in parts)
-            if parts and looks in outer:
-                program.feed(op.operands()[-1], lambda x: _C_ops.assign_(_C_ops.assign(x)))
-            seen.add(looks)
-        for inner in op.blocks():
-            keep_lists_apart(inner.ops, frozenset(seen))
-
-
 def _may_write(op: Op) -> bool:
     return kind(op).endswith("_") or kind(op) in ("while", "cf.yield")
 
@@ -84,7 +65,7 @@ def _share(block: Any, first: ChainMap[Hashable, Op], written: Collection[int]) 
         # Lowerings may have told two equal ops different shapes.
         types = [str(y.type()) for y in results if y.initialized()]
         key = name, repr(sorted(settings)), *types, *(x.initialized() and x.id for x in operands)
-        if key in (first.maps[0] if name == _LIST else first):  # See `keep_lists_apart`.
+        if key in (first.maps[0] if name == "builtin.combine" else first):  # See lists.py.
             op.replace_all_uses_with(first[key].results())
         else:
             first[key] = op

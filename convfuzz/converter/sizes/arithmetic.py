@@ -174,8 +174,10 @@ def _quotient(a: Dim, b: Dim) -> Dim:
     inner = Form(form_of(a).terms).atom
     first = dim_of(inner.operands[1]) if inner and inner.op == "//" else 0
     if inner and isinstance(first, int) and 0 < first * b < _LARGEST_DIVISOR:
-        # A row of strides is one stride.
-        return whole + (dim_of(inner.operands[0]) + form_of(a).offset * first) // (first * b)
+        # A row of strides is one stride, unless n has become k * (n // k), which would never end.
+        start = forms.current(inner.operands[0])
+        if all(atom < inner for atom in start.atoms):
+            return whole + (dim_of(start) + form_of(a).offset * first) // (first * b)
     return whole + _applied("//", (a, b), _corners(operator.floordiv, a, b))
 
 
