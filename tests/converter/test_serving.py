@@ -295,3 +295,11 @@ def test_two_concats_of_the_same_cast_keep_their_own_axes(dtype, number):
         a = Cast<to={number}>(x)  y = Concat<axis=0>(a, b)  z = Concat<axis=1>(a, b) }}"""
 
     assert_gives(graph, {"x": [1, 2], "b": [3, 4]}, [[1, 2, 3, 4]] * 2)
+
+
+def test_a_resize_of_the_rows_alone_leaves_the_axes_of_other_results_in_their_order():
+    graph = """(float[1,1,2,1] x, float[1,2,3] z) => (float[1,1,4,1] y, float[1,2,3] w)
+        <float[4] scales = {1, 1, 2, 1}> {
+        y = Resize<mode="linear">(x, "", scales)  a = Abs(z)  w = Neg(a) }"""
+
+    assert_gives(graph, {"x": [0, 4], "z": range(6)}, [[0, 1, 3, 4], -np.arange(6)])

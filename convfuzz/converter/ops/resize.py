@@ -301,7 +301,9 @@ def _linear(planes: Tensor, axis: _Axis, transform: str) -> Tensor:
         # PyTorch takes the first pixel for a length of 1, where the kernel takes the middle.
         kept = pick(axis.new == 1, least(axis.old, 1), axis.old)
         planes = tensor_ops.narrow(planes, place, 0, kept)
-    shape, layout = dims(planes), "NCHW" if place == 2 else "NHWC"
+    # The kernel reads NDHWC as NHWC. For that name, Paddle would take the whole model to have its
+    # channels last, and turn the axes of every result of oneDNN.
+    shape, layout = dims(planes), "NCHW" if place == 2 else "NDHWC"
     corners, shift = transform == "align_corners", int(transform == "asymmetric")
     size = tensor_ops.reshape(scalar(greatest(axis.new, 1), paddle.int32), [1])
     y = _C_ops.linear_interp(
