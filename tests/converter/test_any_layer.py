@@ -65,6 +65,21 @@ def test_plain_paddle_is_served_in_eval_mode_under_its_own_names(tmp_path):
     assert_served(layer, tmp_path, X, X[:1, :, :5])
 
 
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: nn.Conv2D(8, 5, 1, data_format="NHWC"),
+        lambda: nn.Upsample(scale_factor=2, mode="bilinear", data_format="NHWC"),
+    ],
+)
+def test_a_layer_with_its_channels_last_leaves_the_axes_of_later_results(tmp_path, make):
+    layer = nn.Sequential(nn.Tanh(), make(), nn.Tanh())
+
+    convfuzz.export(layer, tmp_path, input_spec=IMAGES)
+
+    assert_served(layer, tmp_path, X, X[:1, :, :5])
+
+
 @pytest.mark.parametrize("make", [convfuzz.convert, lambda m: builtin.prepare_source(m)])
 def test_a_wrapped_model_is_served(tmp_path, make):
     made = make(parsed(CUBIC))

@@ -19,16 +19,29 @@ from convfuzz.converter.serving.program import Op, is_float32, kind, replace
 from convfuzz.converter.tensor import tensor_ops
 from convfuzz.converter.tensor.constants import at_the_start, constant_array, parameter
 from convfuzz.converter.tensor.dims import ints_of
-from convfuzz.converter.tensor.dtypes import to_array
+from convfuzz.converter.tensor.dtypes import cast, to_array
 from convfuzz.converter.tensor.mode import BY_THE_USER, apart, current_trace
+from convfuzz.converter.tensor.symbols import unforeseeable
 
 
 def standardise(block: Any) -> None:
     for op in program.walk(block.ops):
+        if op.has_attr("data_format") and op.str_attr("data_format") == "NHWC":
+            with apart():
+                program.feed(op.operand(0), _with_channels_first)
         if (rewrite := _REWRITES.get(kind(op))) and op.chunk_id == BY_THE_USER:
             with apart():
                 rewrite(op)
     paddle.pir.set_insertion_point_to_block_end(block)
+
+
+def _with_channels_first(x: Tensor) -> Tensor:
+    """If a block's first `data_format` is NHWC, Paddle turns the axes of every result of oneDNN.
+
+    So `x` is made to wait for an op that says NCHW, and that Paddle cannot fold.
+    """
+    one = tensor_ops.reshape(unforeseeable(), [1])
+    return tensor_ops.where(cast(_C_ops.prelu(one, one, "NCHW", "all"), paddle.bool), x, x)
 
 
 def _numbers(op: Op) -> None:
