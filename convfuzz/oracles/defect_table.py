@@ -139,7 +139,9 @@ def _entries(op: str) -> tuple[list[Defect], list[Threshold]]:
 def _defects(oracle: str, nodes: Iterable[NodeView]) -> Iterator[tuple[NodeView, Defect]]:
     for node in nodes:
         for entry in () if node.partial else _entries(node.op)[0]:
-            if entry.oracle == oracle and entry.applies(node):
+            with np.errstate(all="ignore"):
+                applies = entry.oracle == oracle and entry.applies(node)
+            if applies:
                 yield node, entry
 
 
