@@ -210,7 +210,9 @@ def _share_code(first: Finding, second: Finding) -> bool:
     ours, theirs, places = first.trigger, second.trigger, (first.seen.place, second.seen.place)
     one_line = _first_line(first) == _first_line(second) is not None
     if ANY_OP in (ours.scope, theirs.scope):
-        return one_line or bool(_shared_needs(first, second) - {VERSION.key, GREATEST_RANK.key})
+        # A wrong result with no line of its own is placed in code that every op runs.
+        alike = one_line and not first.kind.silent
+        return alike or bool(_shared_needs(first, second) - {VERSION.key, GREATEST_RANK.key})
     if one_line and (ours.signature or first.op in second.ops or second.op in first.ops):
         return True
     # Two faulty callers of one sound helper share its lines too, but not what they need.

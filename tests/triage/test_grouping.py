@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from convfuzz.triage.finding import ANY_OP
 from convfuzz.triage.grouping import grouped, same_fault
 from convfuzz.triage.sighting import Location, Place, Status
 from convfuzz.verdicts.verdict import Kind
@@ -100,3 +101,11 @@ def test_the_rest_of_a_partly_fixed_group_goes_by_its_own_title():
     fixed = finding("Elu", NO_ALPHA, **ERROR).sighted(status=Status.FIXED)
 
     assert grouped([fixed, deep]) == [[fixed], [deep]]
+
+
+@pytest.mark.parametrize(("needs", "same"), [(NAN, True), (ALPHA, False)])
+def test_a_place_that_every_op_runs_does_not_put_a_wrong_result_under_any_op(needs, same):
+    general, own = (at(finding("Elu", when), "a", functions="f") for when in (NAN, needs))
+    general = replace(general, trigger=replace(general.trigger, scope=ANY_OP))
+
+    assert same_fault(general, own) == same
