@@ -7,6 +7,9 @@ from convfuzz_strategies.blocks.registry import block
 from convfuzz_strategies.traits.predicates import Predicate as P
 from convfuzz_strategies.traits.view import Tensor
 
+_MASKED = -200
+"""Its weight is 0 in float32. That of -100 is subnormal, which no further node may read."""
+
 
 def _attended(b: BlockDraw, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
     """The heads are on axis 1."""
@@ -24,9 +27,10 @@ def _attended(b: BlockDraw, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         "the shape of the mask", (1, 1, *scores.shape[2:]), scores.shape, (scores.shape[2], 1)
     )
     if mask == "added":
-        scores = b.op("Add", scores, b.data("mask", shape, fix=lambda array: -100 * (array < 0)))
+        scores = b.op("Add", scores, b.data("mask", shape, fix=lambda array: _MASKED * (array < 0)))
     elif mask:
-        scores = b.op("Where", b.data("mask", shape, "bool"), scores, b.number("the fill", -100, 0))
+        kept = b.data("mask", shape, "bool")
+        scores = b.op("Where", kept, scores, b.number("the fill", _MASKED, 0))
     weights = b.op("Softmax", scores, axis=b.axis("the axis", scores))
     return b.op("MatMul", weights, v)
 
