@@ -100,6 +100,8 @@ def same_fault(first: Finding, second: Finding) -> bool:
         return True
     if first.trigger.scope != second.trigger.scope:
         return first.trigger.symptom == second.trigger.symptom and _share_code(first, second)
+    if _ignores_more(first, second) or _ignores_more(second, first):
+        return False
     if first.trigger.accounts_for(second.trigger.symptom):
         return _has_one_cause(first, second)
     return _shows_otherwise(first, second) or _shows_otherwise(second, first)
@@ -116,13 +118,19 @@ def explains(finding: Finding, other: Finding) -> bool:
     return ours.covers(scope, theirs.graph, other.traits)
 
 
+def _ignores_more(finding: Finding, other: Finding) -> bool:
+    """A mapper runs the same lines whichever setting it ignores, so only the setting tells."""
+    ours, theirs = finding.trigger, other.trigger
+    if not ours.mistakes or (finding.kind == Kind.DTYPE and not theirs.mistakes):
+        return False
+    return {*ours.mistakes}.isdisjoint(theirs.mistakes or theirs.causes.values())
+
+
 def _has_one_cause(first: Finding, second: Finding) -> bool:
     """For two findings of one op and symptom."""
     ours, theirs = first.trigger, second.trigger
     if _needs_less(ours.when[0], theirs.when[0]) or _needs_less(theirs.when[0], ours.when[0]):
         return True
-    if ours.mistakes and theirs.mistakes and {*ours.mistakes}.isdisjoint(theirs.mistakes):
-        return False  # Two settings that one mapper ignores.
     one_path = _takes_one_path(first.seen.place, second.seen.place)
     if one_path and _rare_needs(ours.when[0]) == _rare_needs(theirs.when[0]):
         return True
@@ -169,7 +177,8 @@ def _shows_otherwise(finding: Finding, other: Finding) -> bool:
     one_cause = bool(shared & {*other.trigger.causes})
     meet = _passes_through(ours, theirs) or _passes_through(theirs, ours)
     if finding.kind.silent and not other.kind.silent and theirs.own_lines:
-        return (one_cause and causes == others) or (nested and meet)
+        facts, further = sorted((f.trigger.causes.keys() for f in (finding, other)), key=len)
+        return (one_cause and causes == others and facts <= further) or (nested and meet)
     telling = {*ours.telling_lines}
     if finding.kind.silent and meet and telling & {*theirs.telling_lines}:
         return telling <= {*theirs.lines}

@@ -48,6 +48,9 @@ def mistaken(made, *mistakes):
             True,
         ),
         (at(finding("Elu", ALPHA), "ab", "b"), at(finding("Elu", NAN), "abc", "bc"), True),
+        # One path, but only one of them comes of the ignored setting.
+        (at(mistaken(finding("Elu", ALPHA), "alpha"), "a"), at(finding("Elu", NAN), "a"), False),
+        (at(mistaken(finding("Elu", ALPHA), "alpha"), "a"), at(finding("Elu", ALPHA), "a"), True),
         (at(finding("Elu", ALPHA), "ab", "b"), at(finding("Elu", NAN), "ac", "c"), False),
         (
             at(finding("Elu", NAN, **ERROR), "a", own="a"),

@@ -92,7 +92,8 @@ def test_a_working_copy_is_recorded_with_its_commit(tmp_path):
 
     tested = run["versions"]["target"]
     assert tested["path"].split(", ")[0] == str(tmp_path / "working.py")
-    assert tested["commit"] == commit[:12]
+    # The target also loads this checkout's converter, which may have changes of its own.
+    assert tested["commit"].removesuffix(" with changes") == commit[:12]
     assert run["reach"] == []
 
 

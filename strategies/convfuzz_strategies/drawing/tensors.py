@@ -16,6 +16,7 @@ from convfuzz_strategies.drawing.graph import EMPTY_TENSORS, SPECIAL_VALUES, Fra
 from convfuzz_strategies.drawing.operands import Wanted
 from convfuzz_strategies.drawing.schemas import FLOATS, has_axes_input, schema
 from convfuzz_strategies.traits.view import Tensor
+from convfuzz_strategies.usage import names
 
 _DTYPE_WEIGHTS = {"float32": 10, "float64": 3, "int64": 4, "int32": 3, "float16": 2, "bfloat16": 1}
 _MOST_ELEMENTS = 200_000
@@ -184,7 +185,7 @@ class TensorDraw:
         forms = [form for form in weights if has_constant or form != "constant"]
         if self._graph.as_exported and 0 < len(self.drawn) < 4 and "initializer" in weights:
             weights = weights | {"initializer": 10 * weights["input"]}
-        elif self._graph.style == "alike" and "initializer" in weights:
+        elif self._graph.style in names.COLLIDING and "initializer" in weights:
             # Weights whose names collide overwrite each other.
             weights = weights | {"initializer": 2 * weights["input"]}
         elif self._graph.called_again and not self.drawn and "initializer" in weights:

@@ -150,13 +150,16 @@ def pad(node: NodeDraw) -> None:
         # ONNX's shape inference reads constant axes only as int64.
         node.param("axes", axes, forms=["input"] if node.dtype("axes") == "int32" else None)
     spared = 2 if data.rank > 2 and node.flag("pads.only spatial", 3) else 0
+    padded = list(range(spared, data.rank))
+    if len(padded) > 1 and node.flag("pads.one axis", 4):  # As ResNet's shortcuts pad the channels.
+        padded = [node.pick("pads.axis", padded)]
     crops = node.flag("pads.negative", 4)
     # No oracle reflects more than once, so that is drawn seldom.
     again = mode == "reflect" and node.flag("pads.reflect again", 12)
     befores, afters, count = [], [], max(data.array.size, 1)
     for i, axis in enumerate(axes):
         size = data.shape[axis]
-        grows = count < _MOST_ELEMENTS and axis % data.rank >= spared
+        grows = count < _MOST_ELEMENTS and axis % data.rank in padded
         before, after = _pads(node, i, size, mode, crops, again) if grows else (0, 0)
         count = count * max(size + before + after, 1) // max(size, 1)
         befores.append(before)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import onnx
 
-STYLES = ("plain", "numbers", "paths", "alike", "keywords", "prose")
-WEIGHTS = (44, 1, 1, 2, 1, 1)
+COLLIDING = ("alike", "pairs")
+STYLES = ("plain", "numbers", "paths", *COLLIDING, "keywords", "prose")
+WEIGHTS = (44, 1, 1, 1, 1, 1, 1)
 NODE_STYLES = (None, "plain", "paths", "outputs", "numbers", "alike", "keywords", "prose")
 NODE_WEIGHTS = (88, 2, 4, 2, 1, 2, 1, 1)
 
@@ -22,6 +23,8 @@ def styled(style: str, plain: str, serial: int) -> str:
             return f"/block.0/{plain}_output:0"
         case "alike":  # These collide once punctuation is replaced by underscores.
             return _ALIKE[serial % len(_ALIKE)].format(serial // len(_ALIKE))
+        case "pairs":  # Two operands then collide without their result, which would often raise.
+            return _ALIKE[serial % 2].format(serial // 2)
         case "keywords" if serial < len(_KEYWORDS):
             return _KEYWORDS[serial]
         case "prose":
