@@ -74,18 +74,32 @@ def is_worse(now: Verdict, before: Verdict) -> bool:
         return now.kind != before.kind
     if len(now.actual) < min(len(before.actual), len(now.expected)):
         return True
-    outputs = zip(_errors(now), _errors(before), now.actual, before.actual, strict=False)
+    results = zip(now.actual, before.actual, now.expected, strict=False)
+    outputs = zip(_errors(now), _errors(before), results, strict=False)
     return any(_grew(*output) for output in outputs)
 
 
 def _grew(
-    now: np.ndarray | None, before: np.ndarray | None, result: np.ndarray, older: np.ndarray
+    now: np.ndarray | None, before: np.ndarray | None, results: tuple[np.ndarray, ...]
 ) -> bool:
+    result, older, want = results
     if now is not None and not now.any():
         return False
-    if now is None or before is None:
-        return not same_results([result], [older])
-    return bool(((now > 0) & (before == 0)).any() or now.max() / 2 > before.max())
+    if now is not None and before is not None:
+        return bool(((now > 0) & (before == 0)).any() or now.max() / 2 > before.max())
+    if same_results([result], [older]):
+        return False
+    # A fix of another fault also changes a result of the wrong size, so a change alone is no loss.
+    if result.shape == older.shape and result.size not in (0, want.size):
+        return bool((_among(want, older) & ~_among(want, result)).any())
+    return True
+
+
+def _among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """For each value, whether one of the others equals it up to rounding."""
+    wanted, found = doubles(values).ravel(), np.sort(doubles(others), axis=None)
+    nearest = found.take(np.searchsorted(found, wanted) - [[0], [1]], mode="clip")
+    return np.isclose(nearest, wanted, rtol=1e-3, equal_nan=True).any(axis=0)
 
 
 def stays_worse(
