@@ -121,9 +121,14 @@ def explains(finding: Finding, other: Finding) -> bool:
 def _ignores_more(finding: Finding, other: Finding) -> bool:
     """A mapper runs the same lines whichever setting it ignores, so only the setting tells."""
     ours, theirs = finding.trigger, other.trigger
-    if not ours.mistakes or (finding.kind == Kind.DTYPE and not theirs.mistakes):
+    if not ours.mistakes or not other.kind.silent:
         return False
-    return {*ours.mistakes}.isdisjoint(theirs.mistakes or theirs.causes.values())
+    if theirs.mistakes:
+        return {*ours.mistakes}.isdisjoint(theirs.mistakes)
+    # A fault with another cause can make a setting look ignored.
+    shared = (ours.causes.keys() & theirs.causes.keys()) - {DTYPE.key}
+    needs_it = {*ours.mistakes} & {*theirs.causes.values()}
+    return finding.kind != Kind.DTYPE and not shared and not needs_it
 
 
 def _has_one_cause(first: Finding, second: Finding) -> bool:
