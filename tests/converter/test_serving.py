@@ -303,3 +303,15 @@ def test_a_resize_of_the_rows_alone_leaves_the_axes_of_other_results_in_their_or
         y = Resize<mode="linear">(x, "", scales)  a = Abs(z)  w = Neg(a) }"""
 
     assert_gives(graph, {"x": [0, 4], "z": range(6)}, [[0, 1, 3, 4], -np.arange(6)])
+
+
+@pytest.mark.parametrize(("start", "end"), [(1, 2), (4, 20), (16, 32), (-3, 99)])
+def test_the_channels_of_a_dilated_transposed_convolution_can_be_sliced(start, end):
+    weights = ", ".join(map(str, range(32)))
+    expected = np.arange(32)[start:end]
+    graph = f"""(float[1,1,1,1] x) => (float[1,{len(expected)},1,1] y)
+        <float[1,32,1,1] w = {{{weights}}}, int64[1] s = {{{start}}}, int64[1] e = {{{end}}},
+         int64[1] axis = {{1}}> {{
+        c = ConvTranspose<dilations=[1,2]>(x, w)  y = Slice(c, s, e, axis) }}"""
+
+    assert_gives(graph, {"x": [1]}, [expected])

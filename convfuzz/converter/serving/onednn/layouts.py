@@ -1,4 +1,7 @@
-"""Keeps oneDNN's layouts from matrix products, which would read them as the plain one."""
+"""Keeps oneDNN's layouts from the ops that cannot take them.
+
+A matrix product would read one as the plain layout, and a slice raises within a block of channels.
+"""
 
 from __future__ import annotations
 
@@ -19,6 +22,8 @@ _GIVE_THE_PLAIN_LAYOUT = (
     "unfold",
     "unsqueeze_grad",
 )
+_BLOCK = 16
+"""Of channels. With AVX2 it is 8."""
 
 
 def keep_from_layouts(ops: Iterable[Op]) -> None:
@@ -27,7 +32,7 @@ def keep_from_layouts(ops: Iterable[Op]) -> None:
         name = kind(op)
         operands = [o for o in op.operands() if o.source().initialized()]
         doubtful = [o for o in operands if key(o.source()) in laid_out]
-        if name == "matmul":
+        if name == "matmul" or (doubtful and _may_cut_a_block(op)):
             for operand in doubtful:
                 if is_float32(operand.source()):
                     # Paddle undoes the layout for any kernel of its own.
@@ -38,6 +43,18 @@ def keep_from_layouts(ops: Iterable[Op]) -> None:
             or (name in ARITHMETIC and _may_reorder_its_axes(op))
         ):
             laid_out.add(op.id())
+
+
+def _may_cut_a_block(op: Op) -> bool:
+    if kind(op) != "slice":
+        return kind(op) in ("split", "split_with_num")
+    x, axes = op.operand_source(0), op.attrs()["axes"]
+    if x.ndim < 3 or {1, 1 - x.ndim}.isdisjoint(axes):
+        return False
+    starts = program.integers(op.operand_source(1))
+    if axes != [1] or not starts or op.result(0).ndim != x.ndim:
+        return True
+    return any(n < 0 or n % _BLOCK for n in (starts[0], op.result(0).shape[1]))
 
 
 def _may_reorder_its_axes(op: Op) -> bool:
