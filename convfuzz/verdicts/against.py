@@ -89,17 +89,21 @@ def _grew(
         return bool(((now > 0) & (before == 0)).any() or now.max() / 2 > before.max())
     if same_results([result], [older]):
         return False
+    if want.size in (result.size, older.size):
+        return True
     # A fix of another fault also changes a result of the wrong size, so a change alone is no loss.
-    if result.shape == older.shape and result.size not in (0, want.size):
-        return bool((_among(want, older) & ~_among(want, result)).any())
-    return True
+    had = _among(want, older)
+    was_padded_or_cut = had.all() or _among(older, want).all()
+    return bool(was_padded_or_cut and (had & ~_among(want, result)).any())
 
 
 def _among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     """For each value, whether one of the others equals it up to rounding."""
+    if not others.size:
+        return np.zeros(values.size, bool)
     wanted, found = doubles(values).ravel(), np.sort(doubles(others), axis=None)
     nearest = found.take(np.searchsorted(found, wanted) - [[0], [1]], mode="clip")
-    return np.isclose(nearest, wanted, rtol=1e-3, equal_nan=True).any(axis=0)
+    return np.isclose(nearest, wanted, rtol=1e-4, equal_nan=True).any(axis=0)
 
 
 def stays_worse(
