@@ -102,7 +102,8 @@ def _among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     if not others.size:
         return np.zeros(values.size, bool)
     wanted, found = doubles(values).ravel(), np.sort(doubles(others), axis=None)
-    nearest = found.take(np.searchsorted(found, wanted) - [[0], [1]], mode="clip")
+    above = np.searchsorted(found, wanted)
+    nearest = found[np.stack([above - 1, above]).clip(0, found.size - 1)]
     return np.isclose(nearest, wanted, rtol=1e-4, equal_nan=True).any(axis=0)
 
 
