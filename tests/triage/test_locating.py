@@ -80,7 +80,9 @@ def test_stored_findings_run_as_a_maintainers_tests(run, tmp_path):
 
 
 def test_a_working_copy_is_recorded_with_its_commit(tmp_path):
-    shutil.copy(SOURCE, tmp_path / "working.py")
+    # It imports nothing of this checkout, whose uncommitted changes would count as its own.
+    source = "def prepare(model):\n    return lambda feeds: [x.clip(0) for x in feeds.values()]\n"
+    (tmp_path / "working.py").write_text(source)
     git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.org"]
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"]):
         subprocess.run([*git, *arguments], cwd=tmp_path, check=True, capture_output=True)
@@ -92,8 +94,7 @@ def test_a_working_copy_is_recorded_with_its_commit(tmp_path):
 
     tested = run["versions"]["target"]
     assert tested["path"].split(", ")[0] == str(tmp_path / "working.py")
-    # The target also loads this checkout's converter, which may have changes of its own.
-    assert tested["commit"].removesuffix(" with changes") == commit[:12]
+    assert tested["commit"] == commit[:12]
     assert run["reach"] == []
 
 
